@@ -1,0 +1,1 @@
+"""Keeps a Kubernetes cluster in step with a directory of addon manifests."""

@@ -1,0 +1,1 @@
+"""Commands, their options and how results are shown. Wiring only."""

@@ -1,0 +1,134 @@
+"""The values that every layer shares: identity, modes, manifests and problems."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+Json = dict[str, Any]
+GroupKind = tuple[str, str]
+
+MODE_LABEL = "addonmanager.kubernetes.io/mode"
+CLUSTER_SERVICE_LABEL = "kubernetes.io/cluster-service"
+SET_LABEL = "addonmgr/set"
+PRUNE_ANNOTATION = "addonmgr/prune"
+PAUSED_ANNOTATION = "addonmgr/paused"
+LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
+FIELD_MANAGER = "addonmgr"
+SETTINGS_FILE = "addonmgr.yaml"
+
+NAMESPACE: GroupKind = ("", "Namespace")
+SECRET: GroupKind = ("", "Secret")
+CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition")
+JOB: GroupKind = ("batch", "Job")
+
+
+class Mode(StrEnum):
+    RECONCILE = "Reconcile"
+    ENSURE_EXISTS = "EnsureExists"
+
+
+class Ref(NamedTuple):
+    """An object's identity. The API version and the file are no part of it."""
+
+    group: str
+    kind: str
+    namespace: str
+    name: str
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return self.group, self.kind
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """What the settings of its folder, and of those above, say about one object."""
+
+    ignore: tuple[str, ...] = ()
+    """JSON pointers to the fields that are left to others after creation."""
+    revert_hand_edits: bool = False
+    recreate: bool = False
+    paused: bool = False
+    depends_on: tuple[str, ...] = ()
+    """Folders, as paths from the directory's root."""
+
+
+@dataclass(frozen=True, slots=True)
+class Manifest:
+    """One object as a file declares it, patched and normalised."""
+
+    api_version: str
+    kind: str
+    name: str
+    namespace: str
+    """Its own, else its folder's, else empty. Only the server knows whether the kind takes one."""
+    file: str
+    line: int
+    mode: Mode | None
+    """Without one the object is skipped, or withheld if there is an error."""
+    content: bytes = b"{}"
+    """The body as JSON, a tenth of its size as a dict. It has the mode label and no namespace."""
+    digest: str = ""
+    policy: Policy = Policy()
+    error: str = ""
+    """Why it must not be applied, and the remedy."""
+    admission: bool = False
+    """From the admission directory: applied first and never pruned."""
+    runs_once: bool = False
+    """A Job that deletes itself when it has finished."""
+    scales: tuple[str, str, str] | None = None
+    """For a HorizontalPodAutoscaler: its target's group, kind and name."""
+    defines: tuple[GroupKind, bool] | None = None
+    """For a CRD: the kind that it defines, and whether that is namespaced."""
+
+    @property
+    def group_kind(self) -> GroupKind:
+        return self.api_version.rpartition("/")[0], self.kind
+
+    def body(self) -> Json:
+        """A copy that the caller may change."""
+        body: Json = json.loads(self.content)
+        return body
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Problem:
+    """Something to tell the operator about a file, a folder or the whole set."""
+
+    file: str
+    line: int
+    """From 1; 0 when it concerns no line."""
+    message: str
+    error: bool = True
+    """False for a warning."""
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{place}: {self.message}" if place else self.message
+
+
+@dataclass(frozen=True, slots=True)
+class SourceFile:
+    """What one file holds."""
+
+    manifests: tuple[Manifest, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    """All but a manifest's own `error` and its lack of a mode."""
+    unreadable: bool = False
+    """It could hold anything, so all pruning is held."""
+    doubt: str = ""
+    """Why it keeps the objects that it last held, such as "is blank"."""
+
+
+def digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=10).hexdigest()
+
+
+def within(file: str, folder: str) -> bool:
+    """Whether a path from the directory's root lies in this folder or below. The root is ""."""
+    return not folder or file.startswith(folder + "/")

@@ -1,0 +1,1 @@
+"""The long-running loop: triggers, signals, leadership, systemd, probes and metrics."""

@@ -1,0 +1,1 @@
+"""Carries decisions out: scheduling, applying, pruning and the inventory."""

@@ -1,0 +1,1 @@
+"""Whether a cluster's GPUs are usable, and if not, why."""

@@ -1,0 +1,229 @@
+"""Requests to the API server, as raw JSON."""
+
+import json
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+from kubernetes.client import ApiClient
+
+from addonmgr.core.model import FIELD_MANAGER, Json
+from addonmgr.kube.errors import Cause, Fenced, NoKubeconfig, Refused, Unreachable
+from addonmgr.kube.kubeconfig import Kubeconfig
+
+Query = Mapping[str, str]
+
+JSON = "application/json"
+METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
+METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
+
+CONNECT_TIMEOUT = 4.0
+READ_TIMEOUT = 8.0
+LIST_TIMEOUT = 30.0
+WRITE_TIMEOUT = 35.0
+"""Longer than an admission webhook may take, so that the server's account of it gets through."""
+PAGE_SIZE = 500
+
+# An apply's body is parsed as YAML, which refuses these characters or folds them into spaces.
+_UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+
+
+class Client:
+    """Safe to share between threads. It retries nothing but a request that met an expired credential."""
+
+    def __init__(self, kubeconfig: Kubeconfig) -> None:
+        self.may_write: Callable[[], bool] = lambda: True
+        self._kubeconfig = kubeconfig
+        self._lock = threading.Lock()
+        self._connect()
+
+    def _connect(self) -> None:
+        self._stamp = self._kubeconfig.stamp()
+        configuration, self.namespace = self._kubeconfig.load()
+        configuration.retries = False
+        configuration.keep_alive = True
+        configuration.connection_pool_maxsize = 256
+        self.server: str = configuration.host
+        self._api = ApiClient(configuration)
+
+    def reconnect_if_changed(self) -> None:
+        if self._kubeconfig.stamp() != self._stamp:
+            self._reconnect(self._api)
+
+    def _reconnect(self, used: Any) -> None:
+        with self._lock:
+            if used is self._api:
+                self._connect()
+                used.close()
+
+    def get(
+        self, path: str, query: Query | None = None, *, accept: str = JSON, timeout: float = READ_TIMEOUT
+    ) -> Json:
+        return self.request("GET", path, query, accept=accept, timeout=timeout)
+
+    def find(self, path: str, *, accept: str = JSON) -> Json | None:
+        """The object, or None if the server says that this very object does not exist."""
+        try:
+            return self.get(path, accept=accept)
+        except Refused as refusal:
+            if refusal.status == 404 and not refusal.unserved:
+                return None
+            raise
+
+    def pages(self, path: str, query: Query | None = None, *, accept: str = JSON) -> Iterator[Json]:
+        query = {"limit": str(PAGE_SIZE), **(query or {})}
+        while True:
+            page = self.get(path, query, accept=accept, timeout=LIST_TIMEOUT)
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            query = {**query, "continue": token, "resourceVersion": ""}
+
+    def items(self, path: str, query: Query | None = None, *, accept: str = JSON) -> Iterator[Json]:
+        for page in self.pages(path, query, accept=accept):
+            yield from page.get("items") or ()
+
+    def apply(self, path: str, body: Json, *, dry_run: bool = False, accept: str = JSON) -> Json:
+        return self._write("PATCH", path, body, dry_run, "application/apply-patch+yaml", accept, force="true")
+
+    def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
+        return self._write("POST", path, body, dry_run, fieldValidation="Strict")
+
+    def replace(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
+        return self._write("PUT", path, body, dry_run)
+
+    def patch(self, path: str, patch: Json | list[Json]) -> Json:
+        """A merge patch for a mapping, a JSON patch for a list."""
+        style = "json-patch" if isinstance(patch, list) else "merge-patch"
+        return self._write("PATCH", path, patch, False, f"application/{style}+json")
+
+    def delete(self, path: str, uid: str, *, resource_version: str = "") -> Json:
+        """There is no dry run of this: a DELETE with a body ignores `dryRun` in its query."""
+        self._check_fence()
+        preconditions = {"uid": uid} | ({"resourceVersion": resource_version} if resource_version else {})
+        body = {"preconditions": preconditions, "propagationPolicy": "Background"}
+        return self.request("DELETE", path, body=body, timeout=WRITE_TIMEOUT)
+
+    def _write(
+        self,
+        method: str,
+        path: str,
+        body: Json | list[Json],
+        dry_run: bool,
+        content_type: str = JSON,
+        accept: str = JSON,
+        **query: str,
+    ) -> Json:
+        query["fieldManager"] = FIELD_MANAGER
+        if dry_run:
+            query["dryRun"] = "All"
+        else:
+            self._check_fence()
+        return self.request(
+            method, path, query, body=body, content_type=content_type, accept=accept, timeout=WRITE_TIMEOUT
+        )
+
+    def _check_fence(self) -> None:
+        if not self.may_write():
+            raise Fenced("not written: this node does not hold the Lease")
+
+    def request(self, method: str, path: str, query: Query | None = None, **options: Any) -> Json:
+        """One request with its decoded answer. It passes no fence, so writes use the methods above."""
+        with self.stream(method, path, query, **options) as response:
+            answer: Json = json.loads(response.data)
+            return answer
+
+    @contextmanager
+    def stream(
+        self,
+        method: str,
+        path: str,
+        query: Query | None = None,
+        *,
+        body: Json | list[Json] | None = None,
+        content_type: str = JSON,
+        accept: str = JSON,
+        timeout: float = READ_TIMEOUT,
+    ) -> Iterator[urllib3.HTTPResponse]:
+        """A successful answer, unread. Failures while it is read are translated too."""
+        target = f"{path}?{urlencode(query)}" if query else path
+        headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": FIELD_MANAGER}
+        data = None if body is None else _encode(body)
+        api = self._api
+        try:
+            response = _send(api, method, target, headers, data, timeout)
+            if response.status == 401:
+                response.drain_conn()
+                self._reconnect(api)
+                api = self._api
+                response = _send(api, method, target, headers, data, timeout)
+            try:
+                if response.status >= 300:
+                    raise _refusal(response)
+                yield response
+            finally:
+                response.close()
+                response.release_conn()
+        except (urllib3.exceptions.HTTPError, OSError, json.JSONDecodeError) as error:
+            # What cut this connection has probably cut the idle ones too, and they would hang in turn.
+            api.rest_client.close()
+            raise Unreachable(f"no answer from {self.server}: {_describe(error)}") from None
+
+
+def _send(
+    api: Any, method: str, target: str, headers: dict[str, str], data: bytes | None, timeout: float
+) -> urllib3.HTTPResponse:
+    # The client's own request method would encode a JSON body again, as ASCII with surrogate pairs.
+    if token := api.configuration.get_api_key_with_prefix("BearerToken"):
+        if not token.isprintable():
+            raise NoKubeconfig("the kubeconfig's token holds a line break or control character")
+        headers = {**headers, "Authorization": token}
+    response: urllib3.HTTPResponse = api.rest_client.pool_manager.urlopen(
+        method,
+        api.configuration.host + target,
+        body=data,
+        headers=headers,
+        timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
+        preload_content=False,
+        redirect=False,
+    )
+    return response
+
+
+def _encode(body: Json | list[Json]) -> bytes:
+    text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
+    return _UNSAFE_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()
+
+
+def _describe(error: BaseException) -> str:
+    """The innermost cause, without the addresses of Python objects that urllib3 adds."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _refusal(response: urllib3.HTTPResponse) -> Refused:
+    wait = response.headers.get("Retry-After", "")
+    is_json = response.headers.get("Content-Type", "").startswith(JSON)
+    status = json.loads(response.data) if is_json else {"message": response.data[:200].decode(errors="replace")}
+    return refusal_from(status | {"code": response.status}, float(wait) if wait.isdecimal() else 0.0)
+
+
+def refusal_from(status: Json, retry_after: float = 0.0) -> Refused:
+    """From a Status object, which a watch can also carry."""
+    details = status.get("details") or {}
+    message = (status.get("message") or "").strip() or f"the server answered {status['code']}"
+    if status["code"] == 401:
+        message = "the server does not accept the kubeconfig's credentials; renew them"
+    return Refused(
+        status["code"],
+        message,
+        reason=status.get("reason", ""),
+        about=(details.get("kind", ""), details.get("name", "")),
+        causes=tuple(Cause(c.get("field", ""), c.get("message", "")) for c in details.get("causes") or ()),
+        retry_after=retry_after,
+    )

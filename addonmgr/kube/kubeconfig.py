@@ -1,0 +1,84 @@
+"""Finding and loading the way to the cluster."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from kubernetes.client import Configuration
+from kubernetes.config import ConfigException, incluster_config, kube_config
+
+from addonmgr.kube.errors import NoKubeconfig
+
+_POD_NAMESPACE = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
+
+
+@dataclass(frozen=True)
+class Kubeconfig:
+    """The files to read and the context to use. No files means the pod's service account."""
+
+    paths: tuple[str, ...]
+    context: str | None = None
+
+    @classmethod
+    def find(cls, path: str | None, context: str | None) -> "Kubeconfig":
+        if path:
+            return cls((path,), context)
+        if listed := tuple(filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep))):
+            return cls(listed, context)
+        home = os.path.expanduser("~/.kube/config")
+        in_pod = os.environ.get(incluster_config.SERVICE_HOST_ENV_NAME) and not context
+        return cls(() if in_pod and not os.path.exists(home) else (home,), context)
+
+    def stamp(self) -> tuple[object, ...]:
+        """Changes whenever one of the files does."""
+        stats = (os.stat(path) for path in self.paths if os.path.exists(path))
+        return tuple((stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in stats)
+
+    def load(self) -> tuple[Any, str]:
+        """The client's configuration, and the context's namespace."""
+        # No default host: the client's own is localhost.
+        configuration = Configuration(host="")
+        name = os.pathsep.join(self.paths) or "the pod's service account"
+        try:
+            namespace = self._load_files(configuration) if self.paths else _load_pod(configuration)
+        except yaml.YAMLError as error:
+            # The parser's message quotes the file, which holds credentials.
+            line = f" at line {error.problem_mark.line + 1}" if hasattr(error, "problem_mark") else ""
+            raise NoKubeconfig(f"kubeconfig {name} is not valid YAML{line}") from None
+        except (ConfigException, OSError) as error:
+            raise NoKubeconfig(f"cannot use kubeconfig {name}: {error}") from None
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise NoKubeconfig(f"{name} is not a kubeconfig; check --kubeconfig") from None
+        if not configuration.host.startswith(("https://", "http://")):
+            raise NoKubeconfig(f"kubeconfig {name} gives its cluster no https:// server")
+        return configuration, namespace
+
+    def _load_files(self, configuration: Any) -> str:
+        merged = kube_config.KubeConfigMerger(os.pathsep.join(self.paths))
+        if merged.config is None:
+            raise NoKubeconfig(
+                f"no kubeconfig at {os.pathsep.join(self.paths)}; give one with --kubeconfig or KUBECONFIG"
+            )
+        # kubectl takes the first file's current context, and the client would take the last one's.
+        current = (file.get("current-context") for file in merged.config_files.values())
+        context = self.context or next(filter(None, current), None)
+        known = sorted(entry["name"] for entry in merged.config.value["contexts"])
+        if context not in known:
+            lacks = f"context {context!r}" if context else "current context"
+            raise ConfigException(f"it has no {lacks}; --context takes one of: {', '.join(known)}")
+        loader = kube_config.KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
+        loader.load_and_set(configuration)
+        # The client only logs a failing exec plugin, and would go on anonymously.
+        if loader._user and "exec" in loader._user and not (configuration.api_key or configuration.cert_file):
+            raise ConfigException("its exec plugin gave no credentials; run the plugin by hand to see why")
+        if token := configuration.api_key.get("BearerToken"):
+            # A token file usually ends in a newline, which no header may hold.
+            loader.token = configuration.api_key["BearerToken"] = token.strip()
+        return str(loader.current_context["context"].get("namespace") or "default")
+
+
+def _load_pod(configuration: Any) -> str:
+    incluster_config.load_incluster_config(configuration)
+    return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
