@@ -1,0 +1,67 @@
+"""Every test is cut off from the developer's clusters, and can have a real one of its own."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from addonmgr.sandbox.plane import DEFAULT_VERSION, Sandbox
+from addonmgr.sandbox.programs import cache_home
+from tests.support.cluster import Cluster
+
+_SETTINGS = re.compile(r"KUBECONFIG$|KUBERNETES_SERVICE_|ADDONMGR_(?!TEST_)|ADDON_|KUBECTL_|TEST_")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """Before collection, as the kubernetes client reads KUBECONFIG when it is imported."""
+    environment = pytest.MonkeyPatch()
+    config.add_cleanup(environment.undo)
+    environment.setenv("XDG_CACHE_HOME", str(cache_home()))
+    for name in list(filter(_SETTINGS.match, os.environ)):
+        environment.delenv(name)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _home_of_wider_fixtures(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    with pytest.MonkeyPatch.context() as environment:
+        environment.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _empty_home(tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture(scope="session")
+def kubernetes_version() -> str:
+    return os.environ.get("ADDONMGR_TEST_K8S") or DEFAULT_VERSION
+
+
+@pytest.fixture(scope="session")
+def cluster(kubernetes_version: str) -> Iterator[Cluster]:
+    """Shared by a worker's tests, which keep to their own namespaces and names."""
+    with Sandbox(kubernetes_version, audit=True) as sandbox:
+        yield Cluster(sandbox)
+
+
+@pytest.fixture
+def fresh_cluster(kubernetes_version: str) -> Iterator[Cluster]:
+    """For a test that breaks the cluster, or needs it empty."""
+    with Sandbox(kubernetes_version, audit=True) as sandbox:
+        yield Cluster(sandbox)
+
+
+@pytest.fixture
+def namespace(cluster: Cluster) -> str:
+    made = cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "test-"}})
+    return made["metadata"]["name"]
+
+
+@pytest.fixture(scope="session")
+def corpus() -> Path:
+    if not (path := os.environ.get("ADDONMGR_TEST_CORPUS")):
+        pytest.skip("set ADDONMGR_TEST_CORPUS to a folder of vendors' manifests")
+    return Path(path)
