@@ -1,0 +1,129 @@
+"""Options that several commands share."""
+
+import math
+import os
+import re
+import socket
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from addonmgr.kube.client import Client
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_PART = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
+
+
+class Duration(click.ParamType[float]):
+    name = "duration"
+
+    def __init__(self, minimum: float = 0) -> None:
+        self.minimum = minimum
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip()
+        text += "s" if text.replace(".", "", 1).isdecimal() else ""
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
+        if not re.fullmatch(f"({_PART})+", text) or not math.isfinite(seconds):
+            self.fail(f"{value!r} is not a duration; write 30, 30s or 5m", param, ctx)
+        if seconds < self.minimum:
+            self.fail(f"{value!r} is too short; the least is {self.minimum:g}s", param, ctx)
+        return seconds
+
+
+DURATION = Duration()
+
+
+def option(*names: str, also: str | None = None, **settings: Any) -> Callable[[Command], Command]:
+    """An option with its ADDONMGR_* variable. `also` is kube-addon-manager's name for that."""
+    flag = next(name for name in names if name.startswith("--")).partition("/")[0]
+    variable = "ADDONMGR_" + flag[2:].upper().replace("-", "_")
+    return click.option(*names, envvar=[variable, also] if also else variable, show_envvar=True, **settings)
+
+
+def group(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for each in reversed(options):
+            command = each(command)
+        return command
+
+    return decorate
+
+
+def _check_name(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,38}[a-z0-9])?", name):
+        raise click.BadParameter(f"{name!r} must be 1 to 40 lower-case letters, digits and inner hyphens")
+    return name
+
+
+def _check_path(_ctx: click.Context, _param: click.Parameter, path: str | None) -> str | None:
+    if path == "":
+        # An unset shell variable would otherwise mean the working directory, or another cluster.
+        raise click.BadParameter("the path is empty")
+    return path and os.path.abspath(path)
+
+
+cluster_options = group(
+    option(
+        "--kubeconfig",
+        type=click.Path(readable=False),
+        callback=_check_path,
+        help="Else KUBECONFIG, then ~/.kube/config, then the pod's service account.",
+    ),
+    option("--context", help="The kubeconfig context to use."),
+)
+
+directory_options = group(
+    option(
+        "--addon-path",
+        also="ADDON_PATH",
+        type=click.Path(file_okay=False, readable=False),
+        callback=_check_path,
+        default="/etc/kubernetes/addons",
+        show_default=True,
+        help="The directory of manifests.",
+    ),
+    option(
+        "--admission-path",
+        type=click.Path(file_okay=False, readable=False),
+        callback=_check_path,
+        default="/etc/kubernetes/admission-controls",
+        show_default=True,
+        help="If it exists, a directory that is applied first and never pruned.",
+    ),
+)
+
+set_options = group(
+    directory_options,
+    cluster_options,
+    option("--name", callback=_check_name, help="The set's name. By default it comes from the path."),
+    option("--node-name", default=socket.gethostname, help="This node's name. By default the host name."),
+    option("--allow-empty", is_flag=True, help="Prune even if the directory holds no addons."),
+    option(
+        "--authoritative",
+        is_flag=True,
+        help="This directory is right: write and prune whatever other nodes have synced.",
+    ),
+)
+
+sandbox_option = option(
+    "--sandbox", is_flag=True, help="Use a throwaway control plane on loopback, and no kubeconfig."
+)
+
+output_option = option(
+    "-o", "--output", type=click.Choice(["text", "json"]), default="text", help="The format of the result."
+)
+
+
+def connect(kubeconfig: str | None, context: str | None) -> "Client":
+    """Raises KubeError if there is no usable kubeconfig."""
+    from addonmgr.cli.legacy import with_kubectl_opts
+    from addonmgr.kube.client import Client
+    from addonmgr.kube.kubeconfig import Kubeconfig
+
+    kubeconfig, context, _ignored = with_kubectl_opts(kubeconfig, context)
+    return Client(Kubeconfig.find(kubeconfig, context))
