@@ -200,7 +200,9 @@ class Cluster:
 
     def certificate(self, name: str, group: str = "system:masters", **validity: Any) -> Json:
         """A kubeconfig's `user` with a new client certificate. `not_after` takes a datetime."""
-        issued = self.sandbox.authority.issue_cert(common_name=name, organization_name=group, **validity)
+        issued = self.sandbox.authority.issue_cert(
+            "client", common_name=name, organization_name=group, **validity
+        )
         return {
             "client-certificate-data": base64.b64encode(issued.cert_chain_pems[0].bytes()).decode(),
             "client-key-data": base64.b64encode(issued.private_key_pem.bytes()).decode(),
