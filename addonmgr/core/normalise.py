@@ -1,0 +1,200 @@
+"""Makes a manifest mean to server-side apply what it meant to its author."""
+
+import base64
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from addonmgr.core.model import (
+    CRD,
+    JOB,
+    LAST_APPLIED_ANNOTATION,
+    MODE_LABEL,
+    PAUSED_ANNOTATION,
+    PRUNE_ANNOTATION,
+    SECRET,
+    SET_LABEL,
+    GroupKind,
+    Json,
+    Mode,
+)
+from addonmgr.core.modes import UnknownMode, mode_of
+
+_SERVER_SET = (
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+)
+_EXPORTED = {
+    "labels": (SET_LABEL,),
+    "annotations": (
+        LAST_APPLIED_ANNOTATION,
+        "deployment.kubernetes.io/revision",
+        "deprecated.daemonset.template.generation",
+    ),
+}
+_TEMPLATE = ("spec", "template", "spec")
+_POD_SPECS: dict[GroupKind, tuple[str, ...]] = {
+    ("", "Pod"): ("spec",),
+    ("", "PodTemplate"): ("template", "spec"),
+    ("", "ReplicationController"): _TEMPLATE,
+    ("apps", "DaemonSet"): _TEMPLATE,
+    ("apps", "Deployment"): _TEMPLATE,
+    ("apps", "ReplicaSet"): _TEMPLATE,
+    ("apps", "StatefulSet"): _TEMPLATE,
+    JOB: _TEMPLATE,
+    ("batch", "CronJob"): ("spec", "jobTemplate", *_TEMPLATE),
+}
+_WEBHOOKS = ("webhooks", "clientConfig")
+_CA_BUNDLE_HOLDERS: dict[GroupKind, tuple[str, ...]] = {
+    ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"): _WEBHOOKS,
+    ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration"): _WEBHOOKS,
+    ("apiregistration.k8s.io", "APIService"): ("spec",),
+    CRD: ("spec", "conversion", "webhook", "clientConfig"),
+}
+_SCHEMA_DATA = frozenset({"default", "enum", "example"})
+
+
+class Invalid(ValueError):
+    """The object must not be applied. The message never holds a Secret's values."""
+
+
+def normalise(body: Json, default_mode: Mode | None = None) -> tuple[Mode | None, list[str]]:
+    """Rewrites the body in place, and returns its mode and any warnings."""
+    group, kind = group_kind = body["apiVersion"].rpartition("/")[0], body["kind"]
+    mode = _normalise_metadata(body["metadata"], default_mode)
+    body.pop("status", None)
+    # In a custom resource a null can be data, such as a Helm value that unsets the chart's default.
+    if "." not in group or group.endswith(".k8s.io"):
+        _drop_nulls(body, _SCHEMA_DATA if group_kind == CRD else frozenset())
+    else:
+        _drop_nulls(body["metadata"])
+    if group_kind == SECRET:
+        _fold_string_data(body)
+    if group_kind in _CA_BUNDLE_HOLDERS:
+        for holder in mappings_at(body, *_CA_BUNDLE_HOLDERS[group_kind]):
+            if holder.get("caBundle") == "":
+                del holder["caBundle"]
+    warnings = list(_drop_repeats(body, group_kind))
+    aggregated = group == "rbac.authorization.k8s.io" and kind == "ClusterRole" and "aggregationRule" in body
+    if aggregated and body.pop("rules", None):
+        warnings.append("its rules are dropped, as the cluster fills them in from aggregationRule")
+    return mode, warnings
+
+
+def mappings_at(value: Any, *path: str) -> Iterator[Json]:
+    """The mappings at this path, through any lists. Wrong types are left for the server to refuse."""
+    if isinstance(value, list):
+        for item in value:
+            yield from mappings_at(item, *path)
+    elif isinstance(value, dict):
+        yield from mappings_at(value.get(path[0]), *path[1:]) if path else (value,)
+
+
+def _normalise_metadata(metadata: Json, default_mode: Mode | None) -> Mode | None:
+    for field in (*_SERVER_SET, "namespace"):
+        metadata.pop(field, None)
+    labels, annotations = _take_mapping(metadata, "labels"), _take_mapping(metadata, "annotations")
+    try:
+        mode = mode_of(labels, default_mode)
+    except UnknownMode as error:
+        raise Invalid(f"label {MODE_LABEL}: {error}") from None
+    if mode:
+        labels[MODE_LABEL] = mode.value
+    for key in (PRUNE_ANNOTATION, PAUSED_ANNOTATION):
+        if key in annotations:
+            value = annotations[key]
+            if not isinstance(value, str) or value.lower() not in ("true", "false"):
+                raise Invalid(f'annotation {key} is {value!r}: use "true" or "false", in quotes')
+            annotations[key] = value.lower()
+    for field, values in (("labels", labels), ("annotations", annotations)):
+        kept = {k: v for k, v in values.items() if v is not None and k not in _EXPORTED[field]}
+        _require_strings(kept, f"metadata.{field}")
+        if kept:
+            metadata[field] = kept
+    return mode
+
+
+def _take_mapping(parent: Json, field: str) -> Json:
+    value = parent.pop(field, None)
+    if value is not None and not isinstance(value, dict):
+        raise Invalid(f"{field} must be a mapping: write each entry as `key: value`, with no dash")
+    return value or {}
+
+
+def _require_strings(values: Json, field: str) -> None:
+    for key, value in values.items():
+        if not isinstance(value, str):
+            raise Invalid(f"the value of {key!r} in {field} is not a string: put it in quotes")
+
+
+def _drop_nulls(value: Json | list[Any], data_keys: frozenset[str] = frozenset(), parent: str = "") -> None:
+    if isinstance(value, list):
+        for item in value:
+            if isinstance(item, (dict, list)):
+                _drop_nulls(item, data_keys)
+        return
+    # Under `properties` the keys are the names of fields, and a field may be called "default".
+    names = parent == "properties"
+    for key, item in list(value.items()):
+        if item is None:
+            del value[key]
+        elif isinstance(item, (dict, list)) and (names or key not in data_keys):
+            _drop_nulls(item, data_keys, "" if names else key)
+
+
+def _fold_string_data(secret: Json) -> None:
+    data, plain = _take_mapping(secret, "data"), _take_mapping(secret, "stringData")
+    _require_strings(data, "data")
+    _require_strings(plain, "stringData")
+    values = {key: _decode(key, text) for key, text in data.items()}
+    values |= {key: text.encode() for key, text in plain.items()}
+    if values:
+        secret["data"] = {key: base64.b64encode(value).decode() for key, value in values.items()}
+
+
+def _decode(key: str, text: str) -> bytes:
+    try:
+        return base64.b64decode(text.replace("\r", "").replace("\n", ""), validate=True)
+    except ValueError:
+        raise Invalid(
+            f"the value of {key!r} in data is not base64: encode it, or move it to stringData"
+        ) from None
+
+
+def _drop_repeats(body: Json, group_kind: GroupKind) -> Iterator[str]:
+    if group_kind == ("", "Service"):
+        for spec in mappings_at(body, "spec"):
+            yield from _keep_last(spec, "ports", _port)
+    elif group_kind in _POD_SPECS:
+        for field in ("initContainers", "containers"):
+            for container in mappings_at(body, *_POD_SPECS[group_kind], field):
+                for warning in (*_keep_last(container, "env", _env), *_keep_last(container, "ports", _port)):
+                    yield f"in container {container.get('name')}, {warning}"
+
+
+def _env(entry: Json) -> str:
+    return f"env {entry['name']}" if "name" in entry else ""
+
+
+def _port(entry: Json) -> str:
+    number = entry.get("containerPort", entry.get("port"))
+    return f"port {number}/{entry.get('protocol') or 'TCP'}" if number else ""
+
+
+def _keep_last(parent: Json, field: str, describe: Callable[[Json], str]) -> list[str]:
+    entries = parent.get(field)
+    if not isinstance(entries, list):
+        return []
+    keys = [describe(entry) if isinstance(entry, dict) else "" for entry in entries]
+    last = {key: index for index, key in enumerate(keys)}
+    dropped = {index: key for index, key in enumerate(keys) if key and last[key] != index}
+    parent[field] = [entry for index, entry in enumerate(entries) if index not in dropped]
+    return [
+        f"{key} is repeated and the last one wins: remove the others"
+        for key in dict.fromkeys(dropped.values())
+    ]

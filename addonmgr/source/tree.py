@@ -1,0 +1,177 @@
+"""Walks a directory through its symlinks, and finds its folders, settings and manifest files."""
+
+import errno
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from addonmgr.core.model import SETTINGS_FILE, Problem
+from addonmgr.source.reading import cannot_read
+from addonmgr.source.scope import FolderSettings, Scope
+
+MAX_FOLDER_DEPTH = 100
+MAX_NAMES = 100
+"""By how many paths one folder may be reached. Links between folders multiply."""
+
+_MAX_LINKS = 40
+_SETTINGS_LIKE = re.compile(r"\.?addon[-_]?mgr\.(ya?ml|json)(\.txt|\.ya?ml)?", re.IGNORECASE)
+
+Look = Callable[[str, str], None]
+"""Told a real folder and a name before the walk relies on that entry; the name is "" before a listing."""
+
+
+def is_ignored(name: str) -> bool:
+    return (name.startswith((".", "#")) or name.endswith("~")) and not is_settings_like(name)
+
+
+def is_settings_like(name: str) -> bool:
+    return _SETTINGS_LIKE.fullmatch(name) is not None
+
+
+def is_manifest_name(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml", ".json"))
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder.rstrip('/')}/{name}" if folder else name
+
+
+@dataclass(slots=True)
+class Tree:
+    """Keys are paths as the operator sees them. Real paths hold no symlink."""
+
+    files: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """Each manifest file's folder and real path."""
+    scopes: dict[str, Scope] = field(default_factory=dict)
+    settings: set[str] = field(default_factory=set)
+    folders: dict[str, list[str]] = field(default_factory=dict)
+    """The keys of each real folder."""
+    inodes: dict[str, int] = field(default_factory=dict)
+    """Of each real folder, to tell when another has taken its place."""
+    hops: dict[str, str | None] = field(default_factory=dict)
+    """Each real path on the way to the root or along a link, with its target if it is a link."""
+    faults: list[Problem] = field(default_factory=list)
+    """What hides part of the directory."""
+
+
+@dataclass(slots=True)
+class Walk:
+    load_settings: Callable[[str, str], FolderSettings | None]
+    """From a key and a real path; None while a new file is being written."""
+    look: Look
+    previous: Tree
+    tree: Tree = field(default_factory=Tree)
+
+    def from_root(self, root: str, key: str, scope: Scope, *, optional: bool) -> Tree:
+        try:
+            self._folder(key, self._resolve("/", root), scope, ())
+        except FileNotFoundError:
+            if not optional:
+                self._fault(root, "the directory does not exist: create it, or name another")
+        except NotADirectoryError:
+            self._fault(root, "it is not a directory: name the folder that holds the manifests")
+        except OSError as error:
+            self._fault(root, cannot_read(error))
+        return self.tree
+
+    def _folder(self, key: str, real: str, scope: Scope, above: tuple[str, ...]) -> None:
+        tree = self.tree
+        if len(above) > MAX_FOLDER_DEPTH:
+            return self._fault(key, f"it lies more than {MAX_FOLDER_DEPTH} folders deep: move it up")
+        if len(tree.folders.get(real, ())) >= MAX_NAMES:
+            return self._fault(key, f"links lead to this folder by more than {MAX_NAMES} paths: remove some")
+        self.look(real, "")
+        tree.inodes[real] = os.stat(real).st_ino
+        with os.scandir(real) as listing:
+            entries = sorted((e for e in listing if not is_ignored(e.name)), key=lambda entry: entry.name)
+        tree.folders.setdefault(real, []).append(key)
+        settings = [entry for entry in entries if is_settings_like(entry.name)]
+        tree.scopes[key] = scope = self._scope(key, real, settings, scope.entering(key))
+        if scope.enabled:
+            for entry in entries:
+                if entry not in settings:
+                    self._entry(key, entry, scope, (*above, real))
+        return None
+
+    def _scope(self, folder: str, real: str, entries: list[os.DirEntry[str]], scope: Scope) -> Scope:
+        faults: list[Problem] = []
+        for entry in entries:
+            key = join(folder, entry.name)
+            if entry.name != SETTINGS_FILE:
+                message = f"a folder's settings are read only from {SETTINGS_FILE}: rename this file"
+                faults.append(Problem(key, 0, message))
+                continue
+            self.tree.settings.add(key)
+            settings = self.load_settings(key, self._real_path(real, entry))
+            if settings is None:
+                scope = replace(scope, waiting=True)
+            elif settings.problems:
+                faults += settings.problems
+            else:
+                scope = scope.under(settings)
+        if not faults or not scope.enabled:
+            return scope
+        self.tree.faults += faults
+        return scope.under(FolderSettings(problems=tuple(faults)))
+
+    def _entry(self, folder: str, entry: os.DirEntry[str], scope: Scope, above: tuple[str, ...]) -> None:
+        key = join(folder, entry.name)
+        real = self._real_path(above[-1], entry)
+        try:
+            is_folder = entry.is_dir()
+            if not is_folder and not is_manifest_name(entry.name):
+                if entry.is_symlink():
+                    entry.stat()
+            elif not key.isascii() and (shown := os.fsencode(key).decode(errors="replace")) != key:
+                self._fault(shown, "its name is not UTF-8: rename it")
+            elif not is_folder:
+                self.tree.files[key] = folder, real
+            # A link to a folder that we are inside is a loop.
+            elif not entry.is_symlink() or not any(f"{path}/".startswith(join(real, "")) for path in above):
+                self._folder(key, real, scope, above)
+        except OSError as error:
+            if is_manifest_name(entry.name) and entry.is_symlink():
+                self.tree.files[key] = folder, real
+            elif error.errno != errno.ELOOP or self._was_there(key):
+                self._fault(key, cannot_read(error))
+
+    def _was_there(self, key: str) -> bool:
+        """A link that leads only to itself hides nothing, unless it was a folder before."""
+        return key in self.previous.scopes or any(fault.file == key for fault in self.previous.faults)
+
+    def _real_path(self, folder: str, entry: os.DirEntry[str]) -> str:
+        return self._resolve(folder, entry.name) if entry.is_symlink() else entry.path
+
+    def _resolve(self, folder: str, path: str) -> str:
+        """Like realpath, but it notes each step, and follows a link to one target for the whole walk."""
+        hops = self.tree.hops
+        names, links = path.split("/")[::-1], 0
+        while names:
+            name = names.pop()
+            if name == "..":
+                folder = os.path.dirname(folder)
+            elif name not in ("", "."):
+                step = join(folder, name)
+                if step not in hops:
+                    self.look(folder, name)
+                    hops[step] = _link_target(step)
+                target = hops[step]
+                if target is None:
+                    folder = step
+                elif (links := links + 1) > _MAX_LINKS:
+                    return step
+                else:
+                    folder = "/" if target.startswith("/") else folder
+                    names += target.split("/")[::-1]
+        return folder
+
+    def _fault(self, key: str, message: str) -> None:
+        self.tree.faults.append(Problem(key, 0, message))
+
+
+def _link_target(path: str) -> str | None:
+    try:
+        return os.readlink(path)
+    except OSError:
+        return None
