@@ -56,7 +56,9 @@ _CA_BUNDLE_HOLDERS: dict[GroupKind, tuple[str, ...]] = {
     ("apiregistration.k8s.io", "APIService"): ("spec",),
     CRD: ("spec", "conversion", "webhook", "clientConfig"),
 }
+# Below these keys a null is data. In a Helm release's values it unsets the chart's default.
 _SCHEMA_DATA = frozenset({"default", "enum", "example"})
+_HELM_VALUES = frozenset({"values", "valuesObject"})
 
 
 class Invalid(ValueError):
@@ -68,11 +70,7 @@ def normalise(body: Json, default_mode: Mode | None = None) -> tuple[Mode | None
     group, kind = group_kind = body["apiVersion"].rpartition("/")[0], body["kind"]
     mode = _normalise_metadata(body["metadata"], default_mode)
     body.pop("status", None)
-    # In a custom resource a null can be data, such as a Helm value that unsets the chart's default.
-    if "." not in group or group.endswith(".k8s.io"):
-        _drop_nulls(body, _SCHEMA_DATA if group_kind == CRD else frozenset())
-    else:
-        _drop_nulls(body["metadata"])
+    _drop_nulls(body, _SCHEMA_DATA if group_kind == CRD else _HELM_VALUES)
     if group_kind == SECRET:
         _fold_string_data(body)
     if group_kind in _CA_BUNDLE_HOLDERS:
@@ -132,7 +130,7 @@ def _require_strings(values: Json, field: str) -> None:
             raise Invalid(f"the value of {key!r} in {field} is not a string: put it in quotes")
 
 
-def _drop_nulls(value: Json | list[Any], data_keys: frozenset[str] = frozenset(), parent: str = "") -> None:
+def _drop_nulls(value: Json | list[Any], data_keys: frozenset[str], parent: str = "") -> None:
     if isinstance(value, list):
         for item in value:
             if isinstance(item, (dict, list)):

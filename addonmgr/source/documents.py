@@ -223,9 +223,11 @@ def _merge(mapping: Json, value: Any, line: int) -> None:
 
 def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> Unreadable:
     """libyaml's `problem` and `context` are fixed phrases, so they are safe to show."""
-    line, column = (error.problem_mark.line, error.problem_mark.column) if error.problem_mark else (0, 0)
+    # A missing colon is noticed only on the next line.
+    mark = error.context_mark if error.context == "while scanning a simple key" else error.problem_mark
+    line, column = (mark.line, mark.column) if mark else (0, 0)
     message = f"invalid YAML at column {column + 1}: {error.problem}"
-    if error.context and error.context_mark:
+    if error.context_mark and error.context_mark.line != line:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
     text = b"".join(data.split(b"\n", line + 1)[line : line + 1])
     if text.lstrip(b" ").startswith(b"\t"):

@@ -31,7 +31,7 @@ _TYPE_MEANINGS = {
     "list_type": "must be a list",
     "missing": "is missing",
     "model_type": "must be a mapping",
-    "string_type": "must be a string",
+    "string_type": "must be a string: put it in quotes",
 }
 _OPERATIONS, _MERGE = "<operations>", "<merge>"
 

@@ -14,9 +14,10 @@ from addonmgr.source.reading import WRITER_PATIENCE
 from addonmgr.source.watches import Change, Watches
 
 SETTLE = 0.02
-"""How long to wait for what usually follows, such as the first write to a new file."""
+"""How long to wait for what usually follows, such as the rest of a new folder."""
 POLL_INTERVAL = 2.0
 """Between walks, when there are not enough watches."""
+_FIRST_WRITE = 0.005
 _FIRST_RETRY = 0.002
 
 
@@ -84,7 +85,7 @@ class Watcher:
                 if before and before[1] is _State.WRITING:
                     return
             elif change is Change.CREATED:
-                self._pending[path] = now + SETTLE, _State.CREATED
+                self._pending[path] = now + _FIRST_WRITE, _State.CREATED
             elif change is Change.COMPLETE:
                 self._pending[path] = now, _State.READY
             elif change is Change.REMOVED or not before:
