@@ -1,0 +1,102 @@
+"""How `addonmgr gpu` shows what it found."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+
+from rich.table import Column, Table
+
+from addonmgr.cli.terminal import console, print_json, say, text
+from addonmgr.core.text import some
+from addonmgr.gpu.nodes import State
+from addonmgr.gpu.report import Report, fold
+from addonmgr.gpu.smoke_pod import Outcome
+from addonmgr.kube.errors import KubeError, Refused, Unreachable
+
+_COLOURS = {State.WAITING: "red", State.READY: "green", State.DRA: "green"}
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """On stderr: a spinner on a terminal, and otherwise a line for each change."""
+    if sys.stderr.isatty():
+        with console(stderr=True).status(text("Asking the cluster")) as status:
+            yield lambda line: status.update(text(line))
+        return
+    last = ""
+
+    def log(line: str) -> None:
+        nonlocal last
+        if line != last:
+            say(last := line, stderr=True)
+
+    yield log
+
+
+def show_report(report: Report, server: str, waited: float | None) -> None:
+    say(f"GPUs of {server}")
+    if report.nodes:
+        console().print(_table(report))
+    _show_remedies(report)
+    say("")
+    say(report.summary, None if report.failures else "green")
+    if report.failures:
+        verdict = "Failed" if waited is None else f"Gave up after {waited:g} s (--timeout)"
+        say(f"{verdict}: {'; '.join(report.failures)}.", "red")
+
+
+def _table(report: Report) -> Table:
+    columns = [Column(header, overflow="fold") for header in ("STATE", "NODES", "GPUS EACH", "PROBLEMS")]
+    table = Table(*columns, box=None, pad_edge=False)
+    for group in fold(report.nodes):
+        first = group[0]
+        table.add_row(
+            text(first.state, _COLOURS.get(first.state, "dim")),
+            text(some([entry.node.name for entry in group], most=3)),
+            text(str(first.node.gpus)),
+            text(", ".join(finding.cause for finding in first.findings)),
+        )
+    return table
+
+
+def _show_remedies(report: Report) -> None:
+    """Below the table, which would wrap their commands. Each is worded for the first node that it concerns."""
+    problems: dict[str, tuple[str, list[str]]] = {}
+    for entry in report.nodes:
+        for finding in entry.findings:
+            problems.setdefault(finding.message, (finding.remedy, []))[1].append(entry.node.name)
+    for message, (remedy, names) in problems.items():
+        say("")
+        say(f"{some(names, most=1)}: {message}", "yellow")
+        for line in remedy.split("\n"):
+            say(f"  {line}")
+
+
+def show_outcome(outcome: Outcome) -> None:
+    for line in f"Smoke test {'passed' if outcome.passed else 'failed'}: {outcome.message}".split("\n"):
+        say(line, "green" if outcome.passed else "red")
+
+
+def show_json(report: Report, outcome: Outcome | None, passed: bool) -> None:
+    nodes = [
+        {
+            "name": entry.node.name,
+            "state": entry.state,
+            "gpus": entry.node.gpus,
+            "problems": [asdict(finding) for finding in entry.findings],
+        }
+        for entry in report.nodes
+    ]
+    smoke = asdict(outcome) if outcome else None
+    print_json(
+        {"ok": passed, "usable": report.usable, "failures": report.failures, "smoke": smoke, "nodes": nodes}
+    )
+
+
+def with_remedy(error: KubeError) -> str:
+    if isinstance(error, Unreachable):
+        return f"{error}; check --kubeconfig and --context, or use --wait for a cluster that is starting"
+    if isinstance(error, Refused) and error.status == 403:
+        return f"{error}; this user must be able to list nodes, pods, events, daemonsets and resourceslices"
+    return str(error)

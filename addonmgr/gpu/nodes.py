@@ -1,0 +1,141 @@
+"""What a node says about its GPUs, and the state that follows from it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from addonmgr.core.model import Json
+from addonmgr.gpu.quantity import amount
+
+NVIDIA_GPU = "nvidia.com/gpu"
+DRA_DRIVER = "gpu.nvidia.com"
+
+_RESOURCES = {
+    NVIDIA_GPU,
+    "nvidia.com/gpu.shared",
+    "microsoft.com/directx",
+    "amd.com/gpu",
+    "habana.ai/gaudi",
+    "gpu.intel.com/xe",
+}
+_MIG_PREFIX = "nvidia.com/mig-"
+_CONTROL_PLANE_LABELS = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
+
+
+class State(StrEnum):
+    """In the order in which they are shown."""
+
+    WAITING = "waiting"
+    READY = "ready"
+    DRA = "dra"
+    NO_GPU = "no-gpu"
+    SKIPPED = "skipped"
+
+
+class Label(NamedTuple):
+    key: str
+    value: str | None = None
+    """None stands for any value."""
+
+    def on(self, labels: Mapping[str, str]) -> bool:
+        return self.key in labels and self.value in (None, labels[self.key])
+
+
+GPU_LABELS = (
+    Label("nvidia.com/gpu.present", "true"),
+    Label("feature.node.kubernetes.io/pci-10de.present", "true"),
+    Label("feature.node.kubernetes.io/pci-0300_10de.present", "true"),
+    Label("feature.node.kubernetes.io/pci-0302_10de.present", "true"),
+    Label("k8s.amazonaws.com/accelerator"),
+    Label("karpenter.k8s.aws/instance-gpu-manufacturer", "nvidia"),
+    Label("kubernetes.azure.com/accelerator", "nvidia"),
+    Label("kops.k8s.io/gpu", "1"),
+    Label("cloud.google.com/gke-accelerator"),
+)
+_DRA_LABEL = Label("cloud.google.com/gke-gpu-dra-driver", "true")
+
+
+class Taint(NamedTuple):
+    key: str
+    value: str
+    effect: str
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    """Only those that keep pods off."""
+    cordoned: bool
+    ready: bool
+    allocatable: Mapping[str, int]
+    """The GPU resources that are above 0."""
+    capacity: int
+    """The GPUs that a plugin has found, healthy or not."""
+    dra_devices: int | None
+    """None without a ResourceSlice."""
+
+    @property
+    def uses_dra(self) -> bool:
+        return self.dra_devices is not None or _DRA_LABEL.on(self.labels)
+
+    @property
+    def gpus(self) -> int:
+        return sum(self.allocatable.values()) or self.dra_devices or 0
+
+
+def read_node(node: Json, dra_devices: int | None = None) -> Node:
+    spec, status = node.get("spec", {}), node.get("status", {})
+    return Node(
+        name=node["metadata"]["name"],
+        labels=node["metadata"].get("labels", {}),
+        taints=tuple(
+            Taint(taint["key"], taint.get("value", ""), taint["effect"])
+            for taint in spec.get("taints", ())
+            if taint["effect"] != "PreferNoSchedule"
+        ),
+        cordoned=spec.get("unschedulable", False),
+        ready=any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ())),
+        allocatable=_gpu_resources(status.get("allocatable", {})),
+        capacity=sum(_gpu_resources(status.get("capacity", {})).values()),
+        dra_devices=dra_devices,
+    )
+
+
+def _gpu_resources(resources: Mapping[str, str]) -> dict[str, int]:
+    return {
+        name: count
+        for name, quantity in resources.items()
+        if (name in _RESOURCES or name.startswith(_MIG_PREFIX)) and (count := amount(quantity)) > 0
+    }
+
+
+def count_dra_devices(slices: Iterable[Json]) -> dict[str, int]:
+    """By node. While a driver rewrites a pool, only the slices of its newest generation count."""
+    specs = [s["spec"] for s in slices if s["spec"].get("driver") == DRA_DRIVER and s["spec"].get("nodeName")]
+    specs.sort(key=lambda spec: spec["pool"].get("generation", 0))
+    newest = {spec["pool"]["name"]: spec["pool"].get("generation") for spec in specs}
+    devices: dict[str, int] = {}
+    for spec in specs:
+        if spec["pool"].get("generation") == newest[spec["pool"]["name"]]:
+            devices[spec["nodeName"]] = devices.get(spec["nodeName"], 0) + len(spec.get("devices") or ())
+    return devices
+
+
+def state_of(node: Node, extra_labels: Sequence[Label] = ()) -> State:
+    labelled = any(label.on(node.labels) for label in (*GPU_LABELS, *extra_labels))
+    has_gpus = labelled or node.uses_dra or bool(node.allocatable or node.capacity)
+    if node.cordoned or (not has_gpus and not _CONTROL_PLANE_LABELS.isdisjoint(node.labels)):
+        return State.SKIPPED
+    if node.ready and node.allocatable:
+        return State.READY
+    if node.ready and node.uses_dra:
+        return State.DRA
+    if labelled or (has_gpus and not node.ready):
+        return State.WAITING
+    return State.NO_GPU

@@ -1,0 +1,90 @@
+"""From a survey to each node's state and findings, and to the verdict on the cluster."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from addonmgr.core.text import count
+from addonmgr.gpu.advice import Finding, Kubectl
+from addonmgr.gpu.causes import Scene, diagnose
+from addonmgr.gpu.nodes import Label, Node, State, state_of
+from addonmgr.gpu.survey import Survey
+from addonmgr.gpu.workloads import Eviction, Pod
+
+
+@dataclass(frozen=True, slots=True)
+class Criteria:
+    min_gpus: int = 0
+    all_nodes: bool = False
+    gpu_labels: tuple[Label, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class NodeReport:
+    node: Node
+    state: State
+    findings: tuple[Finding, ...]
+
+    @property
+    def usable(self) -> int:
+        return self.node.gpus if self.state in (State.READY, State.DRA) else 0
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    nodes: Sequence[NodeReport]
+    """Problems first."""
+    failures: Sequence[str]
+    """Each criterion that is not met."""
+
+    @property
+    def usable(self) -> int:
+        return sum(report.usable for report in self.nodes)
+
+    @property
+    def summary(self) -> str:
+        states = Counter(report.state for report in self.nodes)
+        nodes = ", ".join(f"{states[state]} {state}" for state in State if states[state]) or "none"
+        return f"{count(self.usable, 'GPU')} usable. Nodes: {nodes}."
+
+
+def assess(survey: Survey, criteria: Criteria, kubectl: Kubectl) -> Report:
+    pods: dict[str, list[Pod]] = defaultdict(list)
+    evictions: dict[str, list[Eviction]] = defaultdict(list)
+    for pod in survey.pods:
+        pods[pod.node].append(pod)
+    for eviction in survey.evictions:
+        evictions[eviction.node].append(eviction)
+    reports = []
+    for node in survey.nodes:
+        state = state_of(node, criteria.gpu_labels)
+        scene = Scene(node, pods[node.name], evictions[node.name], survey.plugins, kubectl)
+        # Two pods of one DaemonSet, as during a surge, would say the same twice.
+        findings = {finding.message: finding for finding in diagnose(scene, state, criteria.all_nodes)}
+        reports.append(NodeReport(node, state, tuple(findings.values())))
+    order = list(State)
+    reports.sort(key=lambda report: (not report.findings, order.index(report.state), report.node.name))
+    return Report(reports, _failures(reports, criteria))
+
+
+def _failures(reports: Sequence[NodeReport], criteria: Criteria) -> list[str]:
+    states = Counter(report.state for report in reports)
+    usable = sum(report.usable for report in reports)
+    failures = []
+    if states[State.WAITING]:
+        failures.append(f"{count(states[State.WAITING], 'node')} waiting")
+    if criteria.all_nodes and states[State.NO_GPU]:
+        failures.append(f"{count(states[State.NO_GPU], 'node')} without a GPU (--all-nodes)")
+    if usable < criteria.min_gpus:
+        failures.append(f"fewer than {count(criteria.min_gpus, 'GPU')} usable (--min-gpus)")
+    return failures
+
+
+def fold(reports: Sequence[NodeReport]) -> list[list[NodeReport]]:
+    """Nodes of which the same is to be said, in the order of their first."""
+    groups: dict[object, list[NodeReport]] = defaultdict(list)
+    for report in reports:
+        groups[report.state, report.node.gpus, *(finding.message for finding in report.findings)].append(
+            report
+        )
+    return list(groups.values())

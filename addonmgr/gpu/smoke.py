@@ -1,0 +1,86 @@
+"""Running the smoke test's pod, and removing it on every way out."""
+
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from addonmgr.gpu.advice import Kubectl
+from addonmgr.gpu.nodes import State
+from addonmgr.gpu.report import Report
+from addonmgr.gpu.smoke_pod import Outcome, outcome_of, progress_of, smoke_pod
+from addonmgr.gpu.survey import PODS
+from addonmgr.kube.client import Client
+from addonmgr.kube.errors import KubeError, Refused
+
+POLL_SECONDS = 0.5
+REMOVAL_SECONDS = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class SmokeTest:
+    client: Client
+    namespace: str
+    image: str | None
+    cap: int | None
+    timeout: float
+    kubectl: Kubectl
+    progress: Callable[[str], None]
+    interrupted: Callable[[], bool]
+    """Asked between requests. An exception in mid-request would leave it unknown whether the pod exists."""
+
+    def run(self, report: Report) -> Outcome:
+        # Not generateName: if the answer to the create is lost, the name must be known all the same.
+        name = f"addonmgr-gpu-smoke-{secrets.token_hex(4)}"
+        nodes = [entry.node for entry in report.nodes if entry.state is State.READY]
+        if (pod := smoke_pod(name, nodes, self.image, self.cap, self.timeout)) is None:
+            return Outcome(
+                False,
+                "no ready node has an nvidia.com resource to ask for; "
+                "other makers' GPUs need --image, and those under DRA cannot be tested",
+            )
+        may_exist = True
+        try:
+            self.client.create(PODS.path(self.namespace), pod)
+            outcome = self._follow(name)
+        except KubeError as error:
+            may_exist = not (isinstance(error, Refused) and error.status < 500)
+            remedy = "" if may_exist else "; check --namespace and --image"
+            outcome = Outcome(False, f"cannot create the pod in namespace {self.namespace}: {error}{remedy}")
+        finally:
+            left = self._remove(name) if may_exist else ""
+        return Outcome(False, f"{outcome.message}\n{left}") if left else outcome
+
+    def _follow(self, name: str) -> Outcome:
+        deadline = time.monotonic() + self.timeout
+        while not self.interrupted():
+            try:
+                pod = self.client.find(PODS.path(self.namespace, name))
+            except KubeError as error:
+                standing = str(error)
+            else:
+                if pod is None:
+                    return Outcome(False, "the pod was deleted before it finished")
+                if outcome := outcome_of(pod):
+                    return outcome
+                standing = progress_of(pod)
+            if time.monotonic() >= deadline:
+                return Outcome(False, f"after {self.timeout:g} s (--timeout), {standing}")
+            self.progress(f"Smoke test: {standing}")
+            time.sleep(POLL_SECONDS)
+        return Outcome(False, "interrupted")
+
+    def _remove(self, name: str) -> str:
+        """What to tell the operator if the pod could not be removed."""
+        path = PODS.path(self.namespace, name)
+        deadline = time.monotonic() + REMOVAL_SECONDS
+        while True:
+            try:
+                if pod := self.client.find(path):
+                    self.client.delete(path, pod["metadata"]["uid"])
+                return ""
+            except KubeError as error:
+                if time.monotonic() >= deadline:
+                    command = self.kubectl("-n", self.namespace, "delete", "pod", name)
+                    return f"The pod may be left behind: {error}. Remove it with:\n  {command}"
+                time.sleep(POLL_SECONDS)

@@ -1,0 +1,86 @@
+"""The smoke test's pod: what it asks for, and what its status means."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from addonmgr.core.model import Json
+from addonmgr.core.text import count
+from addonmgr.gpu.nodes import NVIDIA_GPU, Node
+from addonmgr.gpu.workloads import why_pending
+
+CUDA_IMAGE = "nvcr.io/nvidia/k8s/cuda-sample:vectoradd-cuda12.5.0"
+MOST_GPUS = 2
+
+# Kubernetes and the autoscalers mark sick and departing nodes with these.
+_WARNING_TAINTS = ("node.kubernetes.io/", "karpenter.sh/", "ToBeDeletedByClusterAutoscaler")
+_DAY = 24 * 60 * 60
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    passed: bool
+    message: str
+
+
+def smoke_pod(
+    name: str, nodes: Sequence[Node], image: str | None, cap: int | None, timeout: float
+) -> Json | None:
+    """None if none of the nodes offers a resource that the image can use."""
+    offered = {resource for node in nodes for resource in node.allocatable}
+    usable = [resource for resource in offered if image or resource.startswith("nvidia.com/")]
+    if not usable:
+        return None
+    resource = min(usable, key=lambda r: (r != NVIDIA_GPU, not r.startswith("nvidia.com/"), r))
+    nodes = [node for node in nodes if resource in node.allocatable]
+    gpus = min(MOST_GPUS, cap or MOST_GPUS, max(node.allocatable[resource] for node in nodes))
+    # Tolerating everything would let it onto cordoned nodes.
+    taints = {t.key for node in nodes for t in node.taints if not t.key.startswith(_WARNING_TAINTS)}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "labels": {"app.kubernetes.io/name": "addonmgr-gpu-smoke"}},
+        "spec": {
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": False,
+            "terminationGracePeriodSeconds": 0,
+            # Frees the GPUs even if this process is killed before it can delete the pod.
+            "activeDeadlineSeconds": math.ceil(min(timeout, _DAY)) + 60,
+            "tolerations": [{"key": key, "operator": "Exists"} for key in sorted(taints | {NVIDIA_GPU})],
+            "containers": [
+                {
+                    "name": f"gpu-{index}",
+                    "image": image or CUDA_IMAGE,
+                    "resources": {"limits": {resource: "1"}},
+                    "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+                    # The pod's logs go with it, and this puts their end into its status.
+                    "terminationMessagePolicy": "FallbackToLogsOnError",
+                }
+                for index in range(gpus)
+            ],
+        },
+    }
+
+
+def outcome_of(pod: Json) -> Outcome | None:
+    """None while it is undecided."""
+    status, where = pod.get("status", {}), pod["spec"].get("nodeName", "no node")
+    states = {report["name"]: report.get("state", {}) for report in status.get("containerStatuses", ())}
+    ended = {name: state["terminated"] for name, state in states.items() if "terminated" in state}
+    for name, end in ended.items():
+        if end["exitCode"] != 0:
+            detail = (end.get("message") or end.get("reason") or "it left no message").strip()
+            return Outcome(
+                False, f"container {name} exited with status {end['exitCode']} on {where}: {detail}"
+            )
+    if all(container["name"] in ended for container in pod["spec"]["containers"]):
+        return Outcome(True, f"{count(len(ended), 'container')}, each with one GPU, exited 0 on {where}")
+    if status.get("phase") in ("Failed", "Succeeded"):
+        detail = status.get("message") or status.get("reason") or "not every container ran"
+        return Outcome(False, f"the pod ended on {where}: {detail}")
+    return None
+
+
+def progress_of(pod: Json) -> str:
+    phase, reason = pod.get("status", {}).get("phase", "Pending"), why_pending(pod)
+    return f"the pod is {phase}" + (f": {reason}" if reason else "")

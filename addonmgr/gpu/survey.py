@@ -1,0 +1,80 @@
+"""Reading the cluster, in paged lists whose number does not depend on how many nodes have trouble."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from addonmgr.gpu.nodes import Node, count_dra_devices, read_node
+from addonmgr.gpu.workloads import DaemonSet, Eviction, Pod, read_daemon_set, read_pod, role_of
+from addonmgr.kube.client import Client
+from addonmgr.kube.errors import Refused
+from addonmgr.kube.resource import EVENTS, Resource
+
+NODES = Resource("", "v1", "Node", "nodes", namespaced=False)
+PODS = Resource("", "v1", "Pod", "pods")
+DAEMON_SETS = Resource("apps", "v1", "DaemonSet", "daemonsets")
+
+_STUCK_ON_A_NODE = "spec.nodeName!=,status.phase!=Running,status.phase!=Succeeded"
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    nodes: Sequence[Node]
+    plugins: Sequence[DaemonSet]
+    pods: Sequence[Pod]
+    """Of device plugins and driver installers."""
+    evictions: Sequence[Eviction]
+
+
+def survey(client: Client) -> Survey:
+    devices = _dra_devices(client)
+    nodes = [read_node(node, devices.get(node["metadata"]["name"])) for node in client.items(NODES.path())]
+    daemon_sets = [
+        daemon_set
+        for daemon_set in map(read_daemon_set, client.items(DAEMON_SETS.path()))
+        if daemon_set.role.plugin_for or daemon_set.role.installs_driver
+    ]
+    plugins = [daemon_set for daemon_set in daemon_sets if daemon_set.role.plugin_for]
+    pods = [*_pods_of(client, daemon_sets), *_other_installers(client)]
+    return Survey(nodes, plugins, pods, list(_evictions(client, plugins)))
+
+
+def _dra_devices(client: Client) -> dict[str, int]:
+    try:
+        version = client.get("/apis/resource.k8s.io")["preferredVersion"]["version"]
+        slices = Resource("resource.k8s.io", version, "ResourceSlice", "resourceslices", namespaced=False)
+        return count_dra_devices(client.items(slices.path()))
+    except Refused as refusal:
+        if refusal.status == 404:
+            return {}
+        raise
+
+
+def _pods_of(client: Client, daemon_sets: Sequence[DaemonSet]) -> Iterator[Pod]:
+    """By selector, because a large cluster's whole list of pods runs to gigabytes."""
+    sharing: dict[tuple[str, str], dict[str, DaemonSet]] = {}
+    for daemon_set in daemon_sets:
+        sharing.setdefault((daemon_set.namespace, daemon_set.selector), {})[daemon_set.uid] = daemon_set
+    for (namespace, selector), by_uid in sharing.items():
+        for pod in client.items(PODS.path(namespace), {"labelSelector": selector}):
+            for owner in pod["metadata"].get("ownerReferences", ()):
+                if owner["uid"] in by_uid and "deletionTimestamp" not in pod["metadata"]:
+                    yield read_pod(pod, by_uid[owner["uid"]])
+
+
+def _other_installers(client: Client) -> Iterator[Pod]:
+    """Those that are static pods or Jobs, and so have no selector to be found by."""
+    for pod in client.items(PODS.path(), {"fieldSelector": _STUCK_ON_A_NODE}):
+        owners = {owner["kind"] for owner in pod["metadata"].get("ownerReferences", ())}
+        if "DaemonSet" not in owners and role_of(pod["metadata"]["name"], pod["spec"]).installs_driver:
+            yield read_pod(pod, None)
+
+
+def _evictions(client: Client, plugins: Sequence[DaemonSet]) -> Iterator[Eviction]:
+    by_name = {(plugin.namespace, plugin.name): plugin for plugin in plugins}
+    for namespace in sorted({plugin.namespace for plugin in plugins}):
+        query = {"fieldSelector": "reason=Evicted,involvedObject.kind=Pod"}
+        for event in client.items(EVENTS.path(namespace), query):
+            # A DaemonSet's pod has its name and one random word.
+            owner = event["involvedObject"].get("name", "").rpartition("-")[0]
+            if plugin := by_name.get((namespace, owner)):
+                yield Eviction(event.get("source", {}).get("host", ""), plugin, event.get("message", ""))

@@ -1,0 +1,131 @@
+"""`addonmgr gpu --smoke`, with the test as scheduler and kubelet."""
+
+import json
+import os
+import signal
+
+import pytest
+
+from tests.gpu.fixtures import fleet, own_cluster
+from tests.gpu.fleet import Fleet
+from tests.gpu.objects import SUCCEEDED
+from tests.support.cluster import eventually
+
+__all__ = ["fleet", "own_cluster"]
+
+
+def smoke_pod(fleet):
+    (pod,) = eventually(lambda: fleet.cluster.list("Pod"))
+    return pod
+
+
+def finish(fleet, process):
+    """Its output, once it has ended with no pod left."""
+    stdout, stderr = process.communicate()
+    assert "Traceback" not in stderr
+    assert fleet.cluster.list("Pod") == []
+    return stdout
+
+
+def test_it_passes_when_both_containers_exit_0(fleet):
+    fleet.join("gpu-1", gpus=8)
+    process = fleet.start("--smoke")
+    pod = smoke_pod(fleet)
+
+    fleet.run_pod(pod, "gpu-1", "Succeeded", SUCCEEDED)
+
+    assert "Smoke test passed: 2 containers" in finish(fleet, process)
+    assert process.returncode == 0
+    assert pod["spec"]["containers"][0]["image"] == "nvcr.io/nvidia/k8s/cuda-sample:vectoradd-cuda12.5.0"
+
+
+def test_one_failing_container_fails_it_with_its_last_words(fleet):
+    fleet.join("gpu-1", gpus=2)
+    process = fleet.start("--smoke", "-o", "json")
+    failed = {"state": {"terminated": {"exitCode": 35, "message": "driver version is insufficient"}}}
+
+    fleet.run_pod(smoke_pod(fleet), "gpu-1", "Failed", SUCCEEDED, failed)
+
+    message = "container gpu-1 exited with status 35 on gpu-1: driver version is insufficient"
+    assert json.loads(finish(fleet, process))["smoke"] == {"passed": False, "message": message}
+    assert process.returncode == 1
+
+
+def test_a_pod_that_stays_pending_gives_the_schedulers_reason(fleet):
+    fleet.join("gpu-1", gpus=2)
+    environment = os.environ | {"TEST_MAX_GPU_COUNT": "1"}
+    process = fleet.start(
+        "--smoke", "--timeout=5", "--image=mine", "--namespace=kube-system", env=environment
+    )
+    pod = smoke_pod(fleet)
+
+    reason = "0/1 nodes are available: 1 Insufficient nvidia.com/gpu."
+    fleet.set_status(pod, {"conditions": [{"type": "PodScheduled", "status": "False", "message": reason}]})
+
+    assert f"the pod is Pending: {reason}" in finish(fleet, process)
+    assert process.returncode == 1
+    assert pod["metadata"]["namespace"] == "kube-system"
+    assert [container["image"] for container in pod["spec"]["containers"]] == ["mine"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_removes_the_running_pod(fleet, number):
+    fleet.join("gpu-1", gpus=1)
+    process = fleet.start("--smoke", preexec_fn=lambda: signal.signal(number, signal.SIG_DFL))
+    fleet.run_pod(smoke_pod(fleet), "gpu-1", "Running")
+
+    process.send_signal(number)
+    process.send_signal(number)
+
+    assert "interrupted" in finish(fleet, process)
+    assert process.returncode == 128 + number
+
+
+def test_a_closed_pipe_removes_the_pod(fleet):
+    fleet.join("gpu-1", gpus=1)
+    with fleet.start("--smoke") as process:
+        assert "Pending" in process.stderr.readline()
+        process.stderr.close()
+
+        fleet.run_pod(smoke_pod(fleet), "gpu-1", "Running")
+
+        assert process.wait() != 0
+    assert fleet.cluster.list("Pod") == []
+
+
+def test_a_pod_that_someone_deletes_fails_it(fleet):
+    fleet.join("gpu-1", gpus=1)
+    process = fleet.start("--smoke")
+
+    fleet.cluster.delete("Pod", smoke_pod(fleet)["metadata"]["name"], "default")
+
+    assert "deleted before it finished" in finish(fleet, process)
+    assert process.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("gpus", "arguments", "words"),
+    [(None, [], "no ready node has"), (1, ["--namespace", "absent"], "check --namespace")],
+)
+def test_it_fails_at_once_when_it_cannot_run(fleet, gpus, arguments, words):
+    fleet.join("node-1", {}, gpus)
+    process = fleet.start("--smoke", *arguments)
+
+    assert words in finish(fleet, process)
+    assert process.returncode == 1
+
+
+def test_a_pod_that_cannot_be_removed_is_left_with_a_command_that_does(fresh_cluster):
+    fleet = Fleet(fresh_cluster)
+    fleet.join("gpu-1", gpus=1)
+    process = fleet.start("--smoke")
+    assert "Pending" in process.stderr.readline()
+
+    fresh_cluster.sandbox.stop_apiserver()
+    process.terminate()
+    stdout, _ = process.communicate()
+    fresh_cluster.sandbox.start_apiserver()
+
+    assert "may be left behind" in stdout
+    fleet.paste(stdout)
+    assert fresh_cluster.list("Pod") == []
