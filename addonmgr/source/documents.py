@@ -21,6 +21,13 @@ _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep: flatten it"
 _LOOKS_LIKE_JSON = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{")
 _NOT_SPACE = re.compile(r"\S")
 _UNFINISHED = object()
+_REMEDIES = (
+    (rb"^ *\t", "indent with spaces, not tabs"),
+    (rb"\{\{", "if this is a {{ template }}, render it first"),
+    (rb"^(<{7}|={7}|>{7})", "resolve the merge conflict"),
+    (rb"^```", "remove the Markdown fence"),
+)
+_NO_BREAK_SPACE = re.compile(rb"(?:^ *|[:-])\xc2\xa0", re.MULTILINE)
 
 
 class Unreadable(Exception):
@@ -55,9 +62,13 @@ def documents(data: bytes) -> Iterator[Document]:
         try:
             return iter(list(_YamlReader(data).documents()))
         except Unreadable:
-            if isinstance(error, json.JSONDecodeError) and '"' in error.doc[: error.pos]:
-                raise Unreadable(f"invalid JSON at column {error.colno}: {error.msg}", error.lineno) from None
-            raise
+            if not isinstance(error, json.JSONDecodeError):
+                raise
+            is_comment = error.doc.startswith(("//", "/*"), error.pos)
+            if not is_comment and '"' not in error.doc[: error.pos]:
+                raise
+            cause = "JSON has no comments, so remove this one" if is_comment else error.msg
+            raise Unreadable(f"invalid JSON at column {error.colno}: {cause}", error.lineno) from None
 
 
 def _json_documents(data: bytes) -> Iterator[Document]:
@@ -229,11 +240,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> Unreadable:
     message = f"invalid YAML at column {column + 1}: {error.problem}"
     if error.context_mark and error.context_mark.line != line:
         message += f" ({error.context} from line {error.context_mark.line + 1})"
+    # It turns its line into text, so the parser stumbles only later.
+    if (space := _NO_BREAK_SPACE.search(data)) and (at := data.count(b"\n", 0, space.end())) <= line:
+        return Unreadable(
+            f"{message}: replace the no-break space in line {at + 1} with a plain one", line + 1
+        )
     text = b"".join(data.split(b"\n", line + 1)[line : line + 1])
-    if text.lstrip(b" ").startswith(b"\t"):
-        message += ": indent with spaces, not tabs"
-    elif b"{{" in text:
-        message += ": if this is a {{ template }}, render it first"
-    elif text.startswith((b"<<<<<<<", b"=======", b">>>>>>>")):
-        message += ": resolve the merge conflict"
-    return Unreadable(message, line + 1)
+    remedy = next((f": {remedy}" for sign, remedy in _REMEDIES if re.search(sign, text)), "")
+    return Unreadable(message + remedy, line + 1)

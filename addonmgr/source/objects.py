@@ -10,6 +10,7 @@ from addonmgr.core.model import SETTINGS_FILE, Json, Ref
 from addonmgr.source.documents import Document
 
 _API_VERSION = re.compile(r"([\w-][\w.-]*/)?[\w-]+")
+_KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _SETTINGS_KEYS = {"mode", "patches", "ignore", "handEdits", "recreate", "dependsOn", "paused"}
 
 
@@ -44,8 +45,12 @@ def identity(body: Json, default_namespace: str) -> Ref:
 
 def lacks_identity(body: Any) -> str:
     """Why no request could name this object, or ""."""
-    if not isinstance(body, dict) or not isinstance(kind := body.get("kind"), str) or not kind:
-        return "kind must be a string, such as Deployment"
+    if (
+        not isinstance(body, dict)
+        or not isinstance(kind := body.get("kind"), str)
+        or not _KIND.fullmatch(kind)
+    ):
+        return "kind must be one word of ASCII letters and digits, such as Deployment"
     if not isinstance(version := body.get("apiVersion"), str) or not _API_VERSION.fullmatch(version):
         return f"the apiVersion of this {kind} must be like v1 or apps/v1"
     metadata = body["metadata"] if isinstance(body.get("metadata"), dict) else {}

@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     Tag,
     ValidationError,
+    field_validator,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
@@ -42,6 +43,14 @@ class _Model(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, strict=True, alias_generator=to_camel, use_attribute_docstrings=True
     )
+
+    @field_validator("group", "kind", "name", "namespace", mode="before", check_fields=False)
+    @classmethod
+    def _is_not_left_empty(cls, value: object) -> object:
+        """Taken as absent, a forgotten value would widen a target or move objects."""
+        if value is None:
+            raise ValueError("it has no value: give it one, or remove the key")
+        return value
 
 
 class Target(_Model):

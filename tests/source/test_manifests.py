@@ -36,7 +36,8 @@ def test_a_file_with_no_object_is_blank(text):
         (manifest("a/b"), "'a/b'", True),
         (manifest("a%2Fb"), "'a%2Fb'", True),
         (manifest("b", api_version="../v1"), "apiVersion", True),
-        (manifest("b", kind="[a]"), "kind must be a string", True),
+        (manifest("b", kind="[a]"), "kind must be one word", True),
+        (manifest("b", kind="ConfigMap."), "kind must be one word", True),
     ],
 )
 def test_a_document_that_is_no_usable_manifest_casts_doubt_and_spares_the_rest(text, message, error):

@@ -57,6 +57,8 @@ def test_the_nearest_file_wins_per_key_and_lists_add_up(tmp_path):
         ("depends_on: []", "did you mean 'dependsOn'?", 1),
         ("mode: Always", "mode: 'Always' is not a mode", 1),
         ("namespace: A_b", "namespace must be at most 63", 1),
+        ("namespace:", "namespace: it has no value", 1),
+        (PATCH % ("name: ", "{}"), "target.name: it has no value", 2),
         ("paused: 'true'", "paused must be true or false", 1),
         ("handEdits: undo", "handEdits must be 'keep' or 'revert'", 1),
         ("dependsOn: a", "dependsOn must be a list", 1),
