@@ -61,7 +61,7 @@ def _table(report: Report) -> Table:
 
 
 def _show_remedies(report: Report) -> None:
-    """Below the table, which would wrap their commands. Each is worded for the first node that it concerns."""
+    """Below the table, which would wrap their commands. Each is worded for its first node."""
     problems: dict[str, tuple[str, list[str]]] = {}
     for entry in report.nodes:
         for finding in entry.findings:

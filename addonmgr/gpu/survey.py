@@ -1,6 +1,7 @@
 """Reading the cluster, in paged lists whose number does not depend on how many nodes have trouble."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from addonmgr.gpu.nodes import Node, count_dra_devices, read_node
@@ -26,16 +27,21 @@ class Survey:
 
 
 def survey(client: Client) -> Survey:
-    devices = _dra_devices(client)
-    nodes = [read_node(node, devices.get(node["metadata"]["name"])) for node in client.items(NODES.path())]
     daemon_sets = [
         daemon_set
         for daemon_set in map(read_daemon_set, client.items(DAEMON_SETS.path()))
         if daemon_set.role.plugin_for or daemon_set.role.installs_driver
     ]
     plugins = [daemon_set for daemon_set in daemon_sets if daemon_set.role.plugin_for]
-    pods = [*_pods_of(client, daemon_sets), *_other_installers(client)]
-    return Survey(nodes, plugins, pods, list(_evictions(client, plugins)))
+    # Side by side, so that the server prepares one list's page while we decode another's.
+    with ThreadPoolExecutor(1) as pool:
+        pods = pool.submit(lambda: list(_pods_of(client, daemon_sets)))
+        devices = _dra_devices(client)
+        nodes = [
+            read_node(node, devices.get(node["metadata"]["name"])) for node in client.items(NODES.path())
+        ]
+        installers = list(_other_installers(client))
+        return Survey(nodes, plugins, pods.result() + installers, list(_evictions(client, plugins)))
 
 
 def _dra_devices(client: Client) -> dict[str, int]:
