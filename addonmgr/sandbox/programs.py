@@ -49,6 +49,7 @@ def _install(version: str, channel: str, prefix: Path) -> None:
         asyncio.run(_download(version, channel, work))
         (work / "prefix").rename(prefix)
     finally:
+        # After a failure rattler's threads may still be writing. The next fetch removes what they leave.
         shutil.rmtree(work, ignore_errors=True)
 
 

@@ -77,7 +77,7 @@ def test_a_failed_download_leaves_nothing_that_passes_for_a_whole_one(channel, c
     with pytest.raises(SandboxError, match=r"cannot fetch Kubernetes 1\.34"):
         fetch("1.34", channel.as_uri())
 
-    assert names(cache) == {"kubernetes-1.34.lock"}
+    assert "kubernetes-1.34" not in names(cache)
 
 
 @pytest.mark.parametrize(
