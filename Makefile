@@ -1,0 +1,54 @@
+PYTHON ?= python3
+PREFIX ?= /usr/local
+SYSCONFDIR ?= /etc
+DESTDIR ?=
+export PYTHON PREFIX SYSCONFDIR DESTDIR
+
+ifdef K8S
+export ADDONMGR_TEST_K8S := $(K8S)
+endif
+
+BIN := .venv/bin
+
+.PHONY: help run test lint test-packaging bench install uninstall
+
+help:
+	@echo 'make run              the daemon, on a throwaway control plane, watching addons/'
+	@echo 'make test             linters and tests; K8S=1.29 picks the version of Kubernetes'
+	@echo 'make test-packaging   the unit under real systemd, the image and deploy/ (as root)'
+	@echo 'make bench            speed and memory, against kubectl'
+	@echo 'make install          a venv, the unit and the shipped addons; PREFIX, SYSCONFDIR, DESTDIR'
+	@echo 'make uninstall        the reverse, but the addons and the settings stay'
+	@echo 'ARGS="..." is passed on by run, test, test-packaging and bench.'
+
+run: .venv/.sandbox
+	@exec $(BIN)/addonmgr run --sandbox --addon-path addons $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest -n 3 --ignore tests/packaging $(ARGS)
+
+test-packaging: .venv/.dev
+	ADDONMGR_TEST_PACKAGING=1 $(BIN)/pytest tests/packaging $(ARGS)
+
+bench: .venv/.dev
+	$(BIN)/python -m bench.run $(ARGS)
+
+install uninstall:
+	@sh systemd/install.sh $@
+
+# From nothing, so that a dependency that was dropped is gone here too.
+.venv/.empty: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("addonmgr needs Python 3.11 or later; name one with PYTHON=python3.11")'
+	@$(PYTHON) -m venv --clear .venv
+	@touch $@
+
+.venv/.sandbox .venv/.dev: .venv/.%: .venv/.empty
+	@echo 'Installing addonmgr[$*] into .venv, once.' >&2
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
