@@ -42,16 +42,21 @@ class Client:
         self._connect()
 
     def _connect(self) -> None:
-        self._stamp = self._kubeconfig.stamp()
+        stamp = self._kubeconfig.stamp()
         configuration, self.namespace = self._kubeconfig.load()
+        self._stamp = stamp
         configuration.retries = False
         configuration.keep_alive = True
         configuration.connection_pool_maxsize = 256
         self.server: str = configuration.host
         self._api = ApiClient(configuration)
 
+    @property
+    def is_outdated(self) -> bool:
+        return self._kubeconfig.stamp() != self._stamp
+
     def reconnect_if_changed(self) -> None:
-        if self._kubeconfig.stamp() != self._stamp:
+        if self.is_outdated:
             self._reconnect(self._api)
 
     def _reconnect(self, used: Any) -> None:
@@ -65,10 +70,10 @@ class Client:
     ) -> Json:
         return self.request("GET", path, query, accept=accept, timeout=timeout)
 
-    def find(self, path: str, *, accept: str = JSON) -> Json | None:
+    def find(self, path: str, **options: Any) -> Json | None:
         """The object, or None if the server says that this very object does not exist."""
         try:
-            return self.get(path, accept=accept)
+            return self.get(path, **options)
         except Refused as refusal:
             if refusal.status == 404 and not refusal.unserved:
                 return None
@@ -87,19 +92,21 @@ class Client:
         for page in self.pages(path, query, accept=accept):
             yield from page.get("items") or ()
 
-    def apply(self, path: str, body: Json, *, dry_run: bool = False, accept: str = JSON) -> Json:
-        return self._write("PATCH", path, body, dry_run, "application/apply-patch+yaml", accept, force="true")
+    def apply(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
+        query = {"force": "true"}
+        return self._write("PATCH", path, body, dry_run, query, content_type="application/apply-patch+yaml")
 
-    def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
-        return self._write("POST", path, body, dry_run, fieldValidation="Strict")
+    def create(self, path: str, body: Json, *, dry_run: bool = False, **options: Any) -> Json:
+        """Strict, so that it refuses the unknown fields that an apply would."""
+        return self._write("POST", path, body, dry_run, {"fieldValidation": "Strict"}, **options)
 
-    def replace(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
-        return self._write("PUT", path, body, dry_run)
+    def replace(self, path: str, body: Json, *, dry_run: bool = False, **options: Any) -> Json:
+        return self._write("PUT", path, body, dry_run, {}, **options)
 
     def patch(self, path: str, patch: Json | list[Json]) -> Json:
         """A merge patch for a mapping, a JSON patch for a list."""
         style = "json-patch" if isinstance(patch, list) else "merge-patch"
-        return self._write("PATCH", path, patch, False, f"application/{style}+json")
+        return self._write("PATCH", path, patch, False, {}, content_type=f"application/{style}+json")
 
     def delete(self, path: str, uid: str, *, resource_version: str = "") -> Json:
         """There is no dry run of this: a DELETE with a body ignores `dryRun` in its query."""
@@ -109,23 +116,12 @@ class Client:
         return self.request("DELETE", path, body=body, timeout=WRITE_TIMEOUT)
 
     def _write(
-        self,
-        method: str,
-        path: str,
-        body: Json | list[Json],
-        dry_run: bool,
-        content_type: str = JSON,
-        accept: str = JSON,
-        **query: str,
+        self, method: str, path: str, body: Json | list[Json], dry_run: bool, query: Query, **options: Any
     ) -> Json:
-        query["fieldManager"] = FIELD_MANAGER
-        if dry_run:
-            query["dryRun"] = "All"
-        else:
+        if not dry_run:
             self._check_fence()
-        return self.request(
-            method, path, query, body=body, content_type=content_type, accept=accept, timeout=WRITE_TIMEOUT
-        )
+        query = {**query, "fieldManager": FIELD_MANAGER, **({"dryRun": "All"} if dry_run else {})}
+        return self.request(method, path, query, body=body, **{"timeout": WRITE_TIMEOUT, **options})
 
     def _check_fence(self) -> None:
         if not self.may_write():
@@ -209,7 +205,9 @@ def _describe(error: BaseException) -> str:
 def _refusal(response: urllib3.HTTPResponse) -> Refused:
     wait = response.headers.get("Retry-After", "")
     is_json = response.headers.get("Content-Type", "").startswith(JSON)
-    status = json.loads(response.data) if is_json else {"message": response.data[:200].decode(errors="replace")}
+    status = (
+        json.loads(response.data) if is_json else {"message": response.data[:200].decode(errors="replace")}
+    )
     return refusal_from(status | {"code": response.status}, float(wait) if wait.isdecimal() else 0.0)
 
 

@@ -1,6 +1,12 @@
 """Errors at the client's edge, and which of them are worth another try."""
 
+import re
 from dataclasses import dataclass
+
+# Each kind has its own words for it, under the same reason as any other invalid value.
+_IMMUTABLE = re.compile(
+    r"\bimmutable\b|may not change|cannot change|may not be (changed|updated)|updates to .* forbidden"
+)
 
 
 class KubeError(Exception):
@@ -49,6 +55,19 @@ class Refused(KubeError):
         self.causes = causes
         self.retry_after = retry_after
         self.permanent = _is_permanent(status, message)
+
+    @property
+    def raced(self) -> bool:
+        """The object is no longer the one that the request was made for."""
+        return self.status == 409 or any(cause.field == "metadata.uid" for cause in self.causes)
+
+    @property
+    def immutable_fields(self) -> list[str]:
+        """Empty unless they are the only reason for the refusal."""
+        only = (
+            self.status == 422 and not self.raced and all(_IMMUTABLE.search(c.message) for c in self.causes)
+        )
+        return sorted({cause.field for cause in self.causes}) if only else []
 
     @property
     def unserved(self) -> bool:

@@ -1,0 +1,176 @@
+"""What the directory asks for, by identity. It is kept up to date one file at a time."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from addonmgr.core.model import (
+    MODE_LABEL,
+    SET_LABEL,
+    SETTINGS_FILE,
+    GroupKind,
+    Json,
+    Manifest,
+    Problem,
+    Ref,
+    SourceFile,
+    within,
+)
+
+REPLICAS = "/spec/replicas"
+NO_MODE = (
+    f"skipped, as it has no mode; label it {MODE_LABEL}: Reconcile or EnsureExists, "
+    f"or put `mode: Reconcile` in an {SETTINGS_FILE} in its folder"
+)
+
+
+class Desired(NamedTuple):
+    ref: Ref
+    manifest: Manifest
+    ignored: tuple[str, ...] = ()
+    """Pointers to the fields that are left to others after creation."""
+
+    def body(self, set_name: str) -> Json:
+        """As it is sent."""
+        body = self.manifest.body()
+        body["metadata"].setdefault("labels", {})[SET_LABEL] = set_name
+        if self.ref.namespace:
+            body["metadata"]["namespace"] = self.ref.namespace
+        return body
+
+    @property
+    def problem(self) -> Problem | None:
+        """Why it is not applied."""
+        manifest = self.manifest
+        if manifest.error or not manifest.mode:
+            return Problem(manifest.file, manifest.line, manifest.error or NO_MODE, bool(manifest.error))
+        return None
+
+
+class Catalog:
+    def __init__(self, default_namespace: str) -> None:
+        self.files: dict[str, SourceFile] = {}
+        self.definitions: dict[GroupKind, Ref] = {}
+        """The CRD in the directory that defines each kind."""
+        self.dependencies: Counter[str] = Counter()
+        """The folders that some manifest depends on."""
+        self.addons = 0
+        """How many manifests have a mode, the admission directory's aside."""
+        self._default_namespace = default_namespace
+        self._namespaced: dict[GroupKind, bool] = {}
+        self._claims: dict[Ref, tuple[Manifest, ...]] = {}
+        self._autoscalers: Counter[Ref] = Counter()
+
+    def __contains__(self, ref: Ref) -> bool:
+        return ref in self._claims
+
+    def __iter__(self) -> Iterator[Ref]:
+        return iter(self._claims)
+
+    def __len__(self) -> int:
+        return len(self._claims)
+
+    def update(self, changes: Mapping[str, SourceFile | None]) -> list[Ref]:
+        """Returns the objects that are now asked for differently, or no longer."""
+        before: dict[Ref, Desired | None] = {}
+        for path, file in changes.items():
+            for manifest in self.files.pop(path, SourceFile()).manifests:
+                self._count(manifest, -1, before)
+            if file:
+                self.files[path] = file
+                for manifest in file.manifests:
+                    self._count(manifest, +1, before)
+        defined = dict(m.defines for file in changes.values() if file for m in file.manifests if m.defines)
+        moved = self.learn_scopes(
+            {kind: scope for kind, scope in defined.items() if kind not in self._namespaced}
+        )
+        return [ref for ref, old in before.items() if _differs(old, self.desired(ref))] + moved
+
+    def learn_scopes(self, namespaced: Mapping[GroupKind, bool]) -> list[Ref]:
+        """A kind counts as namespaced until this says otherwise. Returns the refs that came and went."""
+        changed = {kind for kind, scope in namespaced.items() if scope != self._namespaced.get(kind, True)}
+        moving = (
+            [m for ref in self if ref.group_kind in changed for m in self._claims[ref]] if changed else []
+        )
+        return self._relocate(moving, self._namespaced | dict(namespaced), self._default_namespace)
+
+    def move_to(self, default_namespace: str) -> list[Ref]:
+        if default_namespace == self._default_namespace:
+            return []
+        moving = [
+            manifest for claims in self._claims.values() for manifest in claims if not manifest.namespace
+        ]
+        return self._relocate(moving, self._namespaced, default_namespace)
+
+    def _relocate(
+        self, moving: list[Manifest], namespaced: dict[GroupKind, bool], default_namespace: str
+    ) -> list[Ref]:
+        touched: dict[Ref, Desired | None] = {}
+        for manifest in moving:
+            self._count(manifest, -1, touched)
+        self._namespaced, self._default_namespace = namespaced, default_namespace
+        for manifest in moving:
+            self._count(manifest, +1, touched)
+        return list(touched)
+
+    def _count(self, manifest: Manifest, sign: int, before: dict[Ref, Desired | None]) -> None:
+        ref = self._locate(manifest)
+        target = manifest.scales and Ref(
+            manifest.scales[0], manifest.scales[1], ref.namespace, manifest.scales[2]
+        )
+        for each in filter(None, (ref, target)):
+            if each not in before:
+                before[each] = self.desired(each)
+        claims = [claim for claim in self._claims.pop(ref, ()) if claim is not manifest]
+        claims += [manifest] * (sign > 0)
+        if claims:
+            self._claims[ref] = tuple(sorted(claims, key=lambda claim: (claim.file, claim.line)))
+        if manifest.defines and claims:
+            self.definitions[manifest.defines[0]] = ref
+        elif manifest.defines:
+            self.definitions.pop(manifest.defines[0], None)
+        if target:
+            self._autoscalers[target] += sign
+        for folder in manifest.policy.depends_on:
+            self.dependencies[folder] += sign
+        self.addons += sign * bool(manifest.mode and not manifest.admission)
+
+    def _locate(self, manifest: Manifest) -> Ref:
+        kind = manifest.group_kind
+        namespace = (
+            (manifest.namespace or self._default_namespace) if self._namespaced.get(kind, True) else ""
+        )
+        return Ref(*kind, namespace, manifest.name)
+
+    def desired(self, ref: Ref) -> Desired | None:
+        if not (claims := self._claims.get(ref)):
+            return None
+        manifest = claims[0] if len(claims) == 1 else _one_of(claims)
+        scaled = (REPLICAS,) if self._autoscalers.get(ref) else ()
+        return Desired(ref, manifest, manifest.policy.ignore + scaled)
+
+    def refs_in(self, folder: str) -> Iterator[Ref]:
+        for path, file in self.files.items():
+            if within(path, folder):
+                yield from map(self._locate, file.manifests)
+
+
+def _differs(old: Desired | None, new: Desired | None) -> bool:
+    """An edit that only moves a neighbour down the file is no change to that neighbour."""
+    if old and new and not old.problem:
+        old = old._replace(manifest=replace(old.manifest, line=new.manifest.line))
+    return old != new
+
+
+def _one_of(claims: tuple[Manifest, ...]) -> Manifest:
+    first = claims[0]
+    if broken := next((claim for claim in claims if claim.error), None):
+        return broken
+    if other := next((claim for claim in claims if claim.content != first.content), None):
+        places = f"{first.file}:{first.line} and {other.file}:{other.line}"
+        return replace(
+            first, error=f"{places} both declare it, differently, so neither is applied; remove one"
+        )
+    # Of identical copies, the one that promises the most care.
+    return max(claims, key=lambda claim: (claim.policy.paused, claim.admission))

@@ -1,0 +1,182 @@
+"""Whether an object does its job yet, by the rules of kstatus."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import NamedTuple
+
+from addonmgr.core.model import CRD, JOB, GroupKind, Json
+
+
+class Condition(StrEnum):
+    HEALTHY = "healthy"
+    PROGRESSING = "progressing"
+    FAILED = "failed"
+
+
+class Health(NamedTuple):
+    condition: Condition
+    message: str = ""
+
+
+HEALTHY = Health(Condition.HEALTHY)
+
+_NO_STATUS_GROUPS = ("rbac.authorization.k8s.io", "scheduling.k8s.io", "node.k8s.io")
+_NO_STATUS_KINDS = (("", "ConfigMap"), ("", "Secret"), ("", "ServiceAccount"), ("", "LimitRange"))
+
+
+def has_status(kind: GroupKind) -> bool:
+    """One that has none is healthy once it exists, which saves reading it."""
+    return kind[0] not in _NO_STATUS_GROUPS and kind not in _NO_STATUS_KINDS
+
+
+def health(kind: GroupKind, obj: Json) -> Health:
+    status = obj.get("status")
+    status = status if isinstance(status, dict) else {}
+    generation = obj["metadata"].get("generation")
+    if "deletionTimestamp" in obj["metadata"]:
+        return _progressing("it is being deleted")
+    # A controller that has never seen the object has written no observedGeneration at all.
+    observed = status.get("observedGeneration", 0 if kind in _OBSERVED else generation)
+    if generation and str(observed) != str(generation):
+        return _progressing(f"its controller has not seen generation {generation} yet")
+    if reconciling := _condition(status, "Reconciling", "True"):
+        return _progressing(_words(reconciling))
+    if stalled := _condition(status, "Stalled", "True"):
+        return Health(Condition.FAILED, _words(stalled))
+    return _BY_KIND.get(kind, _ready_condition)(obj.get("spec") or {}, status)
+
+
+def _progressing(message: str) -> Health:
+    return Health(Condition.PROGRESSING, message)
+
+
+def _condition(status: Json, name: str, *values: str) -> Json | None:
+    conditions = status.get("conditions")
+    for condition in conditions if isinstance(conditions, list) else ():
+        if (
+            isinstance(condition, dict)
+            and condition.get("type") == name
+            and condition.get("status") in values
+        ):
+            return condition
+    return None
+
+
+def _words(condition: Json) -> str:
+    details = (str(condition[key]) for key in ("reason", "message") if condition.get(key))
+    return ": ".join((f"{condition['type']} is {condition['status']}", *details))
+
+
+def _short_of(wanted: int, status: Json, **counts: str) -> Health | None:
+    for field, adjective in counts.items():
+        if status.get(field, 0) < wanted:
+            return _progressing(f"{status.get(field, 0)} of {wanted} pods are {adjective}")
+    return None
+
+
+def _replicas(spec: Json, status: Json, **counts: str) -> Health | None:
+    wanted = spec.get("replicas", 1)
+    if failure := _condition(status, "ReplicaFailure", "True"):
+        return _progressing(_words(failure))
+    if short := _short_of(wanted, status, replicas="created", **counts):
+        return short
+    extra = status.get("replicas", 0) - wanted
+    return _progressing(f"{extra} old pods have yet to stop") if extra > 0 else None
+
+
+def _deployment(spec: Json, status: Json) -> Health:
+    stuck = _condition(status, "Progressing", "False")
+    if stuck and stuck.get("reason") == "ProgressDeadlineExceeded":
+        return Health(Condition.FAILED, _words(stuck))
+    if short := _replicas(
+        spec, status, updatedReplicas="updated", availableReplicas="available", readyReplicas="ready"
+    ):
+        return short
+    rolling = _condition(status, "Progressing", "True", "Unknown")
+    if rolling and rolling.get("reason") != "NewReplicaSetAvailable":
+        return _progressing(_words(rolling))
+    unavailable = _condition(status, "Available", "False")
+    return _progressing(_words(unavailable)) if unavailable else HEALTHY
+
+
+def _stateful_set(spec: Json, status: Json) -> Health:
+    strategy = spec.get("updateStrategy", {})
+    if strategy.get("type") == "OnDelete":
+        return HEALTHY
+    due = spec.get("replicas", 1) - strategy.get("rollingUpdate", {}).get("partition", 0)
+    short = _replicas(spec, status, readyReplicas="ready")
+    return short or _short_of(due, status, updatedReplicas="updated") or HEALTHY
+
+
+def _daemon_set(_spec: Json, status: Json) -> Health:
+    short = _short_of(
+        status.get("desiredNumberScheduled", 0),
+        status,
+        currentNumberScheduled="scheduled",
+        updatedNumberScheduled="updated",
+        numberAvailable="available",
+        numberReady="ready",
+    )
+    return short or HEALTHY
+
+
+def _replica_set(spec: Json, status: Json) -> Health:
+    return _replicas(spec, status, availableReplicas="available", readyReplicas="ready") or HEALTHY
+
+
+def _job(_spec: Json, status: Json) -> Health:
+    """kstatus is content with a Job that has started. What depends on a Job needs it finished."""
+    if failed := _condition(status, "Failed", "True"):
+        return Health(Condition.FAILED, _words(failed))
+    return HEALTHY if _condition(status, "Complete", "True") else _progressing("it has not completed")
+
+
+def _pod(_spec: Json, status: Json) -> Health:
+    phase = status.get("phase", "Pending")
+    if phase == "Succeeded" or _condition(status, "Ready", "True"):
+        return HEALTHY
+    waits = [
+        each.get("state", {}).get("waiting", {}).get("reason") for each in status.get("containerStatuses", ())
+    ]
+    if phase == "Failed" or "CrashLoopBackOff" in waits:
+        return Health(Condition.FAILED, "it has failed" if phase == "Failed" else "it is crash-looping")
+    return _progressing(f"it is {next(filter(None, waits), phase)} and not ready")
+
+
+def _claim(_spec: Json, status: Json) -> Health:
+    phase = status.get("phase", "Pending")
+    return HEALTHY if phase == "Bound" else _progressing(f"it is {phase}, not Bound")
+
+
+def _definition(_spec: Json, status: Json) -> Health:
+    if clash := _condition(status, "NamesAccepted", "False"):
+        return Health(Condition.FAILED, _words(clash))
+    return HEALTHY if _condition(status, "Established", "True") else _progressing("it is not established yet")
+
+
+def _api_service(_spec: Json, status: Json) -> Health:
+    if _condition(status, "Available", "True"):
+        return HEALTHY
+    unavailable = _condition(status, "Available", "False", "Unknown")
+    return _progressing(_words(unavailable) if unavailable else "it is not available yet")
+
+
+def _ready_condition(_spec: Json, status: Json) -> Health:
+    unready = _condition(status, "Ready", "False", "Unknown")
+    return _progressing(_words(unready)) if unready else HEALTHY
+
+
+_OBSERVED: dict[GroupKind, Callable[[Json, Json], Health]] = {
+    ("apps", "Deployment"): _deployment,
+    ("apps", "StatefulSet"): _stateful_set,
+    ("apps", "DaemonSet"): _daemon_set,
+    ("apps", "ReplicaSet"): _replica_set,
+    ("", "ReplicationController"): _replica_set,
+}
+_BY_KIND = _OBSERVED | {
+    JOB: _job,
+    CRD: _definition,
+    ("", "Pod"): _pod,
+    ("", "PersistentVolumeClaim"): _claim,
+    ("apiregistration.k8s.io", "APIService"): _api_service,
+}

@@ -1,0 +1,56 @@
+"""The little that a decision needs to know about an object in the cluster."""
+
+import json
+from typing import NamedTuple
+
+from addonmgr.core import fields
+from addonmgr.core.model import (
+    FIELD_MANAGER,
+    MODE_LABEL,
+    PAUSED_ANNOTATION,
+    PRUNE_ANNOTATION,
+    SET_LABEL,
+    Json,
+    digest,
+)
+
+
+class Live(NamedTuple):
+    uid: str
+    resource_version: str = ""
+    stamp: str = ""
+    """Moves whenever the content may have, and not with the status if the kind has a generation."""
+    fields: str = ""
+    """The hash of our own `managedFields` entry, which changes when others edit or remove our fields."""
+    set_name: str = ""
+    mode: str = ""
+    """The mode label in lower case."""
+    prune: str = ""
+    """The prune annotation in lower case."""
+    managed: bool = False
+    hand_edited: bool = False
+    paused: bool = False
+    terminating: bool = False
+
+
+def summarise(obj: Json) -> Live:
+    """Its metadata is enough."""
+    metadata = obj["metadata"]
+    labels = metadata.get("labels") or {}
+    annotations = metadata.get("annotations") or {}
+    entries = fields.entries(obj)
+    ours = fields.ours(obj) or {}
+    version = metadata.get("resourceVersion", "")
+    return Live(
+        uid=metadata.get("uid", ""),
+        resource_version=version,
+        stamp=f"{metadata.get('generation') or version} {ours.get('time', '')}",
+        fields=digest(json.dumps(ours.get("fieldsV1"), sort_keys=True).encode()) if ours else "",
+        set_name=labels.get(SET_LABEL, ""),
+        mode=labels.get(MODE_LABEL, "").lower(),
+        prune=annotations.get(PRUNE_ANNOTATION, "").lower(),
+        managed=any(entry.get("manager") == FIELD_MANAGER for entry in entries),
+        hand_edited=any(map(fields.is_by_hand, entries)) and bool(fields.chosen(obj, fields.hand_edits)),
+        paused=annotations.get(PAUSED_ANNOTATION, "").lower() == "true",
+        terminating="deletionTimestamp" in metadata,
+    )

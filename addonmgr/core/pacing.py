@@ -1,0 +1,117 @@
+"""When each object may next be tried: backoff after failures, and in a fight with another writer."""
+
+import heapq
+import math
+import random
+from dataclasses import dataclass
+
+from addonmgr.core.model import Ref
+
+FIRST_DELAY = 0.1
+LONGEST_DELAY = 5.0
+"""Short, so that everything converges within 10 s of a fault's end."""
+FREE_REPAIRS = 5
+CALM = 5.0
+"""A repair that lasts this long ends a fight."""
+LONGEST_TRUCE = 60.0
+
+
+@dataclass(slots=True)
+class _Failures:
+    count: int = 0
+    due: float = 0.0
+
+
+@dataclass(slots=True)
+class _Repairs:
+    count: int = 0
+    due: float = 0.0
+    editors: tuple[str, ...] = ()
+
+
+class Pacing:
+    def __init__(self, jitter: random.Random | None = None) -> None:
+        self._jitter = jitter or random.Random()
+        self._failures: dict[Ref, _Failures] = {}
+        self._repairs: dict[Ref, _Repairs] = {}
+        self._alarms: list[tuple[float, Ref]] = []
+
+    def failed(self, ref: Ref, now: float, at_least: float = 0.0) -> None:
+        failures = self._failures.setdefault(ref, _Failures())
+        failures.count += 1
+        failures.due = self._alarm(
+            ref, now + max(at_least, self._delay(FIRST_DELAY, failures.count, LONGEST_DELAY))
+        )
+
+    def refused(self, ref: Ref) -> None:
+        """Trying again is pointless until something changes."""
+        failures = self._failures.setdefault(ref, _Failures())
+        failures.count += 1
+        failures.due = math.inf
+
+    def succeeded(self, ref: Ref) -> None:
+        self._failures.pop(ref, None)
+
+    def forget(self, ref: Ref) -> None:
+        """Its manifest changed, so its past says nothing."""
+        self._failures.pop(ref, None)
+        self._repairs.pop(ref, None)
+
+    def nudge(self, ref: Ref, now: float) -> None:
+        """It changed in the cluster, which may have cleared the way."""
+        if failures := self._failures.get(ref):
+            # The change may be one that the refused attempt made itself.
+            wait = self._delay(FIRST_DELAY, failures.count, LONGEST_DELAY) if failures.due == math.inf else 0
+            failures.due = self._alarm(ref, now + wait)
+
+    def retry(self, now: float, *, refused: bool) -> None:
+        """Every failure is due now. Those that were refused for good are too, if asked."""
+        for ref, failures in self._failures.items():
+            if refused or failures.due != math.inf:
+                failures.due = self._alarm(ref, now)
+
+    def repaired(self, ref: Ref, now: float, editors: tuple[str, ...]) -> None:
+        repairs = self._repairs.setdefault(ref, _Repairs())
+        repairs.count += 1
+        repairs.editors = editors or repairs.editors
+        excess = repairs.count - FREE_REPAIRS
+        repairs.due = self._alarm(ref, now + (self._delay(0.5, excess, LONGEST_TRUCE) if excess > 0 else 0))
+        self._alarm(ref, repairs.due + CALM)
+
+    def fights(self) -> dict[Ref, tuple[str, ...]]:
+        """The objects whose repairs are being slowed down, with the managers that undo them."""
+        return {
+            ref: repairs.editors for ref, repairs in self._repairs.items() if repairs.count > FREE_REPAIRS
+        }
+
+    def attempts(self, ref: Ref) -> int:
+        return self._failures[ref].count if ref in self._failures else 0
+
+    def must_wait(self, ref: Ref, now: float) -> bool:
+        return any(ref in paced and paced[ref].due > now for paced in (self._failures, self._repairs))
+
+    @property
+    def retrying(self) -> bool:
+        return any(failures.due != math.inf for failures in self._failures.values())
+
+    @property
+    def next_due(self) -> float:
+        return self._alarms[0][0] if self._alarms else math.inf
+
+    def take_due(self, now: float) -> list[Ref]:
+        due = []
+        while self.next_due <= now:
+            time, ref = heapq.heappop(self._alarms)
+            failures, repairs = self._failures.get(ref), self._repairs.get(ref)
+            if repairs and time == repairs.due + CALM:
+                del self._repairs[ref]
+            elif (failures and failures.due == time) or (repairs and repairs.due == time):
+                due.append(ref)
+        return due
+
+    def _delay(self, first: float, count: int, longest: float) -> float:
+        return min(longest, first * 2.0 ** min(count - 1, 20)) * self._jitter.uniform(0.75, 1.25)
+
+    def _alarm(self, ref: Ref, time: float) -> float:
+        heapq.heappush(self._alarms, (time, ref))
+        return time

@@ -1,0 +1,204 @@
+"""The reasons not to delete an object whose manifest is gone: one rule each, in order."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from addonmgr.core.catalog import Desired
+from addonmgr.core.decide import PAUSED_FOLDER, PAUSED_OBJECT
+from addonmgr.core.identity import Identity
+from addonmgr.core.live import Live
+from addonmgr.core.model import CRD, NAMESPACE, PRUNE_ANNOTATION, SET_LABEL, GroupKind, Mode, Ref
+from addonmgr.core.outcome import State
+from addonmgr.core.record import Record, never_held
+from addonmgr.core.text import some
+
+PROTECTED = frozenset({NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim")})
+
+_LET_GO = f"delete it by hand, or remove its {SET_LABEL} label to end this warning"
+
+
+class Unapplied(NamedTuple):
+    """A manifest that has no object in the cluster to show for it."""
+
+    want: Desired
+    served: bool
+    """Whether the server knows its kind."""
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the rules need to know about the directory as a whole."""
+
+    me: Identity
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    """By file."""
+    paused: Callable[[str], bool] = field(default=lambda _file: False)
+    """Whether a file lies in a paused folder."""
+    blocked: Collection[str] = ()
+    """The folders that have a blocked object."""
+    unapplied: Mapping[str, list[Unapplied]] = field(default_factory=dict)
+    """By the object's name."""
+    namespaces: Collection[str] = ()
+    """Those that some manifest's object lives in."""
+    groups: Mapping[str, set[str]] = field(default_factory=dict)
+    """The plurals that some manifest has, by API group."""
+    only_kinds: Collection[GroupKind] | None = None
+
+
+class Candidate(NamedTuple):
+    ref: Ref
+    record: Record
+    live: Live
+    around: Surroundings
+    legacy: bool = False
+    """kube-addon-manager left it, and the record is made up for the occasion."""
+
+
+class Keep(NamedTuple):
+    reason: str
+    state: State = State.KEPT
+    release: bool = False
+    """The reason is a lasting one, so another set may have the object."""
+    forget: bool = False
+    """It is not this set's object."""
+    unsure: bool = False
+    """Its manifest may not be gone at all, so the prune delay has yet to start."""
+
+
+def is_paused(c: Candidate) -> Keep | None:
+    if c.around.paused(c.record.file):
+        return Keep(PAUSED_FOLDER, State.PAUSED)
+    return Keep(PAUSED_OBJECT, State.PAUSED) if c.live.paused else None
+
+
+def was_never_here(c: Candidate) -> Keep | None:
+    """Its manifest may only have yet to reach this node."""
+    if never_held(c.record, c.around.me) and not c.record.released:
+        return Keep(
+            f"this node's directory never held it (synced by {some(c.record.nodes)}); "
+            "copy its manifest here, or pass --authoritative to prune it"
+        )
+    return None
+
+
+def file_is_in_doubt(c: Candidate) -> Keep | None:
+    # Nothing records which file a legacy object came from, so it may have been any of them.
+    file = next(iter(c.around.doubts), "") if c.legacy else c.record.file
+    if doubt := c.around.doubts.get(file):
+        return Keep(
+            f"{file} {doubt} and may still be meant to hold it; mend it, or delete it to prune", unsure=True
+        )
+    return None
+
+
+def may_be_mistyped(c: Candidate) -> Keep | None:
+    """A slip in a manifest's kind or namespace looks like one object removed and another added."""
+    for (ref, manifest, _), served in c.around.unapplied.get(c.ref.name, ()):
+        same_file = c.legacy or manifest.file == c.record.file
+        if (ref.kind == c.ref.kind and (same_file or not manifest.namespace)) or (same_file and not served):
+            return Keep(
+                f"{manifest.file} has {ref}, which is not applied and may be meant for it", unsure=True
+            )
+    return None
+
+
+def awaits_its_successor(c: Candidate) -> Keep | None:
+    if c.record.file.rpartition("/")[0] in c.around.blocked and not c.legacy:
+        return Keep("its folder is blocked, so whatever replaces it is not there yet")
+    return None
+
+
+def is_another_object(c: Candidate) -> Keep | None:
+    """A label alone is no proof: it is copied along with an exported manifest."""
+    is_ours = c.live.set_name == c.around.me.set_name and c.live.managed
+    if c.live.uid != c.record.uid and (c.record.uid or not is_ours):
+        return Keep("it is not the object that this set applied: its UID is another", forget=True)
+    return None
+
+
+def belongs_to_another_set(c: Candidate) -> Keep | None:
+    if c.live.set_name not in ("", c.around.me.set_name):
+        return Keep(f"set {c.live.set_name} holds it now", forget=True)
+    return None
+
+
+def is_ensured(c: Candidate) -> Keep | None:
+    if c.record.mode == Mode.ENSURE_EXISTS or c.live.mode == Mode.ENSURE_EXISTS.lower():
+        return _for_good(c, f"an EnsureExists object is never pruned; {_LET_GO}")
+    return None
+
+
+def is_an_admission_control(c: Candidate) -> Keep | None:
+    if c.record.admission:
+        return _for_good(c, f"what the admission directory held is never pruned; {_LET_GO}")
+    return None
+
+
+def opted_out(c: Candidate) -> Keep | None:
+    """A mistyped "false" counts as one."""
+    if c.live.prune not in ("", "true"):
+        return _for_good(c, f'it is annotated {PRUNE_ANNOTATION}: "{c.live.prune}"; {_LET_GO}')
+    return None
+
+
+def holds_user_data(c: Candidate) -> Keep | None:
+    """Deleting one of these takes other people's objects or data with it."""
+    if c.ref.group_kind in PROTECTED and c.live.prune != "true":
+        return _for_good(
+            c, f'a {c.ref.kind} is pruned only if annotated {PRUNE_ANNOTATION}: "true"; {_LET_GO}'
+        )
+    return None
+
+
+def holds_other_addons(c: Candidate) -> Keep | None:
+    plural, _, group = c.ref.name.partition(".")
+    if c.ref.group_kind == NAMESPACE and c.ref.name in c.around.namespaces:
+        return Keep("the directory still has objects in this namespace; remove those first")
+    if c.ref.group_kind == CRD and plural in c.around.groups.get(group, ()):
+        return Keep("the directory still has objects of this kind; remove those first")
+    return None
+
+
+def is_off_the_prune_list(c: Candidate) -> Keep | None:
+    if c.around.only_kinds is not None and c.ref.group_kind not in c.around.only_kinds:
+        return _for_good(
+            c, "its kind is not in KUBECTL_PRUNE_WHITELIST_OVERRIDE or KUBECTL_EXTRA_PRUNE_WHITELIST"
+        )
+    return None
+
+
+def was_out_of_the_old_tools_reach(c: Candidate) -> Keep | None:
+    if c.legacy and c.ref.namespace and c.ref.namespace not in c.around.namespaces:
+        return Keep(
+            "it has kube-addon-manager's label, "
+            "but that tool pruned only in namespaces that the directory uses; "
+            "if it is left over, delete it by hand"
+        )
+    return None
+
+
+def _for_good(c: Candidate, reason: str) -> Keep:
+    return Keep(reason, release=True, forget=not c.live.set_name)
+
+
+RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
+    is_paused,
+    was_never_here,
+    file_is_in_doubt,
+    may_be_mistyped,
+    awaits_its_successor,
+    is_another_object,
+    belongs_to_another_set,
+    is_ensured,
+    is_an_admission_control,
+    opted_out,
+    holds_user_data,
+    holds_other_addons,
+    is_off_the_prune_list,
+    was_out_of_the_old_tools_reach,
+)
+
+
+def reason_to_keep(candidate: Candidate) -> Keep | None:
+    return next(filter(None, (rule(candidate) for rule in RULES)), None)

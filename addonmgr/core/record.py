@@ -1,0 +1,155 @@
+"""What the inventory remembers about one object, and how that changes."""
+
+from typing import NamedTuple, TypeVar
+
+from addonmgr.core.catalog import Desired
+from addonmgr.core.identity import Identity
+from addonmgr.core.live import Live
+from addonmgr.core.model import Mode
+
+HISTORY = 16
+"""How many replaced manifests are remembered per object."""
+
+Item = TypeVar("Item")
+
+
+class Record(NamedTuple):
+    """The names of these fields are the stored format."""
+
+    file: str = ""
+    plural: str = ""
+    """Names the kind's CRD, whose absence alone proves that the object went with it."""
+    mode: str = Mode.RECONCILE.value
+    admission: bool = False
+    uid: str = ""
+    """Empty from just before the object is created until it is seen."""
+    digest: str = ""
+    """Of the manifest that was last synced."""
+    fields: str = ""
+    """`Live.fields` after the last apply. Empty for an object that is not being reconciled."""
+    stamp: str = ""
+    """`Live.stamp` when the object last matched its manifest."""
+    ignored: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    """Those whose directory has held it."""
+    replaced: tuple[tuple[str, str], ...] = ()
+    """Earlier manifests' digests, oldest first, each with the node that replaced it."""
+    refused: str = ""
+    """The digest of a manifest that recreating was tried for in vain."""
+    released: bool = False
+    """Its manifest is gone and it was kept, so another set may take it."""
+    gone: bool = False
+    """Only `replaced` is left, so that a stale node does not bring the object back."""
+
+
+def replaced_by(record: Record | None, want: Desired, me: Identity) -> str:
+    """The other node that has replaced this manifest, which makes this node stale for it."""
+    if not record or not record.replaced or me.authoritative:
+        return ""
+    node = dict(record.replaced).get(want.manifest.digest, me.node)
+    return "" if node == me.node else node
+
+
+def never_held(record: Record, me: Identity) -> bool:
+    return me.node not in record.nodes and not me.authoritative
+
+
+def is_behind(record: Record | None, want: Desired | None, me: Identity) -> bool:
+    """Whether another node may know this object better: this one's manifest is stale, or has yet to come."""
+    if want:
+        return bool(replaced_by(record, want, me))
+    return bool(record and not record.gone and not record.released and never_held(record, me))
+
+
+def noted(record: Record | None, want: Desired, plural: str, me: Identity) -> Record:
+    """This node's directory holds the object."""
+    record = record or Record()
+    manifest = want.manifest
+    # Only a successful apply may make an object that exists a candidate for pruning.
+    mode = manifest.mode if manifest.mode is Mode.ENSURE_EXISTS or not record.uid else record.mode
+    return record._replace(
+        file=manifest.file,
+        plural=plural,
+        mode=str(mode),
+        admission=manifest.admission,
+        nodes=record.nodes if me.node in record.nodes else (*record.nodes, me.node),
+        released=False,
+        gone=False,
+    )
+
+
+def replacing(record: Record, digest: str, me: Identity) -> Record:
+    """Stored before the write, so that a node with the old manifest never mistakes the write for drift."""
+    history = dict(record.replaced)
+    if record.digest:
+        history.setdefault(record.digest, me.node)
+    history.pop(digest, None)
+    return record._replace(replaced=tuple(history.items())[-HISTORY:])
+
+
+def withdrawn(record: Record, me: Identity) -> Record:
+    """The server refused the new manifest, so the old one has not been replaced after all."""
+    return record._replace(replaced=tuple(old for old in record.replaced if old != (record.digest, me.node)))
+
+
+def synced(record: Record, want: Desired, live: Live, me: Identity) -> Record:
+    manifest = want.manifest
+    reconciled = manifest.mode is Mode.RECONCILE
+    if not reconciled and manifest.runs_once and record.digest and record.uid == live.uid:
+        # The changed manifest has yet to run.
+        return record._replace(fields="")
+    return replacing(record, manifest.digest, me)._replace(
+        mode=str(manifest.mode),
+        uid=live.uid,
+        digest=manifest.digest,
+        fields=live.fields if reconciled else "",
+        stamp=live.stamp if reconciled else "",
+        ignored=want.ignored,
+        refused="",
+    )
+
+
+def at_rest(
+    record: Record | None, want: Desired, plural: str, in_sync: Live | None, me: Identity
+) -> Record | None:
+    """When there is nothing to send, which can also mean that the object is paused, stale or blocked."""
+    if in_sync:
+        return synced(noted(record, want, plural, me), want, in_sync, me)
+    if record and not record.gone and not replaced_by(record, want, me):
+        return noted(record, want, plural, me)
+    return record
+
+
+def forgotten(record: Record, me: Identity, removed: bool) -> Record | None:
+    """`removed` says that this node took the manifest away, which replaces it like any other change."""
+    history = (replacing(record, "", me) if removed else record).replaced
+    return Record(replaced=history, gone=True) if history else None
+
+
+def merged(base: Record | None, mine: Record | None, theirs: Record | None) -> Record | None:
+    """Of a change that we have yet to store, and one that another process stored meanwhile."""
+    if theirs is None or same(theirs, base):
+        return mine
+    if mine is None or mine.gone:
+        return theirs
+    base = base or Record()
+    winner = mine if mine.uid and (mine.uid, mine.digest) != (base.uid, base.digest) else theirs
+    return winner._replace(
+        nodes=_merged_items(base.nodes, mine.nodes, theirs.nodes),
+        replaced=_merged_items(base.replaced, mine.replaced, theirs.replaced)[-HISTORY:],
+        # Whose write came last is unknown, so the object is compared with its manifest again.
+        stamp=winner.stamp if mine.stamp == theirs.stamp else "",
+    )
+
+
+def _merged_items(
+    base: tuple[Item, ...], mine: tuple[Item, ...], theirs: tuple[Item, ...]
+) -> tuple[Item, ...]:
+    """Theirs come last, so where both replaced one manifest, the first to store it counts."""
+    added = (item for item in mine if item not in base and item not in theirs)
+    return (*added, *(item for item in theirs if item in mine or item not in base))
+
+
+def same(one: Record | None, other: Record | None) -> bool:
+    """A new stamp alone is not worth a write: losing it costs one read."""
+    return one == other or bool(one and other and one._replace(stamp=other.stamp) == other)

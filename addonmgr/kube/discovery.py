@@ -1,0 +1,51 @@
+"""Which kinds the server serves, and where."""
+
+from dataclasses import dataclass, field
+
+from addonmgr.core.model import GroupKind
+from addonmgr.kube.client import JSON, Client
+from addonmgr.kube.errors import Refused
+from addonmgr.kube.resource import Resource
+
+_AGGREGATED = ",".join(
+    f"{JSON};g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList" for version in ("v2", "v2beta1")
+)
+
+
+@dataclass(frozen=True)
+class Served:
+    kinds: dict[GroupKind, dict[str, Resource]] = field(default_factory=dict)
+    """By API version, the preferred one first."""
+    failing: frozenset[str] = frozenset()
+    """Groups whose own API server does not answer, so that what they serve is unknown."""
+
+    def exactly(self, kind: GroupKind, api_version: str) -> Resource | None:
+        return self.kinds.get(kind, {}).get(api_version)
+
+    def preferred(self, kind: GroupKind) -> Resource | None:
+        return next(iter(self.kinds.get(kind, {}).values()), None)
+
+    def scopes(self) -> dict[GroupKind, bool]:
+        return {kind: each.namespaced for kind, versions in self.kinds.items() for each in versions.values()}
+
+
+def discover(client: Client) -> Served:
+    kinds: dict[GroupKind, dict[str, Resource]] = {}
+    failing = set()
+    for path in ("/api", "/apis"):
+        answer = client.get(path, accept=_AGGREGATED)
+        if "items" not in answer:
+            raise Refused(
+                406, f"{client.server} has no aggregated discovery; addonmgr needs Kubernetes 1.29 or later"
+            )
+        for group in answer["items"] or ():
+            name = group["metadata"].get("name", "")
+            for version in group.get("versions") or ():
+                if version.get("freshness") == "Stale":
+                    failing.add(name)
+                for entry in version.get("resources") or ():
+                    if kind := (entry.get("responseKind") or {}).get("kind"):
+                        namespaced = entry["scope"] == "Namespaced"
+                        resource = Resource(name, version["version"], kind, entry["resource"], namespaced)
+                        kinds.setdefault((name, kind), {}).setdefault(resource.api_version, resource)
+    return Served(kinds, frozenset(failing))

@@ -1,0 +1,120 @@
+"""Listing objects' metadata, and then following its changes."""
+
+import json
+import random
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Protocol
+
+import urllib3
+
+from addonmgr.core.model import Json
+from addonmgr.kube.client import METADATA, METADATA_LIST, Client, Query, refusal_from
+from addonmgr.kube.errors import KubeError, Refused
+
+SPAN = 7
+"""Seconds until the server ends a watch. Only that it fails to do so gives a silent one away."""
+GRACE = 1.0
+LONGEST_DELAY = 3.0
+
+
+class Observer(Protocol):
+    """Called on the watch's thread."""
+
+    def listed(self, objects: Iterator[Json]) -> None:
+        """Must use the iterator up, and let its errors through."""
+
+    def changed(self, obj: Json, deleted: bool) -> None:
+        """Losing the selected label looks just like a deletion."""
+
+    def failed(self, error: KubeError) -> None: ...
+
+
+class Watch:
+    def __init__(
+        self, client: Client, path: str, selectors: Query, observer: Observer, *, follow: bool
+    ) -> None:
+        self._client = client
+        self._path = path
+        self._selectors = selectors
+        self._observer = observer
+        self._follow = follow
+        self._version = ""
+        self._relist = True
+        self._stopped = False
+        self._wake = threading.Event()
+        self._response: urllib3.HTTPResponse | None = None
+        threading.Thread(target=self._run, name=f"watch {path}", daemon=True).start()
+
+    def relist(self, *, at_once: bool) -> None:
+        """Otherwise when the current span ends, which spares a new connection."""
+        self._relist = True
+        if at_once:
+            self._interrupt()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._interrupt()
+
+    def _interrupt(self) -> None:
+        self._wake.set()
+        if response := self._response:
+            # It may have ended by itself since the line above.
+            with suppress(ValueError, RuntimeError, OSError):
+                response.shutdown()
+
+    def _run(self) -> None:
+        failures = 0
+        while not self._stopped:
+            self._wake.clear()
+            try:
+                if self._relist:
+                    self._relist = False
+                    self._observer.listed(self._list())
+                if not self._follow:
+                    return
+                self._watch()
+                failures = 0
+            except KubeError as error:
+                self._relist = True
+                if self._wake.is_set():
+                    continue
+                expired = isinstance(error, Refused) and error.status == 410
+                if failures or not expired:
+                    self._observer.failed(error)
+                    if not self._follow:
+                        return
+                    delay = min(LONGEST_DELAY, 0.1 * 2 ** min(failures, 10)) * random.uniform(0.5, 1)
+                    self._wake.wait(max(delay, error.retry_after))
+                failures += 1
+
+    def _list(self) -> Iterator[Json]:
+        for page in self._client.pages(self._path, self._selectors, accept=METADATA_LIST):
+            self._version = page["metadata"].get("resourceVersion", "")
+            yield from page.get("items") or ()
+
+    def _watch(self) -> None:
+        query = {
+            **self._selectors,
+            "watch": "true",
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(SPAN),
+        }
+        with self._client.stream("GET", self._path, query, accept=METADATA, timeout=SPAN + GRACE) as response:
+            self._response = response
+            try:
+                for line in () if self._wake.is_set() else response:
+                    self._take(json.loads(line))
+            finally:
+                self._response = None
+        # A server that is shutting down ends every watch at once, which must not become a busy loop.
+        self._wake.wait(0.02)
+
+    def _take(self, event: Json) -> None:
+        if event["type"] == "ERROR":
+            raise refusal_from(event["object"])
+        self._version = event["object"]["metadata"]["resourceVersion"]
+        if event["type"] != "BOOKMARK":
+            self._observer.changed(event["object"], event["type"] == "DELETED")
