@@ -30,7 +30,9 @@ _CHANGES_SERVER_OR_IDENTITY = frozenset(
 )
 
 
-def with_kubectl_opts(kubeconfig: str | None, context: str | None) -> tuple[str | None, str | None, list[str]]:
+def with_kubectl_opts(
+    kubeconfig: str | None, context: str | None
+) -> tuple[str | None, str | None, list[str]]:
     """The kubeconfig and context, from KUBECTL_OPTS where not given, and the words ignored there."""
     try:
         words = iter(shlex.split(os.environ.get("KUBECTL_OPTS", "")))

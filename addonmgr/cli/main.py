@@ -2,8 +2,36 @@
 
 import click
 
+from addonmgr.cli.diff import diff
+from addonmgr.cli.gpu import gpu
+from addonmgr.cli.init import init
+from addonmgr.cli.run import run
+from addonmgr.cli.status import status
+from addonmgr.cli.sync import sync
+from addonmgr.cli.validate import schema, validate
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(package_name="addonmgr")
+_EXAMPLES = """\b
+Examples:
+  addonmgr init addons                          start from the shipped addons
+  addonmgr run --sandbox --addon-path addons    try them on a throwaway control plane
+  addonmgr diff --addon-path addons             see what they would change in your cluster
+"""
+
+
+@click.group(
+    commands=[run, sync, diff, status, validate, gpu, init, schema],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=_EXAMPLES,
+)
+@click.version_option(package_name="addonmgr", prog_name="addonmgr")
 def main() -> None:
     """Keep a Kubernetes cluster in step with a directory of addon manifests."""
+
+
+@main.command(epilog='\b\nExample, for ~/.bashrc:\n  eval "$(addonmgr completion bash)"')
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the shell's completion script."""
+    from click.shell_completion import shell_complete
+
+    shell_complete(main, {}, "addonmgr", "_ADDONMGR_COMPLETE", f"{shell}_source")

@@ -41,7 +41,9 @@ def text(words: str, style: str = "") -> "Text":
 def say(line: str, colour: str | None = None, *, stderr: bool = False) -> None:
     """One line, never wrapped, so that a command in it can be pasted."""
     line = printable(line)
-    click.echo(click.style(line, fg=colour) if colour and not os.environ.get("NO_COLOR") else line, err=stderr)
+    click.echo(
+        click.style(line, fg=colour) if colour and not os.environ.get("NO_COLOR") else line, err=stderr
+    )
 
 
 def print_json(document: object) -> None:

@@ -1,0 +1,92 @@
+"""From a command's options to the engine's settings and a way to the cluster."""
+
+import math
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from addonmgr.cli.legacy import prune_list, with_kubectl_opts
+from addonmgr.cli.progress import progress
+from addonmgr.cli.terminal import fail, say
+from addonmgr.core.identity import Identity, set_name_for
+from addonmgr.engine.once import Report, converge
+from addonmgr.engine.settings import Purpose, Settings
+from addonmgr.kube.client import Client
+from addonmgr.kube.errors import KubeError
+from addonmgr.kube.kubeconfig import Kubeconfig
+
+
+@dataclass(frozen=True)
+class Session:
+    settings: Settings
+    kubeconfig: Kubeconfig
+    notices: list[str]
+
+
+@contextmanager
+def open_session(
+    purpose: Purpose,
+    *,
+    addon_path: str,
+    admission_path: str,
+    kubeconfig: str | None,
+    context: str | None,
+    name: str | None,
+    node_name: str,
+    authoritative: bool,
+    sandbox: bool = False,
+    **more: Any,
+) -> Iterator[Session]:
+    if not node_name.strip():
+        raise click.BadParameter("it is empty", param_hint="--node-name")
+    settings = Settings(
+        purpose,
+        Identity(name or set_name_for(addon_path), node_name, authoritative),
+        Path(addon_path),
+        Path(admission_path),
+        prune_override=prune_list("KUBECTL_PRUNE_WHITELIST_OVERRIDE"),
+        prune_extra=prune_list("KUBECTL_EXTRA_PRUNE_WHITELIST"),
+        **more,
+    )
+    if not sandbox:
+        kubeconfig, context, ignored = with_kubectl_opts(kubeconfig, context)
+        notices = [f"ignored in KUBECTL_OPTS: {' '.join(ignored)}"] if ignored else []
+        yield Session(settings, Kubeconfig.find(kubeconfig, context), notices)
+        return
+
+    from addonmgr.sandbox.plane import Sandbox, SandboxError
+
+    with ExitStack() as stack:
+        try:
+            plane = stack.enter_context(Sandbox())
+        except SandboxError as error:
+            fail(error)
+        notice = f"this sandbox ends with the command; look around with: {plane.kubectl_command} get all -A"
+        yield Session(settings, Kubeconfig((str(plane.kubeconfig),)), [notice])
+
+
+def walk_once(
+    session: Session, *, json: bool, error_code: int = 1, timeout: float = math.inf
+) -> tuple[Client, Report]:
+    """Connects, says where to, and converges. With `json`, standard output is left for the result."""
+    settings = session.settings
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    try:
+        client = Client(session.kubeconfig)
+    except KubeError as error:
+        fail(error, error_code)
+    heading = f"server {client.server}, directory {settings.addon_path}, set {settings.me.set_name}"
+    say(heading, stderr=json or settings.purpose is Purpose.DIFF)
+    for notice in session.notices:
+        say(f"note: {notice}", stderr=True)
+    try:
+        with progress() as watch:
+            return client, converge(settings, client, timeout, watch)
+    except KeyboardInterrupt:
+        fail("interrupted; it is safe to run this again", 130)

@@ -1,0 +1,46 @@
+"""`addonmgr sync`: converge once."""
+
+import math
+import sys
+from typing import Any
+
+import click
+
+from addonmgr.cli.options import DURATION, option, output_option, sandbox_option, set_options
+
+_EXAMPLES = """\b
+Exit codes: 0 converged; 1 something failed, or pruning was held; 2 bad usage.
+
+\b
+Examples:
+  addonmgr sync --addon-path ./addons
+  addonmgr sync --wait --timeout 10m
+  addonmgr sync --sandbox --addon-path ./addons -o json
+"""
+
+
+@click.command(epilog=_EXAMPLES)
+@set_options
+@sandbox_option
+@output_option
+@option("--wait", is_flag=True, help="Also wait until every object is healthy.")
+@option("--timeout", type=DURATION, default="5m", show_default=True, help="How long --wait waits.")
+@option("--prune-legacy", is_flag=True, help="Also delete what kube-addon-manager would have pruned.")
+def sync(output: str, timeout: float, **options: Any) -> None:
+    """Apply and prune once, and say what changed."""
+    from addonmgr.cli.session import open_session, walk_once
+    from addonmgr.cli.sync_view import show_json, show_text
+    from addonmgr.core.outcome import State
+    from addonmgr.engine.settings import Purpose
+
+    with open_session(Purpose.SYNC, **options) as session:
+        wait = session.settings.wait
+        client, report = walk_once(session, json=output == "json", timeout=timeout if wait else math.inf)
+    unhealthy = report.unhealthy if wait else []
+    blocked = any(outcome.state is State.BLOCKED for outcome in report.outcomes)
+    converged = not (report.has_errors or report.hold or blocked or unhealthy)
+    if output == "json":
+        show_json(client.server, session.settings, report, converged=converged)
+    else:
+        show_text(report, unhealthy)
+    sys.exit(0 if converged else 1)

@@ -1,0 +1,183 @@
+"""The deciding thread: it drives the engine, and tells everyone how things stand."""
+
+import signal
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from addonmgr.core.model import Problem
+from addonmgr.core.outcome import Outcome
+from addonmgr.core.text import count
+from addonmgr.daemon.election import Election
+from addonmgr.daemon.events import Events
+from addonmgr.daemon.journal import Journal
+from addonmgr.daemon.standing import Standing
+from addonmgr.daemon.systemd import Systemd
+from addonmgr.engine.engine import Engine
+from addonmgr.engine.mailbox import Mailbox
+from addonmgr.engine.settings import Settings
+from addonmgr.kube.client import Client
+from addonmgr.kube.errors import KubeError
+from addonmgr.kube.kubeconfig import Kubeconfig
+
+if TYPE_CHECKING:
+    from addonmgr.daemon.monitor import Monitor
+
+_LOOK_FOR_KUBECONFIG = 0.5
+_REPORT_EVERY = 0.1
+_HEARTBEAT = 2.0
+_DRAIN = 0.7
+_RESIGN = 0.6
+
+
+@dataclass
+class Daemon:
+    settings: Settings
+    kubeconfig: Kubeconfig
+    log: Any
+    interval: float
+    elect: bool = True
+    monitor: "Monitor | None" = None
+    notices: Sequence[str] = ()
+    """Logged once, after the first line."""
+
+    def __post_init__(self) -> None:
+        self._mailbox = Mailbox()
+        self._systemd = Systemd()
+        self._journal = Journal(self.log)
+        self._stopping = self._reloading = self._was_idle = False
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self._on_signal)
+        self._systemd.send("READY=1")
+        if client := self._connect():
+            self._serve(client)
+        self.log.info("stopped")
+
+    def _on_signal(self, number: int, _frame: object) -> None:
+        if number == signal.SIGHUP:
+            self._reloading = True
+        else:
+            self._stopping = True
+        self._mailbox.post()
+
+    def _connect(self) -> Client | None:
+        announced = False
+        while not self._stopping:
+            try:
+                client = Client(self.kubeconfig)
+            except KubeError as error:
+                if not announced:
+                    announced = True
+                    self._announce("not known yet")
+                self._report(Standing(str(error), problems=[Problem("", 0, str(error))]), time.monotonic())
+                self._mailbox.deliver(time.monotonic() + _LOOK_FOR_KUBECONFIG)
+            else:
+                self._announce(client.server, notices=not announced)
+                return client
+        return None
+
+    def _announce(self, server: str, *, notices: bool = True) -> None:
+        me = self.settings.me
+        self.log.info(
+            "starting", server=server, directory=str(self.settings.addon_path), set=me.set_name, node=me.node
+        )
+        for notice in self.notices if notices else ():
+            self.log.warning("notice", reason=notice)
+
+    def _serve(self, client: Client) -> None:
+        events = Events(client, self.settings.me)
+
+        def listen(old: Outcome | None, new: Outcome) -> None:
+            self._journal.outcome(old, new)
+            events.consider(old, new, engine.link.served)
+
+        engine = Engine(self.settings, client, self._mailbox, listen)
+        if self.monitor:
+            engine.attempted = self.monitor.attempted
+        self._mailbox.spawn(events.run)
+        election = None
+        if self.elect:
+            election = Election(client, self.settings.me, engine.count_behind, self._mailbox.post)
+            client.may_write = election.leads
+            self._mailbox.spawn(election.run)
+        try:
+            self._loop(engine, client, election)
+            self._systemd.send("STOPPING=1")
+            engine.drain(_DRAIN)
+        finally:
+            if election:
+                election.resign(_RESIGN)
+
+    def _loop(self, engine: Engine, client: Client, election: Election | None) -> None:
+        resync_due = time.monotonic() + self.interval
+        report_due = 0.0
+        following = ""
+        while not self._stopping:
+            now = time.monotonic()
+            self._follow_election(engine, not election or election.leads())
+            if election and election.other_leader != following and (following := election.other_leader):
+                self.log.info("following", leader=following)
+            if self._reloading or now >= resync_due:
+                self.log.log(
+                    20 if self._reloading else 10,
+                    "resync",
+                    reason="SIGHUP" if self._reloading else "interval",
+                )
+                engine.resync(at_once=self._reloading)
+                self._reloading, resync_due = False, now + self.interval
+            engine.step(now)
+            is_unreported = now < report_due
+            if not is_unreported:
+                report_due = now + _REPORT_EVERY
+                if client.is_outdated:
+                    engine.link.rediscover()
+                self._report(self._standing(engine, election), now)
+            wake = report_due if is_unreported else now + _HEARTBEAT
+            self._mailbox.deliver(
+                min(engine.due, resync_due, self._systemd.due if not is_unreported else wake, wake)
+            )
+
+    def _follow_election(self, engine: Engine, leads: bool) -> None:
+        if leads and not engine.active:
+            if self.elect:
+                self.log.info("leading")
+            self._was_idle = False
+            engine.activate()
+        elif engine.active and not leads:
+            self.log.warning("not leading", reason="the Lease was handed over, or could not be renewed")
+            engine.deactivate()
+
+    def _standing(self, engine: Engine, election: Election | None) -> Standing:
+        problems, obstacle = engine.problems(), engine.link.obstacle
+        waiting_for = str(obstacle or "")
+        if election and election.error and not obstacle:
+            problems.append(Problem("", 0, election.error))
+        if engine.behind and not engine.active:
+            message = (
+                "this node is stale for, or lacks, "
+                f"{count(len(engine.behind), 'object')} that another has synced; "
+                "update its files, or pass --authoritative if they are right"
+            )
+            problems.append(Problem("", 0, message, error=False))
+        if not waiting_for and engine.reading and not self.settings.addon_path.exists():
+            waiting_for = engine.reading.hold
+        idle = engine.idle
+        if idle and engine.active and not self._was_idle:
+            self._was_idle = True
+            self.log.info("watching", objects=len(engine.catalog))
+        leader = election.other_leader if election else ""
+        ready = not waiting_for and (self._was_idle if engine.active else bool(idle and leader))
+        states = +engine.ledger.states
+        return Standing(
+            waiting_for, engine.active, leader, idle, ready, states, problems, engine.hold, len(engine.behind)
+        )
+
+    def _report(self, standing: Standing, now: float) -> None:
+        self._journal.problems(standing.problems, standing.hold)
+        self._systemd.show(str(standing))
+        self._systemd.feed_watchdog(now)
+        if self.monitor:
+            self.monitor.show(standing)

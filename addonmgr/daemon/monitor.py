@@ -1,0 +1,108 @@
+"""/healthz, /readyz and Prometheus /metrics."""
+
+import socket
+import threading
+import time
+from collections import Counter
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import prometheus_client as prometheus
+
+from addonmgr.core.outcome import Action, Outcome, State, shown
+from addonmgr.daemon.standing import Standing
+
+HUNG_AFTER = 30.0
+_STATES = sorted({shown(state) for state in State} - {State.GONE, State.CUSTOMISED})
+
+
+class Monitor:
+    def __init__(self, host: str, port: int) -> None:
+        """Raises OSError if the address cannot be had."""
+        self._registry = registry = prometheus.CollectorRegistry()
+        prometheus.ProcessCollector(registry=registry)
+
+        def gauge(name: str, text: str, *labels: str) -> prometheus.Gauge:
+            return prometheus.Gauge(f"addonmgr_{name}", text, labels, registry=registry)
+
+        def counter(name: str, text: str, *labels: str) -> prometheus.Counter:
+            return prometheus.Counter(f"addonmgr_{name}", text, labels, registry=registry)
+
+        self._objects = gauge("objects", "Objects by state, on the leader.", "state")
+        self._errors = gauge("errors", "Standing errors that are not one object's, such as a broken file.")
+        self._held = gauge("pruning_held", "1 while pruning is held.")
+        self._leader = gauge("leader", "1 while this node may write.")
+        self._stale = gauge("stale", "1 while this node's directory is behind another node's.")
+        self._last_success = gauge("last_success_timestamp_seconds", "When everything was last converged.")
+        self._actions = counter("actions", "Changes made to objects.", "action")
+        self._failures = counter("failures", "Attempts at an object that failed.")
+        self._repairs = counter("drift_repairs", "Edits and deletions in the cluster that were undone.")
+        self._latency = prometheus.Histogram(
+            "addonmgr_reconcile_duration_seconds",
+            "From noticing that an object needs a request to the answer.",
+            registry=registry,
+        )
+        for action in Action:
+            self._actions.labels(action)
+        self._standing = Standing("starting")
+        self._heartbeat = time.monotonic()
+        self.show(self._standing)
+        self._serve(host, port)
+
+    def attempted(self, outcome: Outcome, seconds: float) -> None:
+        self._latency.observe(seconds)
+        self._failures.inc(outcome.state is State.FAILED)
+        if outcome.action:
+            self._actions.labels(outcome.action).inc()
+            self._repairs.inc(outcome.drift)
+
+    def show(self, standing: Standing) -> None:
+        self._standing, self._heartbeat = standing, time.monotonic()
+        counts: Counter[State] = Counter()
+        for state, number in standing.states.items():
+            counts[shown(state)] += number
+        for state in _STATES:
+            self._objects.labels(state).set(counts[state])
+        self._errors.set(sum(problem.error for problem in standing.problems))
+        self._held.set(bool(standing.hold))
+        self._leader.set(standing.leading)
+        self._stale.set(bool(standing.behind))
+        if standing.converged:
+            self._last_success.set_to_current_time()
+
+    def _answer(self, path: str) -> tuple[int, str, bytes]:
+        if path == "/metrics":
+            return 200, prometheus.CONTENT_TYPE_LATEST, prometheus.generate_latest(self._registry)
+        alive = time.monotonic() < self._heartbeat + HUNG_AFTER
+        if path == "/healthz":
+            return 200 if alive else 503, "text/plain", b"ok\n" if alive else b"the loop is hung\n"
+        if path == "/readyz":
+            ready = alive and self._standing.ready
+            return 200 if ready else 503, "text/plain", b"ok\n" if ready else b"not ready; see the log\n"
+        return 404, "text/plain", b"try /healthz, /readyz or /metrics\n"
+
+    def _serve(self, host: str, port: int) -> None:
+        answer = self._answer
+
+        class Handler(BaseHTTPRequestHandler):
+            timeout = 10
+
+            def do_GET(self) -> None:
+                status, content_type, body = answer(self.path.partition("?")[0])
+                self.send_response(status)
+                self.send_header("Content-Type", content_type)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, format: str, *args: object) -> None:
+                """A probe every few seconds is no news."""
+
+        class Server(ThreadingHTTPServer):
+            address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+            def handle_error(self, request: object, client_address: object) -> None:
+                """A client that hangs up early is none either."""
+
+        server = Server((host, port), Handler)
+        self.port = server.server_address[1]
+        threading.Thread(target=server.serve_forever, args=(60,), daemon=True).start()

@@ -1,0 +1,284 @@
+"""Brings one object in line with its manifest. This runs on a worker thread."""
+
+import time
+from typing import NamedTuple
+
+from addonmgr.core import record as records
+from addonmgr.core.catalog import Desired
+from addonmgr.core.decide import Act, Rest, Step, decide
+from addonmgr.core.drift import changed_fields, content, declared_part
+from addonmgr.core.fields import losers
+from addonmgr.core.health import HEALTHY, Condition, health
+from addonmgr.core.live import summarise
+from addonmgr.core.model import CRD, SETTINGS_FILE, GroupKind, Json, Mode
+from addonmgr.core.outcome import Action, Outcome, State
+from addonmgr.core.record import Record
+from addonmgr.core.redact import hide_values, scrub
+from addonmgr.core.text import some
+from addonmgr.engine import recreate
+from addonmgr.engine.inventory import Inventory
+from addonmgr.engine.queue import Result
+from addonmgr.engine.settings import Purpose, Settings
+from addonmgr.engine.writer import Writer
+from addonmgr.kube.client import Client
+from addonmgr.kube.errors import KubeError, Refused
+from addonmgr.kube.resource import Resource
+
+_RACES = 4
+_SCHEMA_LAG = 10.0
+"""For this long after a CRD changed, the server may still judge its objects by the old schema."""
+_LONGEST_MESSAGE = 1000
+
+
+class Job(NamedTuple):
+    want: Desired
+    resource: Resource
+    blocker: str = ""
+    assume_absent: bool = False
+    """Skip the read. The create is refused if that was wrong."""
+    recorded_ahead: bool = False
+    was_refused: bool = False
+    wants_health: bool = False
+    namespace_is_coming: bool = False
+    saved: Json | None = None
+
+
+def outcome_of(want: Desired, state: State, message: str = "") -> Outcome:
+    manifest = want.manifest
+    return Outcome(want.ref, state, message, file=manifest.file, line=manifest.line, mode=manifest.mode or "")
+
+
+class Converger:
+    def __init__(
+        self,
+        settings: Settings,
+        client: Client,
+        inventory: Inventory,
+        redefined: dict[GroupKind, float],
+        job: Job,
+    ) -> None:
+        self._settings = settings
+        self._client = client
+        self._inventory = inventory
+        self._redefined = redefined
+        self._job = job
+        self._want = job.want
+        self._saved = job.saved
+        self._obj: Json | None = None
+
+    def run(self) -> Result:
+        self._writer = Writer(self._client, self._settings, self._want, self._job.resource)
+        try:
+            outcome = self._look_and_act()
+        except KubeError as error:
+            return self._failure(error)
+        obj, kind = self._obj, self._want.ref.group_kind
+        if obj and kind == CRD and outcome.state is State.SYNCED:
+            condition, message = health(kind, obj)
+            if condition is Condition.FAILED:
+                return self._failure(_permanent(f"the server does not accept it: {message}"))
+            if condition is Condition.PROGRESSING:
+                outcome = outcome._replace(state=State.WAITING, message=outcome.message or message)
+        if self._job.wants_health and (obj or outcome.state is State.SYNCED):
+            outcome = outcome._replace(health=health(kind, obj) if obj else HEALTHY)
+        live = summarise(obj) if obj else None
+        return Result(
+            outcome._replace(uid=live.uid if live else ""),
+            True,
+            live,
+            saved=None if obj and not (live and live.terminating) else self._saved,
+        )
+
+    def _look_and_act(self) -> Outcome:
+        for attempt in range(_RACES):
+            if attempt or not self._job.assume_absent:
+                self._obj = self._client.find(self._writer.path)
+            try:
+                if outcome := self._act():
+                    return outcome
+            except Refused as refusal:
+                vanished = refusal.status == 404 and refusal.about[0] == self._job.resource.plural
+                if not refusal.raced and not vanished:
+                    raise
+        raise KubeError("it keeps changing while it is being applied")
+
+    def _decide(self) -> Act | Rest:
+        live = summarise(self._obj) if self._obj else None
+        record = self._inventory.get(self._want.ref)
+        return decide(self._want, record, live, self._settings.me, self._job.blocker)
+
+    def _act(self) -> Outcome | None:
+        """None if the object has to be looked at again."""
+        decision, obj = self._decide(), self._obj
+        if isinstance(decision, Rest):
+            return self._rest(decision)
+        if obj and decision.step is Step.VERIFY and self._matches(obj):
+            return self._rest(Rest(State.SYNCED))
+        if obj:
+            self._respect_holder(obj)
+        if not self._settings.preview:
+            self._record_ahead(creating=not obj)
+            # Storing the record may have shown that another node was here first.
+            if isinstance(again := self._decide(), Rest) and again.state is not State.SYNCED:
+                return self._rest(again)
+        if not obj:
+            return self._create(decision)
+        if decision.step is Step.RELABEL:
+            return self._done(decision, obj, self._writer.relabel(obj))
+        return self._apply(decision, obj)
+
+    def _rest(self, rest: Rest) -> Outcome:
+        want, obj = self._want, self._obj
+        in_sync = summarise(obj) if obj and rest.state is State.SYNCED else None
+        plural, me = self._job.resource.plural, self._settings.me
+        self._inventory.update(want.ref, lambda old: records.at_rest(old, want, plural, in_sync, me))
+        outcome = outcome_of(want, *rest)
+        is_compared = self._settings.purpose is Purpose.STATUS and want.manifest.mode is Mode.ENSURE_EXISTS
+        if obj and in_sync and is_compared and (fields := self._writer.customisations(obj)):
+            message = f"it differs from its file in {some(fields, 10)}; delete it to get the file's version"
+            return outcome._replace(state=State.CUSTOMISED, message=message, fields=fields)
+        return outcome
+
+    def _matches(self, obj: Json) -> bool:
+        record = self._inventory.get(self._want.ref)
+        body = self._writer.body_for(obj)
+        owns_the_same = record and (record.fields, record.ignored) == (
+            summarise(obj).fields,
+            self._want.ignored,
+        )
+        return bool(owns_the_same and declared_part(obj, body) == body) or self._writer.changes_nothing(obj)
+
+    def _respect_holder(self, obj: Json) -> None:
+        live = summarise(obj)
+        if live.set_name not in ("", self._settings.me.set_name) and self._inventory.held_by(
+            live.set_name, self._want.ref, live.uid
+        ):
+            error = KubeError(
+                f"set {live.set_name} holds it; remove it from one of the two directories, "
+                f"or pass --name {live.set_name} if this is that set's directory, moved"
+            )
+            # No event comes when the other set lets go, so the daemon has to keep asking.
+            error.permanent, error.retry_after = not self._settings.daemon, 2.0
+            raise error
+
+    def _record_ahead(self, *, creating: bool) -> None:
+        want, me = self._want, self._settings.me
+
+        def intended(old: Record | None) -> Record:
+            record = records.noted(old, want, self._job.resource.plural, me)
+            if not self._job.was_refused:
+                record = records.replacing(record, want.manifest.digest, me)
+            return record._replace(uid="") if creating else record
+
+        self._inventory.update(want.ref, intended)
+        self._inventory.settle(want.ref, recheck=not self._job.recorded_ahead)
+
+    def _create(self, act: Act) -> Outcome:
+        if self._saved:
+            act = Act(
+                Step.CREATE,
+                Action.RECREATED,
+                "an immutable field changed, and its folder has `recreate: true`",
+            )
+        try:
+            created = self._writer.create()
+        except Refused as refusal:
+            if self._saved and recreate.is_final(refusal):
+                raise self._put_back(self._saved, refusal) from None
+            if not self._settings.preview or not self._awaits_another(refusal):
+                raise
+        if self._settings.preview:
+            created = self._want.body(self._settings.me.set_name)
+        return self._done(act, None, created)
+
+    def _awaits_another(self, refusal: Refused) -> bool:
+        """A preview has not made what the earlier stages would."""
+        if refusal.about[0] == "namespaces":
+            return self._job.namespace_is_coming
+        return self._schema_lags or (refusal.status in (403, 404) and "found" in str(refusal))
+
+    @property
+    def _schema_lags(self) -> bool:
+        changed = self._redefined.get(self._want.ref.group_kind)
+        return changed is not None and (self._settings.preview or time.monotonic() < changed + _SCHEMA_LAG)
+
+    def _apply(self, act: Act, obj: Json) -> Outcome | None:
+        try:
+            applied, cure = self._writer.apply(obj)
+        except Refused as refusal:
+            if refusal.immutable_fields:
+                return self._recreate(obj, refusal)
+            if not (self._settings.preview and self._schema_lags):
+                raise
+            applied, cure = None, ""
+        act = act._replace(reason=f"{act.reason}; {cure}" if cure else act.reason)
+        return self._done(act, obj, applied) if applied else self._done(act, *self._writer.estimate(obj))
+
+    def _recreate(self, obj: Json, refusal: Refused) -> Outcome | None:
+        live, fields = summarise(obj), some(refusal.immutable_fields)
+        if why_not := recreate.forbidden(self._want, live):
+            raise _permanent(f"{fields} cannot be changed once it exists; {why_not}")
+        recreate.rehearse(self._writer, obj)
+        if self._settings.preview:
+            act = Act(
+                Step.CREATE,
+                Action.RECREATED,
+                f"{fields} cannot be changed, and {SETTINGS_FILE} has `recreate: true`",
+            )
+            return self._done(act, *self._writer.estimate(obj))
+        self._saved = obj
+        self._client.delete(self._writer.path, live.uid, resource_version=live.resource_version)
+        self._record_ahead(creating=True)
+        return None
+
+    def _put_back(self, saved: Json, refusal: Refused) -> KubeError:
+        self._obj = recreate.restore(self._client, self._job.resource, saved)
+        self._saved = None
+        uid, digest = self._obj["metadata"]["uid"], self._want.manifest.digest
+        self._inventory.update(self._want.ref, lambda old: old and old._replace(uid=uid, refused=digest))
+        return _permanent(
+            f"recreating it failed, so the old object was put back until the manifest changes: {refusal}"
+        )
+
+    def _done(self, act: Act, before: Json | None, after: Json) -> Outcome:
+        want, preview = self._want, self._settings.preview
+        fields = changed_fields(before, after) if before else ()
+        if not preview:
+            self._obj, live = after, summarise(after)
+            self._inventory.update(
+                want.ref, lambda old: records.synced(old or Record(), want, live, self._settings.me)
+            )
+        if before and not fields:
+            return outcome_of(want, State.SYNCED)
+        if want.manifest.defines and before:
+            self._redefined[want.manifest.defines[0]] = time.monotonic()
+        outcome = outcome_of(want, State.SYNCED, act.reason)._replace(
+            action=act.action, fields=fields, drift=act.drift
+        )
+        if before and act.drift:
+            outcome = outcome._replace(editors=tuple(losers(before, after)))
+        if not preview:
+            return outcome
+        shown = hide_values(before and content(before), content(after))
+        return outcome._replace(
+            state=State.DRIFTED if before else State.MISSING, before=shown[0], after=shown[1]
+        )
+
+    def _failure(self, error: KubeError) -> Result:
+        want, obj = self._want, self._obj
+        if isinstance(error, Refused) and self._schema_lags:
+            error.permanent = False
+        if error.permanent:
+            self._inventory.update(want.ref, lambda old: old and records.withdrawn(old, self._settings.me))
+        message = scrub(str(error), want.manifest.body(), obj, self._saved)
+        if len(message) > _LONGEST_MESSAGE:
+            message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
+        live = summarise(obj) if obj else None
+        outcome = outcome_of(want, State.FAILED, message)._replace(uid=live.uid if live else "")
+        return Result(outcome, bool(live), live, error, self._saved)
+
+
+def _permanent(message: str) -> KubeError:
+    error = KubeError(message)
+    error.permanent = True
+    return error

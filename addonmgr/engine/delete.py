@@ -1,0 +1,130 @@
+"""Prunes one object, unless a fresh look gives a reason to keep it. This runs on a worker thread."""
+
+from dataclasses import dataclass
+
+from addonmgr.core import record as records
+from addonmgr.core.drift import content
+from addonmgr.core.live import Live, summarise
+from addonmgr.core.model import JOB, Json, Ref
+from addonmgr.core.outcome import Action, Outcome, State
+from addonmgr.core.prune import Candidate, Keep, reason_to_keep
+from addonmgr.core.record import Record
+from addonmgr.core.redact import hide_values, scrub
+from addonmgr.engine.inventory import Inventory
+from addonmgr.engine.legacy import is_legacy
+from addonmgr.engine.queue import Result
+from addonmgr.engine.settings import Settings
+from addonmgr.kube.client import METADATA, Client
+from addonmgr.kube.discovery import Served
+from addonmgr.kube.errors import KubeError
+from addonmgr.kube.resource import CRDS
+
+
+def outcome_of(ref: Ref, record: Record, state: State, message: str = "") -> Outcome:
+    return Outcome(ref, state, message, file=record.file, mode=record.mode, uid=record.uid)
+
+
+def kept(candidate: Candidate, keep: Keep) -> Outcome:
+    message = keep.reason if candidate.legacy else f"it has no manifest, but {keep.reason}"
+    return outcome_of(candidate.ref, candidate.record, keep.state, message)
+
+
+@dataclass
+class Deleter:
+    settings: Settings
+    client: Client
+    inventory: Inventory
+    served: Served
+    candidate: Candidate
+    """Its `live` may be out of date, or a guess."""
+    recorded_ahead: bool = False
+    _obj: Json | None = None
+
+    def run(self) -> Result:
+        try:
+            return self._prune()
+        except KubeError as error:
+            message = f"it has no manifest, but cannot be pruned: {scrub(str(error), self._obj)}"
+            return Result(self._outcome(State.FAILED, message), error=error)
+
+    def _outcome(self, state: State, message: str = "") -> Outcome:
+        return outcome_of(self.candidate.ref, self.candidate.record, state, message)
+
+    def _prune(self) -> Result:
+        ref, me = self.candidate.ref, self.settings.me
+        resource = self.served.preferred(ref.group_kind)
+        if not resource:
+            self._prove_the_kind_gone()
+            return self._gone()
+        path = resource.path(ref.namespace, ref.name)
+        self._obj = obj = self.client.find(path)
+        if not obj or (self.candidate.legacy and not is_legacy(obj)):
+            return self._gone()
+        live = summarise(obj)
+        if keep := reason_to_keep(self.candidate._replace(live=live)):
+            return self._keep(keep, live)
+        if live.terminating:
+            return Result(self._outcome(State.GONE, "it is being deleted"), True, live)
+        reason = "kube-addon-manager left it" if self.candidate.legacy else "its manifest is gone"
+        if self.settings.preview:
+            outcome = self._outcome(State.DRIFTED, reason)
+            return Result(outcome._replace(action=Action.PRUNED, before=hide_values(content(obj), None)[0]))
+
+        # Stored first, so that a node that still has the file does not take the deletion for drift.
+        self.inventory.update(ref, lambda old: old and records.replacing(old, "", me))
+        self.inventory.settle(ref, recheck=not self.recorded_ahead)
+        if self.inventory.write_error:
+            return Result(self._outcome(State.HELD, self.inventory.write_error), True, live)
+        if not self.inventory.is_stored(ref) or self._was_synced_meanwhile():
+            return Result(self._outcome(State.WAITING, "its record in the inventory is changing"), True, live)
+        self.client.delete(
+            path, live.uid, resource_version="" if _is_restless(obj) else live.resource_version
+        )
+        pruned = self._outcome(State.GONE, reason)._replace(action=Action.PRUNED)
+        if obj["metadata"].get("finalizers") or ref.kind in ("Namespace", "CustomResourceDefinition", "Pod"):
+            # The record stays until the object has gone.
+            return Result(pruned)
+        self._forget()
+        return Result(pruned, True, None)
+
+    def _was_synced_meanwhile(self) -> bool:
+        planned, now = self.candidate.record, self.inventory.get(self.candidate.ref)
+        if self.candidate.legacy:
+            return bool(now and not now.gone)
+        return not now or now._replace(replaced=planned.replaced, stamp=planned.stamp) != planned
+
+    def _prove_the_kind_gone(self) -> None:
+        """An API server that is starting, or whose extension is down, also leaves kinds out."""
+        ref, record = self.candidate.ref, self.candidate.record
+        definition = CRDS.path(name=f"{record.plural}.{ref.group}")
+        if ref.group in self.served.failing or self.client.find(definition, accept=METADATA):
+            raise KubeError(f"the server does not serve {ref.kind} in {ref.group} at the moment")
+
+    def _gone(self) -> Result:
+        keep = reason_to_keep(self.candidate)
+        # A Job's record is all that stops it from running again, should its manifest still be around.
+        if not (self.candidate.ref.group_kind == JOB and keep and not keep.release):
+            self._forget(replaced=not keep or keep.release)
+        return Result(self._outcome(State.GONE), True, None)
+
+    def _keep(self, keep: Keep, live: Live) -> Result:
+        ref, me = self.candidate.ref, self.settings.me
+        if keep.forget:
+            self._forget(replaced=False)
+        else:
+            released = keep.release or self.candidate.record.released
+            self.inventory.update(
+                ref, lambda old: old and records.withdrawn(old, me)._replace(released=released)
+            )
+        return Result(kept(self.candidate, keep), True, live)
+
+    def _forget(self, *, replaced: bool = True) -> None:
+        if not self.candidate.legacy and not self._was_synced_meanwhile():
+            self.inventory.update(
+                self.candidate.ref, lambda old: old and records.forgotten(old, self.settings.me, replaced)
+            )
+
+
+def _is_restless(obj: Json) -> bool:
+    """Its controller's status updates would make a precondition on the version fail again and again."""
+    return "generation" in obj["metadata"]

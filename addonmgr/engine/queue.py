@@ -1,0 +1,132 @@
+"""Which object's requests are sent next."""
+
+import heapq
+import itertools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from enum import Enum
+from typing import NamedTuple
+
+from addonmgr.core.live import Live
+from addonmgr.core.model import Json, Ref
+from addonmgr.core.outcome import Outcome
+from addonmgr.kube.errors import KubeError
+
+REQUEST_PATIENCE = 5.0
+"""How long a slow request holds later stages up."""
+WAIT_PATIENCE = 15.0
+"""How long an object that waits for its CRD, or for its kind to be listed, does."""
+
+
+class Lane(Enum):
+    """Each has its own share of requests, so none queues behind another."""
+
+    REPAIR = "repair", 4
+    RETRY = "retry", 4
+    STAGED = "staged", 8
+
+
+class Result(NamedTuple):
+    outcome: Outcome
+    known: bool = False
+    """Whether `live` is what the cluster now holds."""
+    live: Live | None = None
+    error: KubeError | None = None
+    saved: Json | None = None
+    """An object that was deleted to be recreated, and has not been yet."""
+
+
+class Task(NamedTuple):
+    ref: Ref
+    lane: Lane
+    stage: int
+    work: Callable[[], Result]
+    queued: float
+
+
+class Queue:
+    def __init__(self) -> None:
+        self.running: dict[Ref, Lane] = {}
+        self._queued: dict[Ref, Task] = {}
+        self._heaps: dict[Lane, list[tuple[int, int, Task]]] = {lane: [] for lane in Lane}
+        self._order = itertools.count()
+        self._busy: Counter[Lane] = Counter()
+        self._staged = 0
+        self._holds: defaultdict[tuple[int, float], dict[Ref, float]] = defaultdict(dict)
+        self._barrier_ends = math.inf
+
+    def __contains__(self, ref: Ref) -> bool:
+        return ref in self._queued or ref in self.running or any(ref in held for held in self._holds.values())
+
+    @property
+    def empty(self) -> bool:
+        return not self._queued and not self.running
+
+    @property
+    def in_bulk(self) -> bool:
+        """Some first attempt is queued or under way."""
+        return bool(self._staged or self._busy[Lane.STAGED])
+
+    @property
+    def due(self) -> float:
+        return self._barrier_ends
+
+    def put(self, task: Task) -> None:
+        """In place of any that is queued for the same object."""
+        self.cancel(task.ref)
+        self._queued[task.ref] = task
+        self._staged += task.lane is Lane.STAGED
+        stage = task.stage if task.lane is Lane.STAGED else 0
+        heapq.heappush(self._heaps[task.lane], (stage, next(self._order), task))
+
+    def expect(self, ref: Ref, stage: int, now: float) -> None:
+        """A task is to come, so later stages wait for a while."""
+        self._unqueue(ref)
+        self._holds[stage, WAIT_PATIENCE].setdefault(ref, now + WAIT_PATIENCE)
+
+    def cancel(self, ref: Ref) -> None:
+        self._unqueue(ref)
+        if ref not in self.running:
+            for held in self._holds.values():
+                held.pop(ref, None)
+
+    def clear(self) -> None:
+        self._queued.clear()
+        self._holds.clear()
+        self._staged = 0
+
+    def take(self, now: float, *, staged: bool) -> Iterator[Task]:
+        """The tasks to start now. Without `staged`, more may be coming that have to go first."""
+        self._barrier_ends = math.inf
+        for lane, heap in self._heaps.items():
+            while heap and self._busy[lane] < lane.value[1]:
+                stage, _, task = heap[0]
+                if self._queued.get(task.ref) is task:
+                    if lane is Lane.STAGED and (not staged or self._is_barred(stage, now)):
+                        break
+                    self._start(task, now)
+                    yield task
+                heapq.heappop(heap)
+
+    def finish(self, ref: Ref) -> None:
+        self._busy[self.running.pop(ref)] -= 1
+        self.cancel(ref)
+
+    def _start(self, task: Task, now: float) -> None:
+        self._unqueue(task.ref)
+        self.running[task.ref] = task.lane
+        self._busy[task.lane] += 1
+        if task.lane is Lane.STAGED:
+            self._holds[task.stage, REQUEST_PATIENCE][task.ref] = now + REQUEST_PATIENCE
+
+    def _unqueue(self, ref: Ref) -> None:
+        if task := self._queued.pop(ref, None):
+            self._staged -= task.lane is Lane.STAGED
+
+    def _is_barred(self, stage: int, now: float) -> bool:
+        earlier = (held for (held_stage, _), held in self._holds.items() if held and held_stage < stage)
+        ends = max((next(reversed(held.values())) for held in earlier), default=0.0)
+        if ends > now:
+            self._barrier_ends = ends
+        return ends > now
