@@ -1,0 +1,63 @@
+# Prometheus rules. They take one job, whose name starts with "addonmgr", to be one set's daemons.
+groups:
+  - name: addonmgr
+    rules:
+      - alert: AddonmgrDown
+        expr: up{job=~"addonmgr.*"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "addonmgr on {{ $labels.instance }} does not answer."
+
+      - alert: AddonmgrNoLeader
+        # A daemon that is down exports no addonmgr_leader at all.
+        expr: count by (job) (up{job=~"addonmgr.*"}) unless on (job) (addonmgr_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No daemon of {{ $labels.job }} leads, so nothing applies or repairs its addons."
+
+      - alert: AddonmgrNotConverged
+        # The newest of all nodes, as a follower's stays at the time when it last led.
+        expr: time() - max by (job) (addonmgr_last_success_timestamp_seconds) > 900
+        # It is 0 after a start, until the first success.
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The addons of {{ $labels.job }} have not converged lately. Run addonmgr status."
+
+      - alert: AddonmgrObjectsFailing
+        expr: addonmgr_objects{state=~"failed|blocked"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Objects {{ $labels.state }} on {{ $labels.instance }}: {{ $value }}. Run addonmgr status."
+
+      - alert: AddonmgrErrors
+        expr: addonmgr_errors > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "addonmgr on {{ $labels.instance }} has a standing error, such as a broken file. See its log."
+
+      - alert: AddonmgrPruningHeld
+        expr: addonmgr_pruning_held == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "addonmgr on {{ $labels.instance }} is holding back all pruning. Its log says why."
+
+      - alert: AddonmgrStaleNode
+        expr: addonmgr_stale == 1
+        # Nodes get new files one at a time, so this is normal during an upgrade.
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The directory on {{ $labels.instance }} is behind another node's. Update its files."
+
+      - alert: AddonmgrFightingAnotherWriter
+        expr: increase(addonmgr_drift_repairs_total[30m]) > 5
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "addonmgr on {{ $labels.instance }} keeps undoing edits. Its log names the other writer."
