@@ -1,0 +1,71 @@
+"""What the packaging tests need of the machine that they run on."""
+
+import os
+import shutil
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+import urllib3
+
+CHECKOUT = Path(__file__).parents[2]
+# It then needs no systemd on the host.
+NSPAWN = ("systemd-nspawn", "--quiet", "--register=no", "--keep-unit", "--link-journal=no")
+
+_DEBIAN_PACKAGES = {
+    "buildah": "buildah",
+    "debootstrap": "debootstrap",
+    "nsenter": "util-linux",
+    "promtool": "prometheus",
+    "systemd-nspawn": "systemd-container",
+}
+# pip, inside a container, must reach its index as it does outside.
+_NETWORK_FILES = ("/etc/resolv.conf", "/etc/ssl/certs/ca-certificates.crt")
+NETWORK_FILES = [path for path in _NETWORK_FILES if os.path.exists(path)]
+
+
+def missing() -> list[str]:
+    needs = [] if os.geteuid() == 0 else ["root"]
+    if packages := [package for tool, package in _DEBIAN_PACKAGES.items() if not shutil.which(tool)]:
+        needs.append(f"apt-get install {' '.join(packages)}")
+    return needs
+
+
+def run(*command: object, check: bool = True, **options) -> str:
+    """Its output and errors together."""
+    done = subprocess.run(
+        list(map(str, command)),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        **options,
+    )
+    if check and done.returncode:
+        pytest.fail(f"{done.args} ended with status {done.returncode}:\n{done.stdout}")
+    return done.stdout.strip()
+
+
+def children(pid: int) -> list[str]:
+    return Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+
+def process_status(text: str) -> dict[str, str]:
+    """From /proc/PID/status."""
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in text.splitlines())}
+
+
+def free_port() -> int:
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
+
+
+def fetch(port: int, path: str) -> str | None:
+    """The body, if the answer is a 200."""
+    try:
+        response = urllib3.request("GET", f"http://127.0.0.1:{port}{path}", retries=False, timeout=5)
+    except urllib3.exceptions.HTTPError:
+        return None
+    return response.data.decode() if response.status == 200 else None

@@ -1,0 +1,26 @@
+"""Files as a control-plane node has them."""
+
+import json
+from pathlib import Path
+
+from tests.support.cluster import Cluster
+
+PLUGIN = ("DaemonSet", "nvidia-device-plugin-daemonset", "kube-system")
+
+
+def write_config_map(folder: Path, name: str) -> Path:
+    labels = {"addonmanager.kubernetes.io/mode": "Reconcile"}
+    metadata = {"name": name, "namespace": "default", "labels": labels}
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{name}.json"
+    manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"key": "value"}}
+    path.write_text(json.dumps(manifest))
+    return path
+
+
+def write_admin_conf(cluster: Cluster, path: Path) -> None:
+    """As kubeadm does: with an embedded client certificate, and for root alone."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = cluster.kubeconfig_for(path.with_suffix(".draft"), user=cluster.certificate("kubernetes-admin"))
+    draft.chmod(0o600)
+    draft.rename(path)
