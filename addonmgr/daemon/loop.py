@@ -75,16 +75,18 @@ class Daemon:
                 self._report(Standing(str(error), problems=[Problem("", 0, str(error))]), time.monotonic())
                 self._mailbox.deliver(time.monotonic() + _LOOK_FOR_KUBECONFIG)
             else:
-                self._announce(client.server, notices=not announced)
+                self._announce(client.server, first=not announced)
                 return client
         return None
 
-    def _announce(self, server: str, *, notices: bool = True) -> None:
+    def _announce(self, server: str, *, first: bool = True) -> None:
         me = self.settings.me
         self.log.info(
             "starting", server=server, directory=str(self.settings.addon_path), set=me.set_name, node=me.node
         )
-        for notice in self.notices if notices else ():
+        if first and self.monitor:
+            self.log.info("listening", port=self.monitor.port)
+        for notice in self.notices if first else ():
             self.log.warning("notice", reason=notice)
 
     def _serve(self, client: Client) -> None:

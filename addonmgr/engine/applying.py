@@ -213,11 +213,14 @@ class Applying:
         others = [
             each for (_, kind), versions in served.kinds.items() if kind == ref.kind for each in versions
         ]
+        crd = ", or add its CRD" if "." in ref.group else ""
         if others:
-            return f"the server has no {ref.kind} in {version}; set apiVersion to {' or '.join(others)}"
+            return (
+                f"the server has no {ref.kind} in {version}; set apiVersion to {' or '.join(others[:3])}{crd}"
+            )
         if definition := self._shop.catalog.definitions.get(ref.group_kind):
             return f"the server does not serve {ref.kind} in {version} yet; see {definition}"
-        return f"the server has no kind {ref.kind} in {version}; check the spelling, or add its CRD"
+        return f"the server has no kind {ref.kind} in {version}; check the spelling{crd}"
 
     def check_gates(self, now: float, is_dirty: Callable[[Ref], bool]) -> None:
         """To be called once every first attempt has ended, so that no outcome is of an older manifest."""

@@ -87,7 +87,7 @@ def _drive(
         )
         if engine.idle and not engine.retrying and engine.link.settled and not awaited:
             return
-        if ledger.headway != headway or not engine.reading or (settings.wait and awaited):
+        if ledger.headway != headway or not engine.reading or (settings.wait and (awaited or obstacle)):
             headway, progressed = ledger.headway, now
         if now > progressed + PATIENCE or (
             now > started + timeout and (obstacle or (engine.ready and not engine.in_bulk))

@@ -1,0 +1,222 @@
+import json
+import os
+
+import pytest
+import yaml
+
+from tests.support.cluster import eventually
+from tests.support.objects import MODE, config_map, crd, deployment, job, namespace_object, obj, widget
+
+PRUNE = "addonmgr/prune"
+
+
+@pytest.fixture
+def pair(site):
+    """Two objects in two files, synced."""
+    site.write("a.yaml", config_map("a"))
+    site.write("b.yaml", config_map("b"))
+    site.sync()
+    return site
+
+
+def test_any_kind_is_pruned_in_reverse_order(site, group):
+    role = obj("rbac.authorization.k8s.io/v1", "ClusterRole", site.namespace, rules=[])
+    site.write("a.yaml", role, widget(group), crd(group, annotations={PRUNE: "true"}), job())
+    site.sync()
+    eventually(lambda: site.cluster.list("Pod", site.namespace))
+    site.remove("a.yaml")
+    mark = site.cluster.mark()
+    assert set(site.sync("--allow-empty").actions.values()) == {"pruned"}
+    deletes = [w["objectRef"]["resource"] for w in site.cluster.writes(mark) if w["verb"] == "delete"]
+    assert deletes[2:] == ["clusterroles", "customresourcedefinitions"]
+    eventually(lambda: not site.cluster.list("Pod", site.namespace))
+    eventually(lambda: site.sync("--allow-empty").json["objects"] == [])
+
+
+def test_a_label_alone_is_no_proof(pair):
+    labels = pair.get("ConfigMap", "a")["metadata"]["labels"]
+    pair.cluster.create(config_map("copy", labels=labels, namespace=pair.namespace))
+    pair.delete("ConfigMap", "a")
+    pair.cluster.create(config_map("a", labels=labels, namespace=pair.namespace), fieldManager="addonmgr")
+    pair.remove("a.yaml")
+    assert "UID" in pair.sync().objects["a"]["message"]
+    assert set(pair.sync().objects) == {"b"}
+    assert pair.data("a") and pair.data("copy")
+
+
+def test_an_object_that_lost_our_label_is_still_pruned(pair):
+    pair.edit("ConfigMap", "a", {"metadata": {"labels": {"addonmgr/set": None}}})
+    pair.remove("a.yaml")
+    assert pair.sync().actions == {"a": "pruned"}
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [{"labels": {MODE: "EnsureExists"}}, {"annotations": {PRUNE: "false"}}, {"annotations": {PRUNE: "no"}}],
+)
+def test_a_live_object_can_ask_to_be_kept(pair, metadata):
+    pair.edit("ConfigMap", "a", {"metadata": metadata})
+    pair.remove("a.yaml")
+    assert pair.sync().objects["a"]["state"] == pair.sync().objects["a"]["state"] == "kept"
+
+    pair.edit("ConfigMap", "a", {"metadata": {"labels": {"addonmgr/set": None}}})
+    pair.sync()
+    assert set(pair.sync().objects) == {"b"}
+    assert pair.data("a")
+
+
+@pytest.mark.parametrize(
+    "breakage",
+    [
+        lambda path: (path / "c.yaml").write_text("a: [unclosed"),
+        lambda path: os.mkfifo(path / "c.yaml"),
+        lambda path: (path / "c.yaml").symlink_to("nowhere"),
+    ],
+    ids=["syntax", "fifo", "dangling"],
+)
+def test_an_unreadable_file_holds_pruning_but_not_applying(pair, breakage):
+    breakage(pair.path)
+    pair.remove("a.yaml")
+    pair.write("b.yaml", config_map("b", {"level": "2"}))
+    done = pair.sync(code=1)
+    assert "c.yaml" in done.json["pruningHeld"] and done.actions == {"b": "updated"}
+    pair.remove("c.yaml")
+    assert pair.sync().actions == {"a": "pruned"}
+
+
+def test_an_empty_or_missing_directory_holds_pruning(pair):
+    pair.remove("a.yaml", "b.yaml")
+    assert "--allow-empty" in pair.command("sync", code=1).err
+    away = pair.path.rename(pair.path.with_name("away"))
+    assert "missing" in pair.sync("--allow-empty", code=1).json["pruningHeld"]
+    assert pair.data("a")
+    away.rename(pair.path)
+    assert pair.sync("--allow-empty").actions == {"a": "pruned", "b": "pruned"}
+
+
+def a_with(**changes):
+    return yaml.safe_dump(config_map("a") | changes)
+
+
+@pytest.mark.parametrize(
+    ("text", "code"),
+    [
+        ("", 0),
+        ("# all commented out\n", 0),
+        (a_with().replace("apiVersion", "apiversion") + "---\n" + json.dumps(config_map("new")), 0),
+        (a_with(metadata={"name": "a", "labels": {MODE: "Reconcil"}}), 1),
+        (a_with(kind="Configmap"), 1),
+        (a_with(apiVersion="v2"), 1),
+        (a_with(apiVersion="core/v1"), 1),
+        (a_with(metadata={}), 1),
+        (a_with(unknown="field"), 1),
+        (a_with() + "---\n" + a_with(data={}), 1),
+    ],
+    ids=[
+        "blank",
+        "comments",
+        "apiversion",
+        "mode",
+        "kind",
+        "version",
+        "group",
+        "nameless",
+        "refused",
+        "twice",
+    ],
+)
+def test_a_slip_in_a_file_keeps_its_object_and_blocks_no_other_prune(pair, text, code):
+    pair.write("a.yaml", text)
+    pair.write("c.yaml", config_map("c"))
+    pair.remove("b.yaml")
+    assert pair.sync(code=code).actions.get("b") == "pruned"
+    assert pair.data("a")
+    pair.remove("a.yaml")
+    assert pair.sync().actions["a"] == "pruned"
+
+
+def test_losing_the_settings_file_prunes_nothing(pair):
+    pair.write("c.yaml", config_map("c", mode="Reconcile", namespace=pair.namespace))
+    pair.remove("addonmgr.yaml")
+    assert pair.sync().actions == {"c": "created"}
+    assert pair.data("a") and pair.data("b")
+
+
+def test_a_mistyped_namespace_keeps_the_object_in_the_old_one(pair):
+    daemon = pair.daemon()
+    pair.write("a.yaml", config_map("a", namespace="kube-sytem"))
+    daemon.wait_for("kept", "kube-sytem")
+    pair.write("a.yaml", config_map("a", namespace="kube-public") | {"metadata": {"name": pair.namespace}})
+    daemon.wait_for("pruned")
+
+
+def test_a_move_between_files_is_remembered(pair):
+    (pair.path / "a.yaml").rename(pair.path / "moved.yaml")
+    assert pair.sync().actions == {}
+    pair.write("moved.yaml", "")
+    assert pair.sync().objects["a"]["state"] == "kept"
+
+
+def test_what_holds_user_data_needs_an_annotation(site, group):
+    inner = f"{site.namespace}-inner"
+    storage = {"accessModes": ["ReadWriteOnce"]}
+    claim = obj(
+        "v1", "PersistentVolumeClaim", "claim", spec=storage | {"resources": {"requests": {"storage": "1Gi"}}}
+    )
+    volume_spec = storage | {"capacity": {"storage": "1Mi"}, "hostPath": {"path": "/x"}}
+    site.write(
+        "a.yaml",
+        namespace_object(inner),
+        crd(group),
+        claim,
+        obj("v1", "PersistentVolume", group, spec=volume_spec),
+    )
+    site.write("b.yaml", deployment(namespace=inner))
+    site.sync()
+    site.remove("a.yaml")
+    done = site.sync()
+    assert [each["state"] for each in done.json["objects"]].count("kept") == 4
+    assert PRUNE in done.objects[inner]["message"]
+
+    site.cluster.patch("Namespace", inner, None, {"metadata": {"annotations": {PRUNE: "true"}}})
+    assert "still has objects" in site.sync().objects[inner]["message"]
+    site.remove("b.yaml")
+    assert site.sync("--allow-empty").actions == {"web": "pruned", inner: "pruned"}
+
+
+def test_an_accepted_delete_is_done_and_is_not_sent_again(pair):
+    pair.edit("ConfigMap", "a", {"metadata": {"finalizers": ["example.com/hold"]}})
+    pair.remove("a.yaml")
+    assert pair.sync().actions == {"a": "pruned"}
+    mark = pair.cluster.mark()
+    assert pair.sync().actions == {}
+    assert pair.cluster.writes(mark) == []
+
+
+def test_another_directory_is_another_set(pair):
+    laptop = pair.other_node("laptop")
+    laptop.name += "-laptop"
+    laptop.write("c.yaml", config_map("c"))
+    assert laptop.sync().actions == {"c": "created"}
+    assert pair.sync().actions == {}
+
+
+def test_a_lost_inventory_deletes_nothing(pair):
+    pair.lose_inventory()
+    pair.remove("a.yaml")
+    assert pair.sync().actions == {}
+    assert pair.data("a")
+    pair.remove("b.yaml")
+    assert pair.sync("--allow-empty").actions == {"b": "pruned"}
+
+
+def test_an_inventory_from_a_newer_format_is_refused(pair):
+    for shard in pair.shards():
+        pair.cluster.patch(
+            "Secret", shard["metadata"]["name"], "kube-system", {"stringData": {"format": "2"}}
+        )
+    pair.write("a.yaml", config_map("new"))
+    mark = pair.cluster.mark()
+    assert "upgrade addonmgr" in pair.command("sync", code=1).err
+    pair.daemon(until=None).wait_for("problem", "upgrade addonmgr")
+    assert pair.cluster.writes(mark) == []

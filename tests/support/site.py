@@ -1,0 +1,192 @@
+"""A node's directory of addons, and the installed command run against it."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from tests.support.cluster import eventually
+
+ADDONMGR = str(Path(sys.executable).with_name("addonmgr"))
+
+
+@dataclass
+class Done:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def text(self):
+        return self.out + self.err
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def objects(self):
+        return {each["name"]: each for each in self.json["objects"]}
+
+    @property
+    def actions(self):
+        return {name: each["action"] for name, each in self.objects.items() if each["action"]}
+
+
+def addonmgr(*args, env=None, code=0, cwd=None):
+    run = subprocess.run(
+        [ADDONMGR, *map(str, args)],
+        capture_output=True,
+        text=True,
+        env=os.environ | (env or {}),
+        cwd=cwd,
+        timeout=150,
+    )
+    done = Done(run.returncode, run.stdout, run.stderr)
+    assert "Traceback" not in done.text and "has a bug" not in done.text, done.text
+    assert code is None or done.code == code, done.text
+    return done
+
+
+class Daemon:
+    def __init__(self, args, env=None):
+        self.lines = []
+        self.process = subprocess.Popen(
+            [ADDONMGR, "run", *map(str, args)],
+            stderr=subprocess.PIPE,
+            text=True,
+            env=os.environ | (env or {}),
+        )
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def _read(self):
+        with self.process.stderr as log:
+            for line in log:
+                self.lines.append(line)
+
+    def logged(self, event=None, *words):
+        """The JSON lines of this event that hold all the words."""
+        lines = [
+            json.loads(line) for line in list(self.lines) if line[0] == "{" and all(w in line for w in words)
+        ]
+        return [line for line in lines if event in (None, line["event"])]
+
+    def wait_for(self, event, *words, times=1, timeout=30):
+        __tracebackhide__ = True
+        eventually(
+            lambda: len(self.logged(event, *words)) >= times or self.process.poll() is not None, timeout
+        )
+        assert len(self.logged(event, *words)) >= times, f"it exited with {self.process.poll()}"
+        return self.logged(event, *words)[times - 1]
+
+    def send(self, number):
+        self.process.send_signal(number)
+
+    def stop(self, number=signal.SIGTERM):
+        self.send(number)
+        code = self.process.wait(20)
+        self._reader.join(5)
+        return code
+
+
+class Site:
+    """Its root settings put everything in the test's namespace, as Reconcile."""
+
+    def __init__(self, cluster, path, namespace, node="a", daemons=None):
+        self.cluster, self.path, self.namespace, self.node = cluster, path, namespace, node
+        self.name = namespace
+        self.kubeconfig = cluster.kubeconfig
+        self.admission = path.with_name(f"{path.name}-admission")
+        self._daemons = [] if daemons is None else daemons
+        self.settings()
+
+    def other_node(self, node):
+        """With an empty directory of its own, in the same set."""
+        return Site(self.cluster, self.path.with_name(f"node-{node}"), self.namespace, node, self._daemons)
+
+    def write(self, file, *documents):
+        """Text as it is, or objects as YAML."""
+        path = self.path / file
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(
+            documents[0] if documents and isinstance(documents[0], str) else yaml.safe_dump_all(documents)
+        )
+        return path
+
+    def remove(self, *files):
+        for file in files:
+            (self.path / file).unlink()
+
+    def settings(self, folder="", **keys):
+        base = {} if folder else {"mode": "Reconcile", "namespace": self.namespace}
+        self.write(Path(folder, "addonmgr.yaml"), {k: v for k, v in (base | keys).items() if v is not None})
+
+    @property
+    def args(self):
+        places = [
+            "--addon-path",
+            self.path,
+            "--admission-path",
+            self.admission,
+            "--kubeconfig",
+            self.kubeconfig,
+        ]
+        return [*places, "--name", self.name, "--node-name", self.node]
+
+    def command(self, name, *args, **options):
+        __tracebackhide__ = True
+        return addonmgr(name, *self.args, *args, **options)
+
+    def sync(self, *args, **options):
+        __tracebackhide__ = True
+        return self.command("sync", "-o", "json", *args, **options)
+
+    def status(self, *args, **options):
+        __tracebackhide__ = True
+        return self.command("status", "-o", "json", *args, **options)
+
+    def daemon(self, *args, env=None, until="watching"):
+        daemon = Daemon([*self.args, "--log-format", "json", "--prune-delay", "1s", *args], env)
+        self._daemons.append(daemon)
+        if until:
+            daemon.wait_for(until)
+        return daemon
+
+    def get(self, kind, name):
+        return self.cluster.get(kind, name, self.namespace)
+
+    def uid(self, kind, name):
+        return (self.get(kind, name) or {"metadata": {}})["metadata"].get("uid")
+
+    def data(self, name="settings"):
+        return (self.get("ConfigMap", name) or {}).get("data")
+
+    def edit(self, kind, name, patch, **how):
+        return self.cluster.patch(kind, name, self.namespace, patch, **how)
+
+    def delete(self, kind, name):
+        return self.cluster.delete(kind, name, self.namespace)
+
+    def kubectl(self, *args, documents=()):
+        return self.cluster.kubectl("-n", self.namespace, *args, input=yaml.safe_dump_all(documents))
+
+    def shards(self):
+        return self.cluster.list("Secret", "kube-system", labelSelector=f"addonmgr/inventory={self.name}")
+
+    def lose_inventory(self):
+        for shard in self.shards():
+            self.cluster.delete("Secret", shard["metadata"]["name"], "kube-system")
+
+    def close(self):
+        for daemon in self._daemons:
+            daemon.stop(signal.SIGKILL)
+            print("".join(daemon.lines))
+        for daemon in self._daemons:
+            assert not any("Traceback" in line or "has a bug" in line for line in daemon.lines)
