@@ -1,4 +1,4 @@
-"""Times `addonmgr gpu` on a large cluster: python bench/gpu.py [--nodes 5000] [--runs 5]
+"""Times `addonmgr gpu` on a large cluster: python -m bench.gpu [--nodes 5000] [--runs 5]
 
 Each node has a device plugin's pod, a driver installer's and a workload's. The plugin is OOMKilled on one
 node in a hundred. Nodes carry the labels and image lists that make real ones slow to list.
@@ -13,8 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from addonmgr.sandbox.plane import DEFAULT_VERSION, Sandbox
 from tests.gpu.objects import HAS_GPU, OOM_KILLED, RUNNING, node, pod_status, shipped_plugin

@@ -107,8 +107,8 @@ def selecting(app):
         (binding("view"), binding("edit"), "roleRef"),
         (config_map("it", immutable=True), config_map("it", {"level": "2"}, immutable=True), "data"),
         (
-            service("it", {"clusterIP": "None"}),
-            service("it", {"clusterIP": "10.0.0.77"}),
+            service("it", {"clusterIP": "7"}),
+            service("it", {"clusterIP": "8"}),
             "spec.clusterIPs[0]",
         ),
     ],
@@ -117,7 +117,8 @@ def selecting(app):
 def test_an_immutable_field_needs_recreate(site, old, new, field):
     if new["kind"] == "Service":
         first = site.cluster.get("Service", "kubernetes", "default")["spec"]["clusterIP"]
-        new["spec"]["clusterIP"] = first.rpartition(".")[0] + ".7"
+        for each in (old, new):
+            each["spec"]["clusterIP"] = f"{first.rpartition('.')[0]}.{each['spec']['clusterIP']}"
     site.write("a.yaml", old)
     site.sync()
     uid = site.uid(old["kind"], "it")

@@ -212,10 +212,13 @@ def test_one_groups_discovery_fails(lone_site):
     down = {"spec": {"service": {"namespace": "lone", "name": "none"}, "insecureSkipTLSVerify": True}}
     managed = {"metadata": {"labels": {"kube-aggregator.kubernetes.io/automanaged": None}}}
     site.cluster.patch("APIService", f"v1.{group}", None, down | managed)
+    eventually(lambda: "ServiceNotFound" in str(site.cluster.get("APIService", f"v1.{group}")["status"]))
     eventually(
         lambda: (
-            group in site.cluster.kubectl("api-resources", check=False).rpartition("error")[2]
-            and "error" in site.cluster.kubectl("api-resources", check=False)
+            group
+            not in site.cluster.kubectl("api-resources", "-o=name", "--cached=false", check=False).partition(
+                "error"
+            )[0]
         )
     )
     site.remove("old.yaml")

@@ -7,6 +7,7 @@ import yaml
 
 from tests.support.cluster import eventually
 from tests.support.objects import (
+    MODE,
     config_map,
     container_of,
     deployment,
@@ -27,7 +28,7 @@ def test_adoption_restarts_nothing_and_later_drops_fields(site, verb):
     objects = [
         deployment(container={"env": env}, mode="Reconcile"),
         service("svc", {"type": "NodePort"}),
-        job(),
+        job(mode="Reconcile"),
     ]
     site.kubectl(*verb, "-f", "-", documents=objects)
     site.kubectl("set", "env", "deployment/web", "BY_HAND=1")
@@ -47,6 +48,18 @@ def test_adoption_restarts_nothing_and_later_drops_fields(site, verb):
     live = site.get("Deployment", "web")
     assert [each["name"] for each in container_of(live)["env"]] == ["KEPT", "BY_HAND"]
     assert "kubectl.kubernetes.io/restartedAt" in live["spec"]["template"]["metadata"]["annotations"]
+
+
+def test_the_way_back_restarts_nothing(site):
+    path = site.write("a.yaml", deployment(mode="Reconcile"))
+    site.sync()
+    before = site.get("Deployment", "web")
+    site.kubectl(
+        "apply", "-f", path, "--prune", "-l", f"{MODE}=Reconcile", "--prune-allowlist=apps/v1/Deployment"
+    )
+    after = site.get("Deployment", "web")
+    assert (after["metadata"]["uid"], after["spec"]) == (before["metadata"]["uid"], before["spec"])
+    assert "kubectl.kubernetes.io/last-applied-configuration" in after["metadata"]["annotations"]
 
 
 def test_a_field_dropped_before_the_adoption_goes_and_diff_foresees_it(site):

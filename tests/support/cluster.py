@@ -97,6 +97,12 @@ class Cluster:
             raise ApiError(response.status, response.data.decode())
         return response.json()
 
+    def watch(self, path: str, **query: object) -> urllib3.BaseHTTPResponse:
+        """It iterates by event, as JSON text."""
+        url = f"{self.sandbox.server}{path}?{urlencode({'watch': 'true', **query})}"
+        headers = {"Authorization": f"Bearer {self.token}"}
+        return self._http.request("GET", url, headers=headers, preload_content=False, timeout=None)
+
     def path(self, kind: str, name: str | None = None, namespace: str | None = None) -> str:
         if kind not in self._kinds:
             self._discover()

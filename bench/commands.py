@@ -1,0 +1,95 @@
+"""Whole commands, start-up included, against kubectl doing the same work."""
+
+import shutil
+import statistics
+import subprocess
+import time
+from collections import defaultdict
+
+from addonmgr.sandbox.plane import Sandbox
+from bench import workload
+from bench.figures import row, spread
+from tests.support.cluster import Cluster
+from tests.support.objects import MODE
+from tests.support.site import ADDONMGR, Site
+
+OURS, SERVER_SIDE, PRUNE = "addonmgr sync", "kubectl apply --server-side", "kubectl apply --prune"
+
+
+def commands(site):
+    cache = site.kubeconfig.with_name("kubectl-cache")
+    apply = [
+        site.cluster.sandbox.kubectl,
+        f"--kubeconfig={site.kubeconfig}",
+        f"--cache-dir={cache}",
+        "apply",
+        "-Rf",
+    ]
+    return {
+        OURS: [ADDONMGR, "sync", *site.args],
+        SERVER_SIDE: [*apply, site.path, "--server-side"],
+        PRUNE: [*apply, site.path, "--prune", "-l", f"{MODE}=Reconcile"],
+    }
+
+
+def timed(command, check=True):
+    started = time.perf_counter()
+    code = subprocess.run(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=check
+    ).returncode
+    return time.perf_counter() - started, code
+
+
+class Trials:
+    def __init__(self):
+        self.seconds, self.requests = defaultdict(list), {}
+
+    def run(self, cluster, phase, name, command):
+        """A command that fails is run again, as kubectl must be for a CRD and its objects together."""
+        mark, agent, total = cluster.mark(), name.split()[0], 0
+        for tries_left in (2, 1, 0):
+            seconds, code = timed(command, check=not tries_left or name == OURS)
+            total += seconds
+            if not code:
+                break
+        self.seconds[phase, name].append(total)
+        self.requests[phase, name] = len(cluster.requests(mark, agent)), len(cluster.writes(mark, agent))
+
+    def show(self):
+        for (phase, name), seconds in sorted(self.seconds.items()):
+            peer = self.seconds.get((phase, SERVER_SIDE))
+            ratio = f", {statistics.median(seconds) / statistics.median(peer):.2f}x" if peer else ""
+            requests, writes = self.requests[phase, name]
+            row(f"{phase}: {name}", f"{spread(seconds)}{ratio}, {requests} requests, {writes} writes")
+
+
+def compare(site, runs, peers):
+    """Ours goes last in each round, so the set is left synced."""
+    trials = Trials()
+    for _ in range(runs):
+        for name in (*peers, OURS):
+            workload.empty(site)
+            for phase in ("first", "unchanged"):
+                trials.run(site.cluster, phase, name, commands(site)[name])
+    trials.show()
+
+
+def compare_on_corpus(corpus, folder, runs, version):
+    """A control plane per trial, as CRDs, namespaces and webhooks do not go without a trace."""
+    trials, plain = Trials(), folder / "corpus-plain"
+    shutil.copytree(corpus, plain, copy_function=shutil.copyfile)
+    for number in range(runs):
+        for name in (SERVER_SIDE, OURS):
+            with Sandbox(version, controllers=False, audit=True) as sandbox:
+                site = Site(Cluster(sandbox), folder / f"corpus-{number}", "default")
+                if name == OURS:
+                    (site.path / "vendors").symlink_to(plain)
+                else:
+                    site.path = plain
+                for phase in ("first", "unchanged"):
+                    trials.run(site.cluster, phase, name, commands(site)[name])
+    trials.show()
+
+
+def start_up(runs=20):
+    row("addonmgr --help", spread([timed([ADDONMGR, "--help"])[0] * 1000 for _ in range(runs)], "ms", 0))

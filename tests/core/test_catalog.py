@@ -1,0 +1,66 @@
+import random
+
+from addonmgr.core.catalog import REPLICAS, Catalog
+from addonmgr.core.model import Ref, SourceFile
+from tests.core.values import REF, manifest
+
+
+def file(*manifests):
+    return SourceFile(manifests)
+
+
+def test_only_what_changed_is_reported():
+    catalog = Catalog("default")
+    catalog.update({"a.yaml": file(manifest(), manifest("other", line=5))})
+    assert catalog.update({"a.yaml": file(manifest(body="v2"), manifest("other", line=9))}) == [REF]
+
+
+def test_a_kind_that_turns_out_cluster_scoped_loses_its_namespace():
+    catalog = Catalog("default")
+    catalog.update({"a.yaml": file(manifest(namespace="x"))})
+    assert set(catalog.learn_scopes({("", "ConfigMap"): False})) == {
+        REF._replace(namespace=n) for n in ("x", "")
+    }
+    assert list(catalog) == [REF._replace(namespace="")]
+
+
+def test_an_autoscaler_touches_its_target():
+    catalog, target = Catalog("default"), Ref("apps", "Deployment", "default", "web")
+    catalog.update({"a.yaml": file(manifest("web", kind="Deployment", api_version="apps/v1"))})
+    assert target in catalog.update(
+        {"b.yaml": file(manifest(file="b.yaml", scales=("apps", "Deployment", "web")))}
+    )
+    assert catalog.desired(target).ignored == (REPLICAS,)
+    assert target in catalog.update({"b.yaml": None})
+    assert catalog.desired(target).ignored == ()
+
+
+def test_any_history_gives_what_a_fresh_read_would_and_misses_no_change():
+    dice, catalog, files = random.Random(1), Catalog("default"), {}
+
+    def view(of):
+        return {
+            ref: (want.manifest.digest, want.manifest.file, want.problem)
+            for ref in of
+            if (want := of.desired(ref))
+        }
+
+    for _ in range(500):
+        path, before = dice.choice("abc"), view(catalog)
+        manifests = [
+            manifest(
+                dice.choice("xyz"),
+                file=path,
+                line=line,
+                body=dice.choice("12"),
+                namespace=dice.choice(["", "default", "n"]),
+            )
+            for line in range(dice.randrange(4))
+        ]
+        files[path] = file(*manifests) if dice.random() < 0.8 else None
+        changed = catalog.update({path: files[path]})
+        fresh = Catalog("default")
+        fresh.update(files)
+        after = view(fresh)
+        assert (view(catalog), catalog.addons) == (after, fresh.addons)
+        assert {ref for ref in before | after if before.get(ref) != after.get(ref)} <= set(changed)

@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import pytest
+
+from addonmgr.core import prune
+from addonmgr.core.identity import Identity
+from addonmgr.core.model import Ref
+from addonmgr.core.prune import Candidate, Surroundings, Unapplied, reason_to_keep
+from tests.core.values import LIVE, ME, RECORD, REF, want
+
+NAMESPACE = Ref("", "Namespace", "", "team")
+CRD = Ref("apiextensions.k8s.io", "CustomResourceDefinition", "", "widgets.example.com")
+
+
+def candidate(ref=REF, record=None, live=None, legacy=False, **around):
+    surroundings = replace(Surroundings(ME), **around)
+    return Candidate(ref, RECORD._replace(**record or {}), LIVE._replace(**live or {}), surroundings, legacy)
+
+
+def unapplied(served=True, file="a.yaml", **changes):
+    ref = REF._replace(**changes)
+    return {"it": [Unapplied(want(ref, file=file, namespace=ref.namespace), served)]}
+
+
+KEPT = [
+    (prune.is_paused, candidate(live={"paused": True})),
+    (prune.is_paused, candidate(paused=lambda file: file == "a.yaml")),
+    (prune.was_never_here, candidate(record={"nodes": ("b",)})),
+    (prune.file_is_in_doubt, candidate(doubts={"a.yaml": "is blank"})),
+    (prune.file_is_in_doubt, candidate(legacy=True, doubts={"b.yaml": "is blank"}, namespaces={"default"})),
+    (prune.may_be_mistyped, candidate(unapplied=unapplied(namespace="defualt"))),
+    (prune.may_be_mistyped, candidate(unapplied=unapplied(served=False, kind="Configmap"))),
+    (prune.awaits_its_successor, candidate(record={"file": "app/a.yaml"}, blocked={"app"})),
+    (prune.is_another_object, candidate(live={"uid": "other"})),
+    (prune.is_another_object, candidate(record={"uid": ""}, live={"managed": False})),
+    (prune.is_another_object, candidate(record={"uid": ""}, live={"set_name": ""})),
+    (prune.belongs_to_another_set, candidate(live={"set_name": "theirs"})),
+    (prune.is_ensured, candidate(record={"mode": "EnsureExists"})),
+    (prune.is_ensured, candidate(live={"mode": "ensureexists"})),
+    (prune.is_ensured, candidate(live={"mode": "ensureexists", "prune": "true"})),
+    (prune.is_an_admission_control, candidate(record={"admission": True})),
+    (prune.opted_out, candidate(live={"prune": "false"})),
+    (prune.opted_out, candidate(live={"prune": "flase"})),
+    *((prune.holds_user_data, candidate(Ref(*kind, "", "x"))) for kind in sorted(prune.PROTECTED)),
+    (prune.holds_other_addons, candidate(NAMESPACE, live={"prune": "true"}, namespaces={"team"})),
+    (prune.holds_other_addons, candidate(CRD, live={"prune": "true"}, groups={"example.com": {"widgets"}})),
+    (prune.is_off_the_prune_list, candidate(only_kinds={("", "Secret")})),
+    (prune.was_out_of_the_old_tools_reach, candidate(legacy=True)),
+]
+
+PRUNED = {
+    "plain": candidate(),
+    "label removed": candidate(live={"set_name": ""}),
+    "created, and its UID never recorded": candidate(record={"uid": ""}),
+    "authoritative": candidate(record={"nodes": ("b",)}, me=Identity("ours", "a", authoritative=True)),
+    "another file in doubt": candidate(doubts={"b.yaml": "is blank"}),
+    "a refused namesake of another kind": candidate(unapplied=unapplied(kind="Service")),
+    "a refused namesake elsewhere": candidate(unapplied=unapplied(file="b.yaml", namespace="other")),
+    "annotated namespace": candidate(NAMESPACE, live={"prune": "true"}),
+    "on the prune list": candidate(only_kinds={("", "ConfigMap")}),
+    "legacy": candidate(legacy=True, namespaces={"default"}),
+}
+
+
+@pytest.mark.parametrize(("rule", "kept"), KEPT, ids=[rule.__name__ for rule, _ in KEPT])
+def test_each_rule_keeps_with_its_own_reason(rule, kept):
+    assert rule(kept) and reason_to_keep(kept) == rule(kept)
+
+
+def test_every_rule_is_in_the_table():
+    assert {rule for rule, _ in KEPT} == set(prune.RULES)
+
+
+@pytest.mark.parametrize("pruned", PRUNED.values(), ids=PRUNED)
+def test_nothing_keeps(pruned):
+    assert reason_to_keep(pruned) is None

@@ -1,0 +1,29 @@
+"""Plain values for the tables."""
+
+import json
+
+from addonmgr.core.catalog import Desired
+from addonmgr.core.identity import Identity
+from addonmgr.core.live import Live
+from addonmgr.core.model import Manifest, Mode, Ref, digest
+from addonmgr.core.record import Record
+
+ME = Identity("ours", "a")
+REF = Ref("", "ConfigMap", "default", "it")
+
+
+def manifest(
+    name="it", *, kind="ConfigMap", api_version="v1", namespace="", file="a.yaml", body="v1", **more
+):
+    content = json.dumps({"metadata": {"name": name}, "data": body}).encode()
+    more = {"mode": Mode.RECONCILE, "line": 1} | more
+    return Manifest(api_version, kind, name, namespace, file, content=content, digest=digest(content), **more)
+
+
+def want(ref=REF, ignored=(), **more):
+    return Desired(ref, manifest(ref.name, kind=ref.kind, **more), ignored)
+
+
+V1, V2 = manifest().digest, manifest(body="v2").digest
+LIVE = Live("uid", "5", "stamp", "fields", "ours", "reconcile", managed=True)
+RECORD = Record("a.yaml", "configmaps", uid="uid", digest=V1, fields="fields", stamp="stamp", nodes=("a",))
