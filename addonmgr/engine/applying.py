@@ -196,7 +196,7 @@ class Applying:
         if is_hopeless or shop.settings.preview:
             return shop.conclude(failure)
         tries = shop.pacing.attempts(ref)
-        if is_coming:
+        if is_coming and ref.group not in shop.link.served.failing:
             shop.queue.expect(ref, apply_stage(ref.group_kind, want.manifest.admission), now)
         else:
             shop.queue.cancel(ref)

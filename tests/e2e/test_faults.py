@@ -228,9 +228,8 @@ def test_one_groups_discovery_fails(lone_site):
     change_files(site)
     eventually(lambda: levels(site) == AFTER)
 
-    site.cluster.patch(
-        "APIService", f"v1.{group}", None, {"spec": {"service": None, "insecureSkipTLSVerify": None}}
-    )
+    # The server then registers the CRD's own again.
+    site.cluster.delete("APIService", f"v1.{group}")
     daemon.wait_for("pruned", "/old")
     assert eventually(lambda: site.get(f"Widget.{group}", "kept"))
     assert_recovers(site, daemon)
