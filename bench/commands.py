@@ -80,7 +80,7 @@ def compare_on_corpus(corpus, folder, runs, version):
     shutil.copytree(corpus, plain, copy_function=shutil.copyfile)
     for number in range(runs):
         for name in (SERVER_SIDE, OURS):
-            with Sandbox(version, controllers=False, audit=True) as sandbox:
+            with Sandbox(version, controllers=False, audit=True, durable=True) as sandbox:
                 site = Site(Cluster(sandbox), folder / f"corpus-{number}", "default")
                 if name == OURS:
                     (site.path / "vendors").symlink_to(plain)

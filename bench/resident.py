@@ -4,8 +4,11 @@ import json
 import os
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
+
+import urllib3
 
 from bench import workload
 from bench.figures import latency, row
@@ -40,11 +43,12 @@ class Stopwatch:
         threading.Thread(target=self._read, daemon=True).start()
 
     def _read(self):
-        for line in self._stream:
-            obj = json.loads(line)["object"]
-            self._seen.put(
-                (obj["metadata"].get("name"), obj.get("data", {}).get("level"), time.perf_counter())
-            )
+        with suppress(urllib3.exceptions.ProtocolError):  # It lasts as long as the sandbox.
+            for line in self._stream:
+                obj = json.loads(line)["object"]
+                self._seen.put(
+                    (obj["metadata"].get("name"), obj.get("data", {}).get("level"), time.perf_counter())
+                )
 
     def when(self, name, level):
         while (seen := self._seen.get(timeout=120))[:2] != (name, level):

@@ -30,7 +30,7 @@ def main(parts, runs, rest, version, corpus):
             print("The vendors' corpus" if corpus else "The corpus is left out: set ADDONMGR_TEST_CORPUS")
             if corpus:
                 commands.compare_on_corpus(corpus / "current", folder, runs, version)
-        with Sandbox(version, controllers=False, audit=True) as sandbox:
+        with Sandbox(version, controllers=False, audit=True, durable=True) as sandbox:
             cluster = Cluster(sandbox)
             for part in [part for part in ("1000", "10000", "strangers") if part in parts]:
                 size, peers = int(part) if part.isdecimal() else 1000, [commands.SERVER_SIDE]

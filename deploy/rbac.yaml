@@ -6,10 +6,10 @@ metadata:
   name: addonmgr
   namespace: kube-system
 rules:
-  # The inventory.
+  # The inventory, and the copy of an object that is being recreated.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch, create, update]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]

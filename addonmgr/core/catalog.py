@@ -61,6 +61,7 @@ class Catalog:
         self._namespaced: dict[GroupKind, bool] = {}
         self._claims: dict[Ref, tuple[Manifest, ...]] = {}
         self._autoscalers: Counter[Ref] = Counter()
+        self._recorded_targets: dict[Ref, Ref] = {}
 
     def __contains__(self, ref: Ref) -> bool:
         return ref in self._claims
@@ -95,6 +96,16 @@ class Catalog:
         )
         return self._relocate(moving, self._namespaced | dict(namespaced), self._default_namespace)
 
+    def note_autoscaler(self, ref: Ref, scales: tuple[str, ...]) -> list[Ref]:
+        """One that the inventory records counts until it is pruned. Returns the targets that this changes."""
+        old, new = self._recorded_targets.pop(ref, None), _target(ref, scales)
+        if new:
+            self._recorded_targets[ref] = new
+            self._autoscalers[new] += 1
+        if old:
+            self._autoscalers[old] -= 1
+        return [] if old == new else [target for target in (old, new) if target]
+
     def move_to(self, default_namespace: str) -> list[Ref]:
         if default_namespace == self._default_namespace:
             return []
@@ -116,9 +127,7 @@ class Catalog:
 
     def _count(self, manifest: Manifest, sign: int, before: dict[Ref, Desired | None]) -> None:
         ref = self._locate(manifest)
-        target = manifest.scales and Ref(
-            manifest.scales[0], manifest.scales[1], ref.namespace, manifest.scales[2]
-        )
+        target = _target(ref, manifest.scales)
         for each in filter(None, (ref, target)):
             if each not in before:
                 before[each] = self.desired(each)
@@ -154,6 +163,10 @@ class Catalog:
         for path, file in self.files.items():
             if within(path, folder):
                 yield from map(self._locate, file.manifests)
+
+
+def _target(autoscaler: Ref, scales: tuple[str, ...] | None) -> Ref | None:
+    return Ref(scales[0], scales[1], autoscaler.namespace, scales[2]) if scales else None
 
 
 def _differs(old: Desired | None, new: Desired | None) -> bool:

@@ -54,6 +54,17 @@ def declared_part(live: Any, manifest: Any) -> Any:
     return live
 
 
+def overlay(live: Any, manifest: Any) -> Any:
+    """Roughly what an apply would make of the two, before any field is dropped."""
+    if isinstance(live, dict) and isinstance(manifest, dict):
+        return live | {key: overlay(live.get(key), value) for key, value in manifest.items()}
+    if isinstance(live, list) and isinstance(manifest, list) and all(map(_name, live + manifest)):
+        return list(
+            overlay({_name(item): item for item in live}, {_name(item): item for item in manifest}).values()
+        )
+    return manifest
+
+
 def _name(item: Any) -> str | None:
     name = item.get("name") if isinstance(item, dict) else None
     return name if isinstance(name, str) else None

@@ -74,6 +74,7 @@ class Manifest:
     content: bytes = b"{}"
     """The body as JSON, a tenth of its size as a dict. It has the mode label and no namespace."""
     digest: str = ""
+    """Of the content and the ignored fields."""
     policy: Policy = Policy()
     error: str = ""
     """Why it must not be applied, and the remedy."""

@@ -40,9 +40,9 @@ class Surroundings:
     unapplied: Mapping[str, list[Unapplied]] = field(default_factory=dict)
     """By the object's name."""
     namespaces: Collection[str] = ()
-    """Those that some manifest's object lives in."""
-    groups: Mapping[str, set[str]] = field(default_factory=dict)
-    """The plurals that some manifest has, by API group."""
+    """Those that the directory uses."""
+    occupants: Mapping[Ref, Ref] = field(default_factory=dict)
+    """For a Namespace or a CRD, an object of this set that would go with it."""
     only_kinds: Collection[GroupKind] | None = None
 
 
@@ -74,7 +74,7 @@ def is_paused(c: Candidate) -> Keep | None:
 
 def was_never_here(c: Candidate) -> Keep | None:
     """Its manifest may only have yet to reach this node."""
-    if never_held(c.record, c.around.me) and not c.record.released:
+    if never_held(c.record, c.around.me):
         return Keep(
             f"this node's directory never held it (synced by {some(c.record.nodes)}); "
             "copy its manifest here, or pass --authoritative to prune it"
@@ -96,7 +96,10 @@ def may_be_mistyped(c: Candidate) -> Keep | None:
     """A slip in a manifest's kind or namespace looks like one object removed and another added."""
     for (ref, manifest, _), served in c.around.unapplied.get(c.ref.name, ()):
         same_file = c.legacy or manifest.file == c.record.file
-        if (ref.kind == c.ref.kind and (same_file or not manifest.namespace)) or (same_file and not served):
+        is_unknown_twin = not served and (
+            same_file or (ref.kind, ref.namespace) == (c.ref.kind, c.ref.namespace)
+        )
+        if is_unknown_twin or (ref.kind == c.ref.kind and (same_file or not manifest.namespace)):
             return Keep(
                 f"{manifest.file} has {ref}, which is not applied and may be meant for it", unsure=True
             )
@@ -152,11 +155,10 @@ def holds_user_data(c: Candidate) -> Keep | None:
 
 
 def holds_other_addons(c: Candidate) -> Keep | None:
-    plural, _, group = c.ref.name.partition(".")
-    if c.ref.group_kind == NAMESPACE and c.ref.name in c.around.namespaces:
-        return Keep("the directory still has objects in this namespace; remove those first")
-    if c.ref.group_kind == CRD and plural in c.around.groups.get(group, ()):
-        return Keep("the directory still has objects of this kind; remove those first")
+    if occupant := c.around.occupants.get(c.ref):
+        return Keep(
+            f"it still has objects that are in the directory or kept, such as {occupant}; remove those first"
+        )
     return None
 
 
@@ -201,4 +203,6 @@ RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
 
 
 def reason_to_keep(candidate: Candidate) -> Keep | None:
-    return next(filter(None, (rule(candidate) for rule in RULES)), None)
+    # Once a node that held the object has let it go, the reason why is the one to tell.
+    rules = sorted(RULES, key=lambda rule: rule is was_never_here) if candidate.record.released else RULES
+    return next(filter(None, (rule(candidate) for rule in rules)), None)

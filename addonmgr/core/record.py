@@ -34,6 +34,10 @@ class Record(NamedTuple):
     """Those whose directory has held it."""
     replaced: tuple[tuple[str, str], ...] = ()
     """Earlier manifests' digests, oldest first, each with the node that replaced it."""
+    scales: tuple[str, ...] = ()
+    """An autoscaler's target. That one's replicas stay its own even while its file cannot be read."""
+    saved: bool = False
+    """It is being recreated, and the old object is in the stash."""
     refused: str = ""
     """The digest of a manifest that recreating was tried for in vain."""
     released: bool = False
@@ -72,6 +76,7 @@ def noted(record: Record | None, want: Desired, plural: str, me: Identity) -> Re
         plural=plural,
         mode=str(mode),
         admission=manifest.admission,
+        scales=manifest.scales or (),
         nodes=record.nodes if me.node in record.nodes else (*record.nodes, me.node),
         released=False,
         gone=False,

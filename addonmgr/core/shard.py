@@ -75,7 +75,7 @@ def decode(secret: Json) -> tuple[str, dict[Ref, Record]]:
 
 
 def _record(stored: Json) -> Record:
-    for key in ("ignored", "nodes"):
+    for key in ("ignored", "nodes", "scales"):
         if key in stored:
             stored[key] = tuple(stored[key])
     if "replaced" in stored:

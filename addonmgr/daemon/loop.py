@@ -116,12 +116,15 @@ class Daemon:
     def _loop(self, engine: Engine, client: Client, election: Election | None) -> None:
         resync_due = time.monotonic() + self.interval
         report_due = 0.0
-        following = ""
+        following, server = "", client.server
         while not self._stopping:
             now = time.monotonic()
             self._follow_election(engine, not election or election.leads())
             if election and election.other_leader != following and (following := election.other_leader):
                 self.log.info("following", leader=following)
+            if client.server != server:
+                server = client.server
+                self.log.warning("notice", reason=f"the kubeconfig now names the server {server}")
             if self._reloading or now >= resync_due:
                 self.log.log(
                     20 if self._reloading else 10,

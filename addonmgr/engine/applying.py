@@ -1,100 +1,92 @@
 """Plans the objects that have a manifest: concludes what needs no request, and queues the rest."""
 
-from collections.abc import Callable
-from functools import cache
-
 from addonmgr.core import record as records
 from addonmgr.core.catalog import Desired
 from addonmgr.core.decide import Act, Rest, decide, hands_off
-from addonmgr.core.health import HEALTHY, Condition, has_status
+from addonmgr.core.health import HEALTHY, Health, has_status
 from addonmgr.core.live import Live
-from addonmgr.core.model import GroupKind, Json, Mode, Ref, within
+from addonmgr.core.model import GroupKind, Mode, Ref, within
 from addonmgr.core.order import apply_stage
-from addonmgr.core.outcome import Action, State
-from addonmgr.core.redact import hide_values
+from addonmgr.core.outcome import State
 from addonmgr.engine.converge import Converger, Job, outcome_of
+from addonmgr.engine.gates import Gates
 from addonmgr.engine.queue import Lane, Result, Task
 from addonmgr.engine.settings import Purpose
+from addonmgr.engine.unserved import plan_unserved
 from addonmgr.engine.workshop import Workshop
 from addonmgr.kube.resource import Resource
-
-_QUIET_TRIES = 3
-"""A kind that is new to us is looked for this often before that counts as a failure."""
-_PRESENT = (State.SYNCED, State.CUSTOMISED, State.DRIFTED, State.PAUSED, State.STALE)
 
 
 class Applying:
     def __init__(self, shop: Workshop) -> None:
+        self.gates = Gates(shop)
         self._shop = shop
-        self._gated: set[Ref] = set()
-        """New manifests in folders that depend on others."""
-        self._gates_checked = -1
-        self._measured: dict[Ref, str] = {}
-        """The resourceVersion at which an object's health was read."""
-        self._saved: dict[Ref, Json] = {}
+        self._measured: dict[Ref, tuple[str, Health]] = {}
+        """Each object's health, with the resourceVersion at which it was read."""
         self._refused: dict[Ref, str] = {}
         self._redefined: dict[GroupKind, float] = {}
 
-    @property
-    def gates_are_checked(self) -> bool:
-        return not self._gated or self._gates_checked == self._shop.ledger.revision
-
     def forget(self, ref: Ref) -> None:
-        self._gated.discard(ref)
-        for memory in (self._measured, self._saved, self._refused):
-            memory.pop(ref, None)
-
-    def recheck_gates(self) -> None:
-        self._gates_checked = -1
+        self.gates.waiting.discard(ref)
+        self._measured.pop(ref, None)
+        self._refused.pop(ref, None)
 
     def finished(self, result: Result) -> None:
         ref = result.outcome.ref
-        self._saved.pop(ref, None)
         self._refused.pop(ref, None)
-        if result.saved:
-            self._saved[ref] = result.saved
         if result.error and result.error.permanent and (want := self._shop.catalog.desired(ref)):
             self._refused[ref] = want.manifest.digest
         if result.live and result.outcome.health:
-            self._measured[ref] = result.live.resource_version
+            self._measured[ref] = result.live.resource_version, result.outcome.health
+        if ref not in self.gates.waiting:
+            self.gates.recheck()
 
-    def plan(self, want: Desired, now: float, blocker: str | None = None) -> None:
+    def open_gates(self, now: float) -> None:
+        for want, blocker in self.gates.check():
+            self._plan(want, now, blocker)
+
+    def plan(self, want: Desired, now: float) -> None:
         shop, ref, manifest = self._shop, want.ref, want.manifest
-        record = shop.link.inventory.get(ref)
-        if blocker is None:
-            self._gated.discard(ref)
+        self.gates.waiting.discard(ref)
+        self.gates.recheck()
         if problem := want.problem:
             shop.link.inventory.update(
                 ref, lambda old: old and (old if old.gone else old._replace(file=manifest.file))
             )
-            return shop.conclude(
-                outcome_of(want, State.FAILED if problem.error else State.SKIPPED, problem.message)
-            )
-        is_new = not record or record.digest != manifest.digest
-        if (
-            blocker is None
-            and is_new
-            and manifest.policy.depends_on
-            and shop.settings.purpose is not Purpose.DIFF
-        ):
-            self._gated.add(ref)
-            self.recheck_gates()
-            return shop.queue.cancel(ref)
+            shop.conclude(outcome_of(want, State.FAILED if problem.error else State.SKIPPED, problem.message))
+        elif manifest.policy.depends_on and self._is_new(want) and shop.settings.purpose is not Purpose.DIFF:
+            self.gates.waiting.add(ref)
+            shop.queue.cancel(ref)
+        else:
+            self._plan(want, now, "")
+
+    def _is_new(self, want: Desired) -> bool:
+        record = self._shop.link.inventory.get(want.ref)
+        return not record or record.digest != want.manifest.digest
+
+    def _plan(self, want: Desired, now: float, blocker: str) -> None:
+        shop, ref, manifest = self._shop, want.ref, want.manifest
+        record = shop.link.inventory.get(ref)
         resource = shop.link.served.exactly(ref.group_kind, manifest.api_version)
         if not resource:
             rest = hands_off(want, record, shop.settings.me) or (
                 Rest(State.BLOCKED, blocker) if blocker else None
             )
-            return shop.conclude(outcome_of(want, *rest)) if rest else self._plan_unserved(want, now)
+            return shop.conclude(outcome_of(want, *rest)) if rest else plan_unserved(shop, want, now)
         if not shop.mirror.is_listed(ref, resource):
             return shop.queue.expect(ref, apply_stage(ref.group_kind, manifest.admission), now)
 
         known, live = shop.mirror.get(ref)
         if known:
-            decision: Act | Rest | None = decide(want, record, live, shop.settings.me, blocker or "")
+            decision: Act | Rest | None = decide(want, record, live, shop.settings.me, blocker)
         else:
             decision = hands_off(want, record, shop.settings.me)
-        if isinstance(decision, Rest) and not self._needs_a_look(want, decision, known, live):
+        is_stashed = record and record.saved
+        if (
+            isinstance(decision, Rest)
+            and not is_stashed
+            and not self._needs_a_look(want, decision, known, live)
+        ):
             return self._conclude(want, resource, decision, live)
         if shop.pacing.must_wait(ref, now):
             shop.queue.cancel(ref)
@@ -102,9 +94,8 @@ class Applying:
                 shop.ledger.enter(outcome_of(want, State.DRIFTED, decision.reason))
             return None
         writes = isinstance(decision, Act) or (decision is None and not blocker)
-        return self._queue(
-            want, resource, blocker or "", now, unseen=not known and not record, is_new=is_new and writes
-        )
+        is_new = writes and self._is_new(want)
+        return self._queue(want, resource, blocker, now, unseen=not known and not record, is_new=is_new)
 
     def _needs_a_look(self, want: Desired, rest: Rest, known: bool, live: Live | None) -> bool:
         shop, manifest = self._shop, want.manifest
@@ -116,10 +107,9 @@ class Applying:
             return True
         if not self._wants_health(want):
             return False
-        is_outdated = (
-            live and has_status(want.ref.group_kind) and self._measured.get(want.ref) != live.resource_version
-        )
-        return not known or bool(is_outdated)
+        if not live or not has_status(want.ref.group_kind):
+            return not known
+        return want.ref not in self._measured or self._measured[want.ref][0] != live.resource_version
 
     def _wants_health(self, want: Desired) -> bool:
         settings = self._shop.settings
@@ -138,8 +128,7 @@ class Applying:
         )
         health = None
         if self._wants_health(want) and (live or rest.state is State.SYNCED):
-            last = shop.ledger.outcomes.get(want.ref)
-            health = last.health if last and live and has_status(want.ref.group_kind) else HEALTHY
+            health = self._measured[want.ref][1] if live and has_status(want.ref.group_kind) else HEALTHY
         shop.conclude(outcome_of(want, *rest)._replace(health=health))
 
     def _queue(
@@ -168,7 +157,6 @@ class Applying:
             was_refused=was_refused,
             wants_health=self._wants_health(want),
             namespace_is_coming=Ref("", "Namespace", "", ref.namespace) in shop.catalog,
-            saved=self._saved.get(ref),
         )
         last = shop.ledger.state(ref)
         if last is State.FAILED and shop.pacing.attempts(ref):
@@ -177,76 +165,3 @@ class Applying:
             lane = Lane.STAGED if is_new or last is None else Lane.REPAIR
         converger = Converger(shop.settings, shop.client, inventory, self._redefined, job)
         shop.queue.put(Task(ref, lane, apply_stage(ref.group_kind, manifest.admission), converger.run, now))
-
-    def _plan_unserved(self, want: Desired, now: float) -> None:
-        shop, ref = self._shop, want.ref
-        definition = shop.catalog.definitions.get(ref.group_kind)
-        is_coming = definition and shop.ledger.state(definition) not in (
-            State.FAILED,
-            State.SKIPPED,
-            State.PAUSED,
-        )
-        # A CRD's group always has a dot, so nothing can add a kind to a group without one.
-        is_hopeless = "." not in ref.group or bool(definition and not is_coming and not shop.settings.daemon)
-        if is_coming and shop.settings.preview:
-            _, after = hide_values(None, want.body(shop.settings.me.set_name))
-            outcome = outcome_of(want, State.MISSING, f"it does not exist, nor is {definition} served yet")
-            return shop.conclude(outcome._replace(action=Action.CREATED, after=after))
-        failure = outcome_of(want, State.FAILED, self._why_unserved(want))
-        if is_hopeless or shop.settings.preview:
-            return shop.conclude(failure)
-        tries = shop.pacing.attempts(ref)
-        if is_coming and ref.group not in shop.link.served.failing:
-            shop.queue.expect(ref, apply_stage(ref.group_kind, want.manifest.admission), now)
-        else:
-            shop.queue.cancel(ref)
-        if not shop.pacing.must_wait(ref, now):
-            shop.link.rediscover(0.1 if tries < _QUIET_TRIES * 2 else 1.0)
-            shop.pacing.failed(ref, now)
-        is_early = tries < _QUIET_TRIES * (2 if is_coming else 1)
-        return shop.ledger.enter(failure._replace(state=State.WAITING) if is_early else failure)
-
-    def _why_unserved(self, want: Desired) -> str:
-        served, ref, version = self._shop.link.served, want.ref, want.manifest.api_version
-        if ref.group in served.failing:
-            return f"the API group {ref.group} does not answer; check its APIService"
-        others = [
-            each for (_, kind), versions in served.kinds.items() if kind == ref.kind for each in versions
-        ]
-        crd = ", or add its CRD" if "." in ref.group else ""
-        if others:
-            return (
-                f"the server has no {ref.kind} in {version}; set apiVersion to {' or '.join(others[:3])}{crd}"
-            )
-        if definition := self._shop.catalog.definitions.get(ref.group_kind):
-            return f"the server does not serve {ref.kind} in {version} yet; see {definition}"
-        return f"the server has no kind {ref.kind} in {version}; check the spelling{crd}"
-
-    def check_gates(self, now: float, is_dirty: Callable[[Ref], bool]) -> None:
-        """To be called once every first attempt has ended, so that no outcome is of an older manifest."""
-        shop = self._shop
-        obstacle = cache(lambda folder: self._obstacle(folder, is_dirty))
-        self._gates_checked = shop.ledger.revision
-        for ref in list(self._gated):
-            if ref not in shop.queue.running and (want := shop.catalog.desired(ref)):
-                blocker = next(filter(None, map(obstacle, want.manifest.policy.depends_on)), "")
-                if not blocker:
-                    self._gated.discard(ref)
-                self.plan(want, now, blocker)
-
-    def _obstacle(self, folder: str, is_dirty: Callable[[Ref], bool]) -> str:
-        shop = self._shop
-        for path, file in shop.catalog.files.items():
-            if within(path, folder) and (file.unreadable or any(problem.error for problem in file.problems)):
-                return f"it depends on {folder}, where {path} has an error"
-        for ref in shop.catalog.refs_in(folder):
-            outcome = shop.ledger.outcomes.get(ref)
-            if outcome and outcome.state is State.SKIPPED:
-                continue
-            if not outcome or outcome.state not in _PRESENT or not outcome.health or is_dirty(ref):
-                return f"it depends on {folder}, where {ref} is not applied"
-            if ref in self._gated and outcome.state not in (State.PAUSED, State.STALE):
-                return f"it depends on {folder}, where {ref} is not applied"
-            if outcome.health.condition is not Condition.HEALTHY:
-                return f"it depends on {folder}, where {ref} is not healthy: {outcome.health.message}"
-        return ""

@@ -1,7 +1,7 @@
 """Brings one object in line with its manifest. This runs on a worker thread."""
 
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from addonmgr.core import record as records
 from addonmgr.core.catalog import Desired
@@ -19,6 +19,7 @@ from addonmgr.engine import recreate
 from addonmgr.engine.inventory import Inventory
 from addonmgr.engine.queue import Result
 from addonmgr.engine.settings import Purpose, Settings
+from addonmgr.engine.stash import Stash
 from addonmgr.engine.writer import Writer
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError, Refused
@@ -28,6 +29,7 @@ _RACES = 4
 _SCHEMA_LAG = 10.0
 """For this long after a CRD changed, the server may still judge its objects by the old schema."""
 _LONGEST_MESSAGE = 1000
+_RECREATE = f"{SETTINGS_FILE} has `recreate: true`"
 
 
 class Job(NamedTuple):
@@ -40,7 +42,6 @@ class Job(NamedTuple):
     was_refused: bool = False
     wants_health: bool = False
     namespace_is_coming: bool = False
-    saved: Json | None = None
 
 
 def outcome_of(want: Desired, state: State, message: str = "") -> Outcome:
@@ -63,13 +64,14 @@ class Converger:
         self._redefined = redefined
         self._job = job
         self._want = job.want
-        self._saved = job.saved
         self._obj: Json | None = None
 
     def run(self) -> Result:
         self._writer = Writer(self._client, self._settings, self._want, self._job.resource)
         try:
             outcome = self._look_and_act()
+            if outcome.state in (State.SYNCED, State.FAILED):
+                self._empty_stash()
         except KubeError as error:
             return self._failure(error)
         obj, kind = self._obj, self._want.ref.group_kind
@@ -82,12 +84,7 @@ class Converger:
         if self._job.wants_health and (obj or outcome.state is State.SYNCED):
             outcome = outcome._replace(health=health(kind, obj) if obj else HEALTHY)
         live = summarise(obj) if obj else None
-        return Result(
-            outcome._replace(uid=live.uid if live else ""),
-            True,
-            live,
-            saved=None if obj and not (live and live.terminating) else self._saved,
-        )
+        return Result(outcome._replace(uid=live.uid if live else ""), True, live)
 
     def _look_and_act(self) -> Outcome:
         for attempt in range(_RACES):
@@ -174,17 +171,13 @@ class Converger:
         self._inventory.settle(want.ref, recheck=not self._job.recorded_ahead)
 
     def _create(self, act: Act) -> Outcome:
-        if self._saved:
-            act = Act(
-                Step.CREATE,
-                Action.RECREATED,
-                "an immutable field changed, and its folder has `recreate: true`",
-            )
+        if was_stashed := self._is_stashed:
+            act = Act(Step.CREATE, Action.RECREATED, f"an immutable field changed, and {_RECREATE}")
         try:
             created = self._writer.create()
         except Refused as refusal:
-            if self._saved and recreate.is_final(refusal):
-                raise self._put_back(self._saved, refusal) from None
+            if was_stashed and recreate.is_final(refusal) and (saved := self._stash.get()):
+                raise self._put_back(saved, refusal) from None
             if not self._settings.preview or not self._awaits_another(refusal):
                 raise
         if self._settings.preview:
@@ -220,25 +213,41 @@ class Converger:
             raise _permanent(f"{fields} cannot be changed once it exists; {why_not}")
         recreate.rehearse(self._writer, obj)
         if self._settings.preview:
-            act = Act(
-                Step.CREATE,
-                Action.RECREATED,
-                f"{fields} cannot be changed, and {SETTINGS_FILE} has `recreate: true`",
-            )
+            act = Act(Step.CREATE, Action.RECREATED, f"{fields} cannot be changed, and {_RECREATE}")
             return self._done(act, *self._writer.estimate(obj))
-        self._saved = obj
+        self._note(saved=True)
+        self._inventory.settle(self._want.ref, recheck=False)
+        if not self._inventory.is_stored(self._want.ref):
+            raise KubeError("it is not recreated while the inventory cannot be written")
+        self._stash.put(obj)
         self._client.delete(self._writer.path, live.uid, resource_version=live.resource_version)
         self._record_ahead(creating=True)
         return None
 
     def _put_back(self, saved: Json, refusal: Refused) -> KubeError:
         self._obj = recreate.restore(self._client, self._job.resource, saved)
-        self._saved = None
-        uid, digest = self._obj["metadata"]["uid"], self._want.manifest.digest
-        self._inventory.update(self._want.ref, lambda old: old and old._replace(uid=uid, refused=digest))
+        self._note(uid=self._obj["metadata"]["uid"], refused=self._want.manifest.digest)
+        self._empty_stash()
         return _permanent(
             f"recreating it failed, so the old object was put back until the manifest changes: {refusal}"
         )
+
+    @property
+    def _stash(self) -> Stash:
+        return Stash(self._client, self._settings.me.set_name, self._want.ref)
+
+    @property
+    def _is_stashed(self) -> bool:
+        record = self._inventory.get(self._want.ref)
+        return bool(record and record.saved) and not self._settings.preview
+
+    def _empty_stash(self) -> None:
+        if self._is_stashed:
+            self._stash.discard()
+            self._note(saved=False)
+
+    def _note(self, **facts: Any) -> None:
+        self._inventory.update(self._want.ref, lambda old: old and old._replace(**facts))
 
     def _done(self, act: Act, before: Json | None, after: Json) -> Outcome:
         want, preview = self._want, self._settings.preview
@@ -270,12 +279,12 @@ class Converger:
             error.permanent = False
         if error.permanent:
             self._inventory.update(want.ref, lambda old: old and records.withdrawn(old, self._settings.me))
-        message = scrub(str(error), want.manifest.body(), obj, self._saved)
+        message = scrub(str(error), want.manifest.body(), obj)
         if len(message) > _LONGEST_MESSAGE:
             message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
         live = summarise(obj) if obj else None
         outcome = outcome_of(want, State.FAILED, message)._replace(uid=live.uid if live else "")
-        return Result(outcome, bool(live), live, error, self._saved)
+        return Result(outcome, bool(live), live, error)
 
 
 def _permanent(message: str) -> KubeError:

@@ -14,6 +14,7 @@ from addonmgr.engine.inventory import Inventory
 from addonmgr.engine.legacy import is_legacy
 from addonmgr.engine.queue import Result
 from addonmgr.engine.settings import Settings
+from addonmgr.engine.stash import Stash
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.discovery import Served
 from addonmgr.kube.errors import KubeError
@@ -120,6 +121,8 @@ class Deleter:
 
     def _forget(self, *, replaced: bool = True) -> None:
         if not self.candidate.legacy and not self._was_synced_meanwhile():
+            if self.candidate.record.saved and not self.settings.preview:
+                Stash(self.client, self.settings.me.set_name, self.candidate.ref).discard()
             self.inventory.update(
                 self.candidate.ref, lambda old: old and records.forgotten(old, self.settings.me, replaced)
             )

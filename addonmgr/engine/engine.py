@@ -10,7 +10,7 @@ from addonmgr.core.live import Live
 from addonmgr.core.model import CRD, NAMESPACE, SETTINGS_FILE, Problem, Ref
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.pacing import Pacing
-from addonmgr.core.record import is_behind
+from addonmgr.core.record import Record, is_behind
 from addonmgr.core.text import some
 from addonmgr.engine.applying import Applying
 from addonmgr.engine.ledger import Ledger
@@ -79,12 +79,15 @@ class Engine:
         return bool(self._dirty or self._queue.in_bulk or self._mirror.listing)
 
     @property
+    def has_tried_everything(self) -> bool:
+        """Each object has an outcome, prunes included."""
+        is_planned = self._applying.gates.are_checked and self._pruning.settled
+        return self.ready and self._started and not self.in_bulk and (is_planned or not self.active)
+
+    @property
     def idle(self) -> bool:
         """Nothing is left but what waits for a retry, a delay or a change."""
-        if not self.ready or not self._started or self._dirty or self._urgent:
-            return False
-        planned = self._applying.gates_are_checked and self._pruning.settled
-        return not self.active or (planned and self._queue.empty and not self._mirror.listing)
+        return self.has_tried_everything and not self._urgent and self._queue.empty
 
     @property
     def retrying(self) -> bool:
@@ -112,7 +115,7 @@ class Engine:
 
     @property
     def _gates_are_due(self) -> bool:
-        return self.active and not self.in_bulk and not self._applying.gates_are_checked
+        return self.active and not self.in_bulk and not self._applying.gates.are_checked
 
     def count_behind(self) -> int | None:
         """None until that is known. Any thread may ask."""
@@ -184,8 +187,8 @@ class Engine:
             self._plan(now)
         if self.ready and self.active:
             if self._gates_are_due:
-                self._applying.check_gates(now, self._urgent.__contains__)
-            self._pruning.step(now, ready=not self.in_bulk and self._applying.gates_are_checked)
+                self._applying.open_gates(now)
+            self._pruning.step(now, ready=not self.in_bulk and self._applying.gates.are_checked)
             for task in () if self.link.outage else self._queue.take(now, staged=not self._dirty):
                 self._mirror.looking(task.ref)
                 self._mailbox.spawn(partial(self._work, task))
@@ -205,6 +208,8 @@ class Engine:
                 {ref.group_kind: bool(ref.namespace) for ref in inventory} | self.link.served.scopes()
             )
             self._mark([*self.catalog, *inventory])
+            for ref in inventory:
+                self._note_autoscaler(ref)
             self._pruning.survey.ask()
 
     def _plan(self, now: float) -> None:
@@ -230,10 +235,16 @@ class Engine:
 
     def _track(self, ref: Ref, now: float) -> None:
         self._pruning.track(ref, now)
-        if is_behind(self.link.inventory.get(ref), self.catalog.desired(ref), self._settings.me):
+        record = self._note_autoscaler(ref)
+        if is_behind(record, self.catalog.desired(ref), self._settings.me):
             self.behind.add(ref)
         else:
             self.behind.discard(ref)
+
+    def _note_autoscaler(self, ref: Ref) -> Record | None:
+        record = self.link.inventory.get(ref)
+        self._mark(self.catalog.note_autoscaler(ref, record.scales if record else ()))
+        return record
 
     def _work(self, task: Task) -> None:
         try:
@@ -251,6 +262,9 @@ class Engine:
         self._queue.finish(ref)
         self._mirror.looked(ref, result.known, result.live)
         self._applying.finished(result)
+        # Then a failure was that of a manifest that is no more.
+        was_rewritten = ref in self._rewritten
+        self._rewritten.discard(ref)
         if ref in self._overtaken:
             self._overtaken.discard(ref)
             self._urgent[ref] = None
@@ -262,17 +276,16 @@ class Engine:
         self.attempted(outcome, now - queued)
         was = self.ledger.state(ref)
         self.ledger.enter(outcome)
-        if ref in self._rewritten:
-            # Its failure was that of a manifest that is no more.
-            self._rewritten.discard(ref)
-        else:
+        if not was_rewritten:
             self._pace(result, now)
         self._track(ref, now)
         if ref in self.catalog:
             if was in (State.FAILED, State.WAITING, State.BLOCKED) and outcome.state is not was:
                 self._pruning.reconsider()
-        elif self._settings.daemon and ref not in self._pruning:
-            self._shop.let_go(ref)
+        elif ref not in self._pruning:
+            self._pruning.pruned(ref)
+            if self._settings.daemon:
+                self._shop.let_go(ref)
 
     def _pace(self, result: Result, now: float) -> None:
         outcome, error, ref = result.outcome, result.error, result.outcome.ref
@@ -286,7 +299,7 @@ class Engine:
             self._pacing.succeeded(ref)
         if error and not error.permanent:
             self._watch_failed(error)
-        if outcome.drift and self._settings.daemon:
+        if outcome.drift and self._mirror.follow:
             self._pacing.repaired(ref, now, outcome.editors)
         if outcome.action and ref.group_kind in (NAMESPACE, CRD):
             self._pacing.retry(now, refused=self._settings.daemon)
@@ -307,7 +320,7 @@ class Engine:
         for folder in set(+self.catalog.dependencies) - had:
             self._mark(self.catalog.refs_in(folder))
         if changes:
-            self._applying.recheck_gates()
+            self._applying.gates.recheck()
         self._pruning.read(reading, time.monotonic())
 
     def _records_changed(self, refs: list[Ref]) -> None:

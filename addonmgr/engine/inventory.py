@@ -172,7 +172,7 @@ class Inventory:
             if theirs is None and self.restores:
                 shard.pending, changed = dict.fromkeys(shard.records), []
             else:
-                changed = _merge(shard, theirs or {})
+                changed = _merge(shard, theirs or {}, writing=self.restores)
         self._changed(changed)
 
     def _save(self, shard: _Shard, timeout: float) -> None:
@@ -216,7 +216,7 @@ class Inventory:
             }
 
 
-def _merge(shard: _Shard, theirs: dict[Ref, Record]) -> list[Ref]:
+def _merge(shard: _Shard, theirs: dict[Ref, Record], *, writing: bool) -> list[Ref]:
     """Takes in what is stored, and returns the objects whose record that changed."""
     records, changed = {}, []
     for ref in {**theirs, **shard.records, **shard.pending}:
@@ -225,6 +225,9 @@ def _merge(shard: _Shard, theirs: dict[Ref, Record]) -> list[Ref]:
             new = merged(shard.pending.pop(ref), mine, new)
             if not same(new, theirs.get(ref)):
                 shard.pending[ref] = theirs.get(ref)
+        if writing and mine and new and mine.digest == new.digest:
+            # Two writers that call its file differently would otherwise correct each other for ever.
+            new = new._replace(file=mine.file, ignored=mine.ignored)
         if same(mine, new):
             new = mine
         else:

@@ -7,7 +7,7 @@ from addonmgr.core.health import Condition
 from addonmgr.core.model import Ref
 from addonmgr.core.outcome import Outcome, State
 
-_NO_HEADWAY = (State.FAILED, State.WAITING)
+_NO_HEADWAY = (State.FAILED, State.WAITING, State.DRIFTED)
 
 
 class Ledger:
@@ -38,7 +38,7 @@ class Ledger:
             self.progressing.discard(outcome.ref)
         if not old or outcome.action or (old.state, old.health) != (outcome.state, outcome.health):
             self.revision += 1
-            self.headway += not old or outcome.state not in _NO_HEADWAY
+            self.headway += not old or not (outcome.drift or outcome.state in _NO_HEADWAY)
         self._listener(old, outcome)
 
     def drop(self, ref: Ref) -> None:

@@ -68,7 +68,9 @@ class Link:
 
     @property
     def due(self) -> float:
-        return min(self._discovery.due, self._load.due, self._save.due if self._saving else math.inf)
+        return min(
+            self._discovery.due, self._load.due, self._save.due if self._saving and self.ready else math.inf
+        )
 
     def problems(self) -> list[Problem]:
         inventory = self.inventory

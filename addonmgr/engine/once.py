@@ -59,14 +59,20 @@ def converge(
     engine.activate()
     try:
         _drive(engine, settings, mailbox, timeout, watch)
+        has_tried_everything = engine.has_tried_everything
         engine.drain(_LAST_SAVE)
     finally:
         engine.close()
-    for ref in engine.catalog if engine.ready else ():
-        last.setdefault(ref, Outcome(ref, State.FAILED, "its turn did not come before the time ran out"))
+    problems, obstacle = engine.problems(), engine.link.obstacle
+    if not obstacle and not (
+        has_tried_everything and (engine.link.settled or any(p.error for p in problems))
+    ):
+        problems.append(
+            Problem("", 0, "the API server answers too slowly, so not everything was done; try again")
+        )
     outcomes = (_final(outcome, actions.get(ref)) for ref, outcome in sorted(last.items()))
     told = [outcome for outcome in outcomes if outcome.action or outcome.state is not State.GONE]
-    return Report(told, engine.problems(), engine.hold, len(engine.behind), complete=not engine.link.obstacle)
+    return Report(told, problems, engine.hold, len(engine.behind), complete=engine.ready and not obstacle)
 
 
 def _drive(
@@ -90,7 +96,7 @@ def _drive(
         if ledger.headway != headway or not engine.reading or (settings.wait and (awaited or obstacle)):
             headway, progressed = ledger.headway, now
         if now > progressed + PATIENCE or (
-            now > started + timeout and (obstacle or (engine.ready and not engine.in_bulk))
+            now > started + timeout and (obstacle or engine.has_tried_everything)
         ):
             return
         if now > shown + _TICK:

@@ -2,20 +2,21 @@
 
 import heapq
 import math
-from collections import defaultdict
+from dataclasses import replace
 
 from addonmgr.core import record as records
 from addonmgr.core.live import Live
 from addonmgr.core.model import Ref
 from addonmgr.core.order import prune_stage
 from addonmgr.core.outcome import State
-from addonmgr.core.prune import Candidate, Surroundings, Unapplied, reason_to_keep
+from addonmgr.core.prune import Candidate, Surroundings, reason_to_keep
 from addonmgr.core.record import Record
 from addonmgr.engine import legacy
 from addonmgr.engine.delete import Deleter, kept, outcome_of
 from addonmgr.engine.mailbox import Chore, Mailbox
 from addonmgr.engine.queue import Lane, Task
 from addonmgr.engine.reader import Reader, Reading
+from addonmgr.engine.surroundings import describe_directory, holders, occupants
 from addonmgr.engine.workshop import Workshop
 
 WALK_LIFE = 5.0
@@ -74,12 +75,20 @@ class Pruning:
             self._legacy.pop(ref, None)
         if ref in self._shop.catalog or not is_recorded:
             self._absent.pop(ref, None)
+            self._around = None
         elif afresh or ref not in self._absent:
             self._absent[ref] = now
+
+    def pruned(self, ref: Ref) -> None:
+        """It may have been all that kept its Namespace or its CRD."""
+        for holder in holders(self._shop.link.served, ref):
+            if self._shop.ledger.state(holder) is State.KEPT:
+                self.plan_later(holder)
 
     def plan_later(self, ref: Ref) -> None:
         self._shop.queue.cancel(ref)
         self._todo.add(ref)
+        self._around = None
 
     def read(self, reading: Reading, now: float) -> None:
         self._reading = reading
@@ -97,7 +106,6 @@ class Pruning:
 
     def reconsider(self) -> None:
         """Withdraws every delete that is queued, since it was planned for other surroundings."""
-        self._around = None
         for ref in (*self._absent, *self._legacy):
             self.plan_later(ref)
 
@@ -126,7 +134,8 @@ class Pruning:
 
     def _plan(self, ref: Ref, now: float) -> None:
         shop, settings = self._shop, self._shop.settings
-        if not (candidate := self._candidate(ref)):
+        self._around = self._around or self._surroundings()
+        if not (candidate := self._candidate(ref, self._around)):
             return None
         record = candidate.record
         if self.hold and (settings.prune_legacy or not candidate.legacy):
@@ -179,7 +188,7 @@ class Pruning:
             return False
         return True
 
-    def _candidate(self, ref: Ref) -> Candidate | None:
+    def _candidate(self, ref: Ref, around: Surroundings) -> Candidate | None:
         me = self._shop.settings.me
         uid = self._legacy.get(ref)
         record = Record(uid=uid, nodes=(me.node,)) if uid else self._shop.link.inventory.get(ref)
@@ -189,34 +198,13 @@ class Pruning:
         live = self._shop.mirror.get(ref)[1] or Live(
             record.uid, set_name=me.set_name, managed=True, prune="true"
         )
-        self._around = self._around or self._surroundings()
-        return Candidate(ref, record, live, self._around, legacy=bool(uid))
+        return Candidate(ref, record, live, around, legacy=bool(uid))
 
     def _surroundings(self) -> Surroundings:
-        shop, settings = self._shop, self._shop.settings
-        unapplied, groups, blocked = defaultdict(list), defaultdict(set), set()
-        for ref in shop.catalog:
-            outcome, record = shop.ledger.outcomes.get(ref), shop.link.inventory.get(ref)
-            resource = shop.link.served.preferred(ref.group_kind)
-            if resource:
-                groups[ref.group].add(resource.plural)
-            if outcome and outcome.state is State.BLOCKED:
-                blocked.add(outcome.file.rpartition("/")[0])
-            is_applied = (record and record.uid) or (outcome and outcome.state is State.MISSING)
-            if not is_applied and (want := shop.catalog.desired(ref)):
-                unapplied[ref.name].append(Unapplied(want, bool(resource)))
-        return Surroundings(
-            settings.me,
-            doubts={path: file.doubt for path, file in shop.catalog.files.items() if file.doubt},
-            paused=self._reader.paused,
-            blocked=blocked,
-            unapplied=unapplied,
-            namespaces={
-                ref.namespace or (ref.name if ref.kind == "Namespace" else "") for ref in shop.catalog
-            },
-            groups=groups,
-            only_kinds=legacy.kinds(settings) if settings.prune_override else None,
-        )
+        around = describe_directory(self._shop, self._reader.paused)
+        candidates = filter(None, (self._candidate(ref, around) for ref in self._absent))
+        staying = [c.ref for c in candidates if (keep := reason_to_keep(c)) and not keep.forget]
+        return replace(around, occupants=occupants(self._shop.link.served, [*self._shop.catalog, *staying]))
 
     def _take_survey(self, found: dict[Ref, str]) -> None:
         for ref in self._legacy.keys() - found.keys():

@@ -9,7 +9,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from addonmgr.core.live import Live
-from addonmgr.core.model import Json, Ref
+from addonmgr.core.model import Ref
 from addonmgr.core.outcome import Outcome
 from addonmgr.kube.errors import KubeError
 
@@ -33,8 +33,6 @@ class Result(NamedTuple):
     """Whether `live` is what the cluster now holds."""
     live: Live | None = None
     error: KubeError | None = None
-    saved: Json | None = None
-    """An object that was deleted to be recreated, and has not been yet."""
 
 
 class Task(NamedTuple):

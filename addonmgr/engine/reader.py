@@ -23,7 +23,7 @@ class Reading(NamedTuple):
     hold: str
     """Why pruning must be held."""
     busy: bool
-    """A file is being written."""
+    """A file is being written, or may be about to be."""
     walked: tuple[float, float]
     """When the last full walk began and ended."""
 
@@ -61,13 +61,13 @@ class Reader:
         walked = (0.0, 0.0)
         while not self._closed:
             self._wake.clear()
-            now = time.monotonic()
             if self._walk:
                 self._walk = False
+                now = time.monotonic()
                 scans = [w.rescan(now) for w in watchers] or [d.scan() for d in self._directories]
                 walked = (now, time.monotonic())
             else:
-                scans = [w.poll(now) for w in watchers]
+                scans = [w.poll(time.monotonic()) for w in watchers]
             changes = {path: file for scan in scans for path, file in scan.items()}
             self._mailbox.post(partial(self._deliver, changes, self._reading(watchers, walked)))
             due = min((w.due for w in watchers), default=math.inf)
@@ -79,4 +79,5 @@ class Reader:
         problems = [problem for directory in self._directories for problem in directory.problems()]
         problems += [Problem("", 0, w.problem, error=False) for w in watchers if w.problem]
         hold = next(filter(None, (directory.hold() for directory in self._directories)), "")
-        return Reading(problems, hold, any(w.busy for w in watchers), walked)
+        busy = any(w.busy for w in watchers) or any(d.undecided for d in self._directories if watchers)
+        return Reading(problems, hold, busy, walked)

@@ -27,8 +27,9 @@ def forbidden(want: Desired, live: Live) -> str:
         )
     if not want.manifest.policy.recreate:
         return f"set `recreate: true` in {SETTINGS_FILE} to delete it and create it again"
-    if live.prune not in ("", "true"):
-        return f"`recreate: true` does not delete it while it is annotated {PRUNE_ANNOTATION}: {live.prune!r}"
+    declared = want.manifest.body()["metadata"].get("annotations", {}).get(PRUNE_ANNOTATION, "").lower()
+    if {live.prune, declared} - {"", "true"}:
+        return f'`recreate: true` does not delete what is annotated {PRUNE_ANNOTATION}: "false"'
     return ""
 
 

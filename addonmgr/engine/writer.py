@@ -8,7 +8,14 @@ from jsonpointer import JsonPointer
 
 from addonmgr.core import fields
 from addonmgr.core.catalog import Desired
-from addonmgr.core.drift import changed_fields, content, declared_part, left_to_others, take_live_values
+from addonmgr.core.drift import (
+    changed_fields,
+    content,
+    declared_part,
+    left_to_others,
+    overlay,
+    take_live_values,
+)
 from addonmgr.core.fields import Choice, FieldPath
 from addonmgr.core.model import MODE_LABEL, SET_LABEL, Json, Mode
 from addonmgr.core.text import some
@@ -94,7 +101,7 @@ class Writer:
         )
 
     def apply(self, obj: Json) -> tuple[Json | None, str]:
-        """The result, and what it took if that was more than an apply. A preview of a cure has no result."""
+        """The result, and what it took if that was more than an apply. A preview may have no result."""
         inherited, reverting = fields.inherited(obj), self._want.manifest.policy.revert_hand_edits
 
         def unwanted(entry: Json, path: FieldPath) -> bool:
@@ -106,24 +113,16 @@ class Writer:
             obj = self._absorb(obj, unwanted)
             return self._client.apply(self.path, self.body_for(obj)), ""
         except Refused as refusal:
-            curable = refusal.status == 422 and not refusal.raced and not refusal.immutable_fields
-            strategy = self._strategy_patch(refusal)
-            if not curable or not (strategy or fields.chosen(obj, fields.hand_edits)) or self._is_flawed():
+            if refusal.status != 422 or refusal.raced or refusal.immutable_fields:
                 raise
-            if strategy:
+            if (strategy := self._strategy_patch(refusal)) and not ((flaw := self.flaw()) and flaw.permanent):
                 cure = "its rolling-update settings go with the old strategy"
                 if self._dry_run:
                     return None, cure
                 return self._client.apply(
                     self.path, self.body_for(self._client.patch(self.path, strategy))
                 ), cure
-            if self._dry_run:
-                return None, "a hand edit makes the apply fail, and is removed"
             return self._apply_without_hand_edits(obj, refusal)
-
-    def _is_flawed(self) -> bool:
-        flaw = self.flaw()
-        return bool(flaw and flaw.permanent)
 
     def _preview(self, obj: Json, unwanted: Choice) -> Json:
         applied = self._client.apply(self.path, self.body_for(obj), dry_run=True)
@@ -146,26 +145,28 @@ class Writer:
                     return {"spec": {found[1]: {"type": strategy["type"], "rollingUpdate": None}}}
         return None
 
-    def _apply_without_hand_edits(self, original: Json, refusal: Refused) -> tuple[Json, str]:
-        obj = original
-        for choose in _ever_wider(original, refusal):
-            doomed = fields.chosen(original, choose)
-            if (absorbed := self._absorb(obj, choose)) is obj:
-                continue
-            obj = absorbed
-            try:
-                applied = self._client.apply(self.path, self.body_for(obj))
-            except Refused as again:
-                if again.status != 422:
-                    raise
-            else:
-                gone = sorted(
-                    {_pointer(original, path) for path in doomed if not fields.locate(applied, path)}
-                )
-                return applied, f"a hand edit made the apply fail, and was removed: {some(gone)}"
-        # The edits were not the cause, and left as ours they would go with the next apply.
-        set_ownership(self._client, self.path, obj, fields.entries(original))
+    def _apply_without_hand_edits(self, obj: Json, refusal: Refused) -> tuple[Json, str]:
+        """Absorbed edits go with the next apply, so dry runs first prove that these are the cause."""
+        if not fields.chosen(obj, fields.hand_edits) or self._rehearse(obj, obj):
+            raise refusal
+        for choose in _ever_wider(obj, refusal):
+            if (doomed := fields.chosen(obj, choose)) and (
+                after := self._rehearse(obj, fields.without(obj, choose))
+            ):
+                if not self._dry_run:
+                    after = self._client.apply(self.path, self.body_for(self._absorb(obj, choose)))
+                gone = sorted({_pointer(obj, path) for path in doomed if not fields.locate(after, path)})
+                return after, f"a hand edit made the apply fail, and is removed: {some(gone)}"
         raise refusal
+
+    def _rehearse(self, obj: Json, base: Json) -> Json | None:
+        """What the server makes of the manifest laid over `base`, or None if it refuses that."""
+        try:
+            return self._client.replace(self.path, overlay(base, self.body_for(obj)), dry_run=True)
+        except Refused as refusal:
+            if refusal.status != 422:
+                raise
+            return None
 
 
 def set_ownership(client: Client, path: str, obj: Json, entries: list[Json]) -> Json:

@@ -43,7 +43,9 @@ class Client:
 
     def _connect(self) -> None:
         stamp = self._kubeconfig.stamp()
-        configuration, self.namespace = self._kubeconfig.load()
+        configuration, context, self.namespace = self._kubeconfig.load()
+        # Or `kubectl config use-context` would move a running daemon to another cluster.
+        self._kubeconfig = Kubeconfig(self._kubeconfig.paths, context)
         self._stamp = stamp
         configuration.retries = False
         configuration.keep_alive = True

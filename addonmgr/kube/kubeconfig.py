@@ -36,13 +36,13 @@ class Kubeconfig:
         stats = (os.stat(path) for path in self.paths if os.path.exists(path))
         return tuple((stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in stats)
 
-    def load(self) -> tuple[Any, str]:
-        """The client's configuration, and the context's namespace."""
+    def load(self) -> tuple[Any, str | None, str]:
+        """The client's configuration, and the context's name and namespace."""
         # No default host: the client's own is localhost.
         configuration = Configuration(host="")
         name = os.pathsep.join(self.paths) or "the pod's service account"
         try:
-            namespace = self._load_files(configuration) if self.paths else _load_pod(configuration)
+            context, namespace = self._load_files(configuration) if self.paths else _load_pod(configuration)
         except yaml.YAMLError as error:
             # The parser's message quotes the file, which holds credentials.
             line = f" at line {error.problem_mark.line + 1}" if hasattr(error, "problem_mark") else ""
@@ -53,9 +53,9 @@ class Kubeconfig:
             raise NoKubeconfig(f"{name} is not a kubeconfig; check --kubeconfig") from None
         if not configuration.host.startswith(("https://", "http://")):
             raise NoKubeconfig(f"kubeconfig {name} gives its cluster no https:// server")
-        return configuration, namespace
+        return configuration, context, namespace
 
-    def _load_files(self, configuration: Any) -> str:
+    def _load_files(self, configuration: Any) -> tuple[str | None, str]:
         merged = kube_config.KubeConfigMerger(os.pathsep.join(self.paths))
         if merged.config is None:
             raise NoKubeconfig(
@@ -76,9 +76,9 @@ class Kubeconfig:
         if token := configuration.api_key.get("BearerToken"):
             # A token file usually ends in a newline, which no header may hold.
             loader.token = configuration.api_key["BearerToken"] = token.strip()
-        return str(loader.current_context["context"].get("namespace") or "default")
+        return context, str(loader.current_context["context"].get("namespace") or "default")
 
 
-def _load_pod(configuration: Any) -> str:
+def _load_pod(configuration: Any) -> tuple[None, str]:
     incluster_config.load_incluster_config(configuration)
-    return _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
+    return None, _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"

@@ -37,7 +37,6 @@ ETCD = (
     # The only member would otherwise wait up to a second to elect itself.
     "--heartbeat-interval=20",
     "--election-timeout=100",
-    "--unsafe-no-fsync",
     "--log-level=warn",
 )
 

@@ -26,7 +26,15 @@ _CONTROLLER_MANAGER = "kube-controller-manager"
 class Sandbox:
     """etcd, an API server and its controllers. No scheduler or kubelet runs, so no pod ever starts."""
 
-    def __init__(self, version: str = DEFAULT_VERSION, controllers: bool = True, audit: bool = False) -> None:
+    def __init__(
+        self,
+        version: str = DEFAULT_VERSION,
+        controllers: bool = True,
+        audit: bool = False,
+        durable: bool = False,
+    ) -> None:
+        """`durable` has etcd sync each write to disk, as it does in a real cluster."""
+        self._durable = durable
         self.version = version
         self._controllers = controllers
         self._audit = audit
@@ -92,7 +100,9 @@ class Sandbox:
         return int(holder.getsockname()[1])
 
     def _start(self) -> None:
-        self._processes.start(self._bin / "etcd", configuration.ETCD)
+        self._processes.start(
+            self._bin / "etcd", [*configuration.ETCD, f"--unsafe-no-fsync={not self._durable}"]
+        )
         self.start_apiserver()
         namespaces = ["/api/v1/namespaces/default", "/api/v1/namespaces/kube-system"]
         self._wait_for(_APISERVER, *namespaces)

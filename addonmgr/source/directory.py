@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 from addonmgr.core.model import Problem, SourceFile
@@ -11,8 +12,10 @@ from addonmgr.source.patches import unmatched_problem, withhold
 from addonmgr.source.reading import FileCache
 from addonmgr.source.scope import FolderSettings, Scope, check_dependencies, folder_settings
 from addonmgr.source.tree import Look, Tree, Walk, is_ignored, is_manifest_name, is_settings_like, join
+from addonmgr.source.vanishing import Vanishing
 
 _WALK_ATTEMPTS = 4
+_NO_SETTINGS = FolderSettings()
 
 
 class Directory:
@@ -24,6 +27,7 @@ class Directory:
         """False if the last walk never saw the directory stand still. Walk again soon."""
         self.look: Look = lambda folder, name: None
         """Lets a watcher arm each watch before the walk reads what it covers."""
+        self.vanishing = Vanishing(patience=0)
         self.walks = 0
         self._tree = Tree()
         self._scopes: dict[str, Scope] = {}
@@ -53,6 +57,11 @@ class Directory:
     def writing(self) -> set[str]:
         """The real paths of files that a scan left unread because it found them open for writing."""
         return {*self._manifests.writing.values(), *self._settings.writing.values()}
+
+    @property
+    def undecided(self) -> set[str]:
+        """The folders that are left as they were until their settings are known."""
+        return {folder for folder, scope in self._scopes.items() if scope.waiting}
 
     def problems(self) -> list[Problem]:
         return list(self._problems)
@@ -127,15 +136,20 @@ class Directory:
         self._parsed = parsed if self.settled else self._parsed | parsed
         self._manifests.keep_only(walked.files)
         self._settings.keep_only(walked.settings)
+        self.vanishing.walked(walked.settings)
         self.walks += 1
 
     def _walk(self, busy: set[str]) -> Tree:
-        def load_settings(key: str, path: str) -> FolderSettings | None:
+        def load_settings(key: str, path: str | None) -> FolderSettings | None:
+            settings: FolderSettings | None = _NO_SETTINGS
             if path in busy:
                 return self._settings.last(key)
-            return self._settings.load(
-                key, path, None, lambda data: folder_settings(data, key, admission=self.admission)
-            )
+            if path:
+                parse = partial(folder_settings, file=key, admission=self.admission)
+                settings = self._settings.load(key, path, None, parse)
+            else:
+                self._settings.forget(key)
+            return None if self.vanishing.may_return(key, is_there=settings != _NO_SETTINGS) else settings
 
         root = str(self.root)
         key, scope = (root, Scope(namespace="default")) if self.admission else ("", Scope())

@@ -76,7 +76,8 @@ def _manifest(
         *place,
         mode,
         content=content,
-        digest=digest(content),
+        # So that a node that has yet to get a new `ignore` is stale, and does not reset those fields.
+        digest=digest(content + "".join(policy.ignore).encode(errors="replace")),
         policy=policy,
         error=scope.error,
         admission=admission,

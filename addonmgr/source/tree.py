@@ -57,8 +57,8 @@ class Tree:
 
 @dataclass(slots=True)
 class Walk:
-    load_settings: Callable[[str, str], FolderSettings | None]
-    """From a key and a real path; None while a new file is being written."""
+    load_settings: Callable[[str, str | None], FolderSettings | None]
+    """From a key, and a real path if there is a file. None while it is not known what they will be."""
     look: Look
     previous: Tree
     tree: Tree = field(default_factory=Tree)
@@ -95,21 +95,17 @@ class Walk:
         return None
 
     def _scope(self, folder: str, real: str, entries: list[os.DirEntry[str]], scope: Scope) -> Scope:
-        faults: list[Problem] = []
-        for entry in entries:
-            key = join(folder, entry.name)
-            if entry.name != SETTINGS_FILE:
-                message = f"a folder's settings are read only from {SETTINGS_FILE}: rename this file"
-                faults.append(Problem(key, 0, message))
-                continue
-            self.tree.settings.add(key)
-            settings = self.load_settings(key, self._real_path(real, entry))
-            if settings is None:
-                scope = replace(scope, waiting=True)
-            elif settings.problems:
-                faults += settings.problems
-            else:
-                scope = scope.under(settings)
+        message = f"a folder's settings are read only from {SETTINGS_FILE}: rename this file"
+        faults = [Problem(join(folder, e.name), 0, message) for e in entries if e.name != SETTINGS_FILE]
+        path = next((self._real_path(real, e) for e in entries if e.name == SETTINGS_FILE), None)
+        self.tree.settings.add(key := join(folder, SETTINGS_FILE))
+        settings = self.load_settings(key, path)
+        if settings is None:
+            scope = replace(scope, waiting=True)
+        elif settings.problems:
+            faults += settings.problems
+        elif path:
+            scope = scope.under(settings)
         if not faults or not scope.enabled:
             return scope
         self.tree.faults += faults

@@ -11,12 +11,15 @@ from enum import Enum, auto
 from addonmgr.core.model import SourceFile
 from addonmgr.source.directory import Directory
 from addonmgr.source.reading import WRITER_PATIENCE
+from addonmgr.source.vanishing import Vanishing
 from addonmgr.source.watches import Change, Watches
 
 SETTLE = 0.02
 """How long to wait for what usually follows, such as the rest of a new folder."""
 POLL_INTERVAL = 2.0
 """Between walks, when there are not enough watches."""
+SETTINGS_PATIENCE = 2.0
+"""How long a folder is left as it was after its settings vanish or turn blank."""
 _FIRST_WRITE = 0.005
 _FIRST_RETRY = 0.002
 
@@ -39,6 +42,7 @@ class Watcher:
         self._last_event = 0.0
         self._watches = Watches(self._record)
         directory.look = self._watches.add
+        directory.vanishing = Vanishing(SETTINGS_PATIENCE)
 
     @property
     def due(self) -> float:
@@ -111,6 +115,7 @@ class Watcher:
         with self._lock:
             if walked:
                 self._forget_vanished_writers(now)
+            self._walk_due = min(self._walk_due, directory.vanishing.due)
             if not directory.settled:
                 self._walk_due = min(self._walk_due, now + SETTLE)
             if self._watches.failure:

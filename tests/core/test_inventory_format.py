@@ -26,6 +26,8 @@ FULL = Record(
     ("/a",),
     ("a", "b"),
     (("old", "b"),),
+    (),
+    False,
     "r",
     True,
     True,

@@ -1,5 +1,6 @@
 """What addonmgr.yaml can ask for, and pausing."""
 
+import signal
 import subprocess
 import time
 
@@ -139,8 +140,9 @@ def test_an_immutable_field_needs_recreate(site, old, new, field):
         (service("it"), service("it", {"clusterIP": "192.0.2.1"})),
         (job("it"), job("it", "app:2", {"backoffLimit": -1})),
         (job("it", annotations={"addonmgr/prune": "false"}), job("it", "app:2")),
+        (job("it"), job("it", "app:2", annotations={"addonmgr/prune": "false"})),
     ],
-    ids=["outside the range", "another mistake", "asked to be kept"],
+    ids=["outside the range", "another mistake", "asked to be kept", "asks to be kept"],
 )
 def test_a_bad_manifest_never_costs_the_live_object(site, old, new):
     site.settings(recreate=True)
@@ -285,3 +287,83 @@ def test_an_annotation_pauses_one_object(site):
 
     site.kubectl("annotate", "configmap", "a", "b", "addonmgr/paused-")
     eventually(lambda: site.data("a") == {"level": "2"} and not site.data("b"))
+
+
+@pytest.mark.parametrize("broken", ["[", ""])
+def test_replicas_stay_an_autoscalers_while_its_file_is_broken(site, broken):
+    spec = {
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+        "maxReplicas": 9,
+    }
+    site.write("a.yaml", deployment(spec={"replicas": 1}))
+    site.write("hpa.yaml", obj("autoscaling/v2", "HorizontalPodAutoscaler", "hpa", spec=spec))
+    site.sync()
+    site.edit("Deployment", "web", {"spec": {"replicas": 5}}, manager="autoscaler", subresource="scale")
+    site.write("hpa.yaml", broken)
+    assert site.sync(code=None).actions == {}
+    assert site.get("Deployment", "web")["spec"]["replicas"] == 5
+
+
+def test_the_old_object_is_put_back_even_after_a_crash(site):
+    site.settings(recreate=True)
+    site.write("a.yaml", service("it"), service("other"))
+    daemon = site.daemon()
+    before = site.edit("Service", "it", {"metadata": {"finalizers": ["example.com/hold"]}})
+    site.write(
+        "a.yaml",
+        service("it", {"clusterIP": site.get("Service", "other")["spec"]["clusterIP"]}),
+        service("other"),
+    )
+    daemon.wait_for("waiting")
+    daemon.stop(signal.SIGKILL)
+    site.edit("Service", "it", {"metadata": {"finalizers": None}})
+    assert "put back" in site.sync(code=1).objects["it"]["message"]
+    assert site.get("Service", "it")["spec"] == before["spec"]
+    names = [each["metadata"]["name"] for each in site.cluster.list("Secret", "kube-system")]
+    assert not any(f"{site.name}.saved" in name for name in names)
+
+
+def test_a_dependency_is_judged_by_its_present_manifest_and_health(site, group):
+    site.write("base/a.yaml", crd(group), widget(group))
+    site.sync()
+    set_ready(site, group, "False")
+    site.write("app/a.yaml", config_map("app"))
+    site.settings("app", dependsOn=["base"])
+    daemon = site.daemon()
+    site.write("base/a.yaml", crd(group), widget(group, mode="typo"))
+    daemon.wait_for("blocked", "is not applied")
+    site.write("base/a.yaml", crd(group), widget(group))
+    daemon.wait_for("blocked", "Ready is False", times=2)
+
+    # Losing the Lease makes it start afresh.
+    site.cluster.patch("Lease", f"addonmgr.{site.name}", "kube-system", {"spec": {"holderIdentity": "z_1"}})
+    daemon.wait_for("not leading")
+    site.cluster.patch("Lease", f"addonmgr.{site.name}", "kube-system", {"spec": {"holderIdentity": ""}})
+    daemon.wait_for("watching", times=2)
+    assert not site.data("app")
+
+
+def test_an_upgrade_walks_down_a_chain_of_dependencies(site):
+    def write(level):
+        for folder, needs in (("c", ["b"]), ("b", ["a"]), ("a", [])):
+            site.write(f"{folder}/x.yaml", *(config_map(f"{folder}{n}", {"level": level}) for n in range(4)))
+            site.settings(folder, dependsOn=needs)
+
+    write("1")
+    site.sync()
+    write("2")
+    mark = site.cluster.mark()
+    site.sync()
+    order = [
+        w["objectRef"]["name"][0]
+        for w in site.cluster.writes(mark)
+        if w["objectRef"]["resource"] == "configmaps"
+    ]
+    assert "".join(order) == "aaaabbbbcccc"
+
+
+def test_sync_wait_with_no_time_still_applies_and_prunes(site):
+    site.write("a.yaml", config_map("old"))
+    site.sync()
+    site.write("a.yaml", config_map("new"))
+    assert site.sync("--wait", "--timeout", "0").actions == {"new": "created", "old": "pruned"}

@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import signal
@@ -253,3 +254,35 @@ def test_the_console_log_keeps_users_text_on_one_line(site):
         assert daemon.stop() == 0
     assert all(re.match(r"\d{4}-", line) and "\x1b" not in line for line in daemon.lines)
     assert any("forged" in line for line in daemon.lines)
+
+
+@pytest.mark.parametrize("gap", ["renamed away", "blank", "removed ahead of its folder"])
+def test_settings_that_vanish_for_a_moment_cost_no_ensured_object(site, gap):
+    site.settings("gpu", mode="EnsureExists")
+    site.write("gpu/a.yaml", config_map())
+    site.write("keep.yaml", config_map("keep"))
+    daemon = site.daemon()
+    site.edit("ConfigMap", "settings", {"data": {"level": "raised"}})
+    settings = site.path / "gpu/addonmgr.yaml"
+    settings.write_text("") if gap == "blank" else settings.rename(settings.with_name("addonmgr.yaml~"))
+    time.sleep(0.4)
+    if gap == "removed ahead of its folder":
+        shutil.rmtree(settings.parent)
+        daemon.wait_for("kept")
+    else:
+        site.settings("gpu", mode="EnsureExists")
+    never(lambda: site.data() != {"level": "raised"}, 2.5)
+
+
+def test_switching_kubectls_context_does_not_move_the_daemon(site, proxy):
+    config = json.loads(site.cluster.kubeconfig.read_text())
+    (context,), (server,) = config["contexts"], config["clusters"]
+    config["clusters"].append({"name": "other", "cluster": server["cluster"] | {"server": proxy.url}})
+    config["contexts"].append({"name": "other", "context": context["context"] | {"cluster": "other"}})
+    site.kubeconfig.write_text(json.dumps(config))
+    daemon = site.daemon()
+    site.kubeconfig.write_text(json.dumps(config | {"current-context": "other"}))
+    time.sleep(3)
+    site.write("a.yaml", config_map())
+    daemon.wait_for("created")
+    assert proxy.seen == []

@@ -216,3 +216,22 @@ def test_a_sync_beside_a_daemon_is_not_undone(nodes):
     b.sync()
     never(a.data, 1.5)
     assert daemon.logged("stale") and not daemon.logged("repaired")
+
+
+def test_a_node_that_lacks_a_new_ignore_does_not_reset_the_field(nodes):
+    a, b = nodes
+    b.sync()
+    a.settings(ignore=[{"target": {"name": "settings"}, "paths": ["/data/level"]}])
+    a.sync()
+    a.edit("ConfigMap", "settings", {"data": {"level": "raised"}})
+    assert b.sync().actions == {}
+
+
+def test_two_writers_that_name_a_file_differently_come_to_rest(nodes):
+    a, b = nodes
+    (b.path / "a.yaml").rename(b.path / "renamed.yaml")
+    for node in nodes:
+        node.daemon("--no-leader-elect")
+    time.sleep(1)
+    mark = a.cluster.mark()
+    never(lambda: a.cluster.writes(mark), 2)

@@ -220,3 +220,16 @@ def test_an_inventory_from_a_newer_format_is_refused(pair):
     assert "upgrade addonmgr" in pair.command("sync", code=1).err
     pair.daemon(until=None).wait_for("problem", "upgrade addonmgr")
     assert pair.cluster.writes(mark) == []
+
+
+def test_a_namespace_is_kept_for_as_long_as_something_in_it_is(pair):
+    inner = f"{pair.namespace}-inner"
+    pair.write("ns.yaml", namespace_object(inner, annotations={PRUNE: "true"}))
+    pair.write("c.yaml", config_map("c", namespace=inner))
+    pair.sync()
+    pair.remove("ns.yaml")
+    pair.write("c.yaml", "")
+    assert f"ConfigMap {inner}/c" in pair.sync().objects[inner]["message"]
+    daemon = pair.daemon()
+    pair.remove("c.yaml")
+    daemon.wait_for("pruned", f"Namespace {inner}")

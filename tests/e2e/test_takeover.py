@@ -10,12 +10,14 @@ from tests.support.objects import (
     MODE,
     config_map,
     container_of,
+    crd,
     deployment,
     job,
     namespace_object,
     obj,
     secret,
     service,
+    widget,
 )
 from tests.support.site import Daemon, addonmgr
 
@@ -251,3 +253,17 @@ def test_a_moved_directory_keeps_its_set_by_name(site):
     site.path = site.path.rename(site.path.with_name("elsewhere"))
     site.write("a.yaml", config_map("a"))
     assert site.sync().actions == {"b": "pruned"}
+
+
+def test_a_refusal_that_no_hand_edit_causes_touches_none(site, group):
+    size = {
+        "type": "integer",
+        "x-kubernetes-validations": [{"rule": "self >= oldSelf", "message": "it only grows"}],
+    }
+    site.write("crd.yaml", crd(group, properties={"size": size}))
+    site.write("a.yaml", widget(group, spec={"size": 5}))
+    site.sync()
+    before = site.edit(f"Widget.{group}", "gadget", {"metadata": {"labels": {"by-hand": "1"}}})
+    site.write("a.yaml", widget(group, spec={"size": 4}))
+    assert "only grows" in site.sync(code=1).objects["gadget"]["message"]
+    assert site.get(f"Widget.{group}", "gadget") == before
