@@ -3,8 +3,10 @@
 import shutil
 import statistics
 import subprocess
+import sys
 import time
 from collections import defaultdict
+from pathlib import Path
 
 from addonmgr.sandbox.plane import Sandbox
 from bench import workload
@@ -13,6 +15,7 @@ from tests.support.cluster import Cluster
 from tests.support.objects import MODE
 from tests.support.site import ADDONMGR, Site
 
+FLOOR = "bare script"
 OURS, SERVER_SIDE, PRUNE = "addonmgr sync", "kubectl apply --server-side", "kubectl apply --prune"
 
 
@@ -27,6 +30,7 @@ def commands(site):
     ]
     return {
         OURS: [ADDONMGR, "sync", *site.args],
+        FLOOR: [sys.executable, Path(__file__).with_name("floor.py"), site.kubeconfig, site.path],
         SERVER_SIDE: [*apply, site.path, "--server-side"],
         PRUNE: [*apply, site.path, "--prune", "-l", f"{MODE}=Reconcile"],
     }
@@ -63,13 +67,14 @@ class Trials:
             row(f"{phase}: {name}", f"{spread(seconds)}{ratio}, {requests} requests, {writes} writes")
 
 
-def compare(site, runs, peers):
+def compare(site, size, runs, peers):
     """Ours goes last in each round, so the set is left synced."""
     trials = Trials()
     for _ in range(runs):
         for name in (*peers, OURS):
             workload.empty(site)
-            for phase in ("first", "unchanged"):
+            # With nothing to change, --prune takes over a minute for 1,000 objects.
+            for phase in ("first",) if name == PRUNE and size > 1000 else ("first", "unchanged"):
                 trials.run(site.cluster, phase, name, commands(site)[name])
     trials.show()
 

@@ -39,9 +39,9 @@ def main(parts, runs, rest, version, corpus):
                     workload.add_strangers(cluster, 10_000)
                 else:
                     print(f"{size:,} objects")
-                    peers.append(commands.PRUNE)
+                    peers += [commands.FLOOR, commands.PRUNE]
                 site = workload.new_site(cluster, folder, size)
-                commands.compare(site, runs, peers)
+                commands.compare(site, size, runs, peers)
                 resident.measure(site, size, rest)
                 workload.empty(site)
 

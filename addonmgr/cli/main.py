@@ -1,5 +1,7 @@
 """The `addonmgr` command. Commands import what is heavy when they run, so that --help is quick."""
 
+import gc
+
 import click
 
 from addonmgr.cli.diff import diff
@@ -26,6 +28,8 @@ Examples:
 @click.version_option(package_name="addonmgr", prog_name="addonmgr")
 def main() -> None:
     """Keep a Kubernetes cluster in step with a directory of addon manifests."""
+    # Imports and parsing make a great many objects and next to no cycles. Collecting would only revisit them.
+    gc.set_threshold(20_000)
 
 
 @main.command(epilog='\b\nExample, for ~/.bashrc:\n  eval "$(addonmgr completion bash)"')

@@ -20,21 +20,26 @@ _BATCH = 256
 class Mailbox:
     def __init__(self) -> None:
         self._letters: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._work: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
 
     def post(self, letter: Callable[[], object] = lambda: None) -> None:
         """Has the deciding thread call this. Safe in a signal handler."""
         self._letters.put(letter)
 
     def spawn(self, work: Callable[[], object]) -> None:
-        """On a thread that never delays the exit. A bug there is raised in the deciding thread."""
+        """At once, on a thread that never delays the exit. A bug is raised in the deciding thread."""
+        self._work.put(work)
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._serve, daemon=True).start()
 
-        def run() -> None:
+    def _serve(self) -> None:
+        while True:
             try:
-                work()
+                self._work.get()()
             except Exception as error:
                 self.post(partial(_raise, error))
-
-        threading.Thread(target=run, daemon=True).start()
+            self._idle.release()
 
     def deliver(self, until: float) -> None:
         """Waits for a letter or this monotonic time, then calls those that have come."""

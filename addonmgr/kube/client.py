@@ -12,7 +12,7 @@ import urllib3
 from kubernetes.client import ApiClient
 
 from addonmgr.core.model import FIELD_MANAGER, Json
-from addonmgr.kube.errors import Cause, Fenced, NoKubeconfig, Refused, Unreachable
+from addonmgr.kube.errors import Cause, Fenced, Refused, Unreachable
 from addonmgr.kube.kubeconfig import Kubeconfig
 
 Query = Mapping[str, str]
@@ -176,9 +176,8 @@ def _send(
     api: Any, method: str, target: str, headers: dict[str, str], data: bytes | None, timeout: float
 ) -> urllib3.HTTPResponse:
     # The client's own request method would encode a JSON body again, as ASCII with surrogate pairs.
-    if token := api.configuration.get_api_key_with_prefix("BearerToken"):
-        if not token.isprintable():
-            raise NoKubeconfig("the kubeconfig's token holds a line break or control character")
+    # Its token hook is left out too: that is slow, and a 401 reloads the token anyway.
+    if token := api.configuration.api_key.get("BearerToken"):
         headers = {**headers, "Authorization": token}
     response: urllib3.HTTPResponse = api.rest_client.pool_manager.urlopen(
         method,

@@ -53,6 +53,10 @@ class Kubeconfig:
             raise NoKubeconfig(f"{name} is not a kubeconfig; check --kubeconfig") from None
         if not configuration.host.startswith(("https://", "http://")):
             raise NoKubeconfig(f"kubeconfig {name} gives its cluster no https:// server")
+        # A token file usually ends in a newline, which no header may hold.
+        configuration.api_key = {kind: token.strip() for kind, token in configuration.api_key.items()}
+        if not all(token.isascii() and token.isprintable() for token in configuration.api_key.values()):
+            raise NoKubeconfig(f"the token of kubeconfig {name} holds a line break or other stray character")
         return configuration, context, namespace
 
     def _load_files(self, configuration: Any) -> tuple[str | None, str]:
@@ -73,9 +77,6 @@ class Kubeconfig:
         # The client only logs a failing exec plugin, and would go on anonymously.
         if loader._user and "exec" in loader._user and not (configuration.api_key or configuration.cert_file):
             raise ConfigException("its exec plugin gave no credentials; run the plugin by hand to see why")
-        if token := configuration.api_key.get("BearerToken"):
-            # A token file usually ends in a newline, which no header may hold.
-            loader.token = configuration.api_key["BearerToken"] = token.strip()
         return context, str(loader.current_context["context"].get("namespace") or "default")
 
 
