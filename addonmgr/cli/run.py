@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from addonmgr.cli.options import DURATION, Duration, option, sandbox_option, set_options
-from addonmgr.cli.terminal import fail
+from addonmgr.cli.terminal import fail, say
 
 _EXAMPLES = """\b
 Examples:
@@ -82,6 +82,13 @@ def run(
             fail(f"cannot listen on {listen[0]}:{listen[1]}: {error.strerror}; give --listen another address")
     with open_session(Purpose.RUN, **options) as session:
         log = make_logger(log_format, log_level)
-        Daemon(
-            session.settings, session.kubeconfig, log, interval, leader_elect, monitor, session.notices
-        ).run()
+
+        def greet() -> None:
+            for notice in session.notices:
+                log.warning("notice", reason=notice)
+            if log_format == "json" and session.hints:
+                log.info("notice", reason="\n".join(session.hints))
+            for hint in () if log_format == "json" else session.hints:
+                say(hint, stderr=True)
+
+        Daemon(session.settings, session.kubeconfig, log, interval, leader_elect, monitor, greet).run()

@@ -1,9 +1,10 @@
 """From a command's options to the engine's settings and a way to the cluster."""
 
 import math
+import shlex
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +27,9 @@ from addonmgr.kube.kubeconfig import Kubeconfig
 class Session:
     settings: Settings
     kubeconfig: Kubeconfig
-    notices: list[str]
+    notices: Sequence[str] = ()
+    hints: Sequence[str] = ()
+    """Lines to paste from, which a log's quoting would spoil."""
 
 
 @contextmanager
@@ -67,8 +70,15 @@ def open_session(
             plane = stack.enter_context(Sandbox())
         except SandboxError as error:
             fail(error)
-        notice = f"this sandbox ends with the command; look around with: {plane.kubectl_command} get all -A"
-        yield Session(settings, Kubeconfig((str(plane.kubeconfig),)), [notice])
+        hints = [
+            "This sandbox ends with the command. Look around from another terminal:",
+            f"  {plane.kubectl_command} get all -A",
+            "or point that terminal's kubectl and addonmgr at it:",
+            f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))} "
+            f"ADDON_PATH={shlex.quote(addon_path)} \\",
+            f"    PATH={shlex.quote(f'{plane.kubectl.parent}:{Path(sys.argv[0]).absolute().parent}')}:$PATH",
+        ]
+        yield Session(settings, Kubeconfig((str(plane.kubeconfig),)), hints=hints)
 
 
 def walk_once(
@@ -85,6 +95,8 @@ def walk_once(
     say(heading, stderr=json or settings.purpose is Purpose.DIFF)
     for notice in session.notices:
         say(f"note: {notice}", stderr=True)
+    for hint in session.hints:
+        say(hint, stderr=True)
     try:
         with progress() as watch:
             return client, converge(settings, client, timeout, watch)

@@ -2,7 +2,7 @@
 
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -39,8 +39,8 @@ class Daemon:
     interval: float
     elect: bool = True
     monitor: "Monitor | None" = None
-    notices: Sequence[str] = ()
-    """Logged once, after the first line."""
+    greet: Callable[[], None] = lambda: None
+    """Called once, after the first line."""
 
     def __post_init__(self) -> None:
         self._mailbox = Mailbox()
@@ -86,8 +86,8 @@ class Daemon:
         )
         if first and self.monitor:
             self.log.info("listening", port=self.monitor.port)
-        for notice in self.notices if first else ():
-            self.log.warning("notice", reason=notice)
+        if first:
+            self.greet()
 
     def _serve(self, client: Client) -> None:
         events = Events(client, self.settings.me)

@@ -7,16 +7,16 @@ from functools import partial
 
 from addonmgr.core.catalog import Catalog
 from addonmgr.core.live import Live
-from addonmgr.core.model import CRD, NAMESPACE, SETTINGS_FILE, Problem, Ref
+from addonmgr.core.model import CRD, NAMESPACE, Problem, Ref
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.pacing import Pacing
 from addonmgr.core.record import Record, is_behind
-from addonmgr.core.text import some
 from addonmgr.engine.applying import Applying
 from addonmgr.engine.ledger import Ledger
 from addonmgr.engine.link import Link
 from addonmgr.engine.mailbox import Mailbox
 from addonmgr.engine.mirror import Mirror
+from addonmgr.engine.problems import standing_problems
 from addonmgr.engine.pruning import Pruning
 from addonmgr.engine.queue import Queue, Result, Task
 from addonmgr.engine.reader import Changes, Reader, Reading
@@ -123,23 +123,7 @@ class Engine:
 
     def problems(self) -> list[Problem]:
         """All that stands and is not one object's outcome."""
-        problems = [*(self.reading.problems if self.reading else ()), *self.link.problems()]
-        if self.reading and not (self.reading.hold or self.catalog or self.hold):
-            problems.append(
-                Problem("", 0, f"the directory {self._settings.addon_path} holds no addons", error=False)
-            )
-        for (_, kind), error in self._mirror.errors().items() if self._settings.daemon else ():
-            if isinstance(error, Refused) and error.status == 403:
-                problems.append(
-                    Problem("", 0, f"edits to a {kind} are found only by the resync: {error}", error=False)
-                )
-        for ref, editors in self._pacing.fights().items():
-            message = (
-                f"{ref}: {some(editors) or 'another writer'} keeps undoing it, so repairs are slowed down; "
-                f"to leave those fields to it, list them under `ignore` in {SETTINGS_FILE}"
-            )
-            problems.append(Problem(self.ledger.outcomes[ref].file, 0, message, error=False))
-        return problems
+        return list(standing_problems(self._shop, self.reading, self.hold))
 
     def activate(self) -> None:
         self.active, self._started = True, False
