@@ -58,11 +58,17 @@ def overlay(live: Any, manifest: Any) -> Any:
     """Roughly what an apply would make of the two, before any field is dropped."""
     if isinstance(live, dict) and isinstance(manifest, dict):
         return live | {key: overlay(live.get(key), value) for key, value in manifest.items()}
-    if isinstance(live, list) and isinstance(manifest, list) and all(map(_name, live + manifest)):
-        return list(
-            overlay({_name(item): item for item in live}, {_name(item): item for item in manifest}).values()
-        )
+    if isinstance(live, list) and isinstance(manifest, list) and all(map(_merge_key, live + manifest)):
+        keyed = [{_merge_key(item): item for item in items} for items in (live, manifest)]
+        return list(overlay(*keyed).values())
     return manifest
+
+
+def _merge_key(item: Any) -> str | None:
+    """As the built-in kinds have them. Ports and mounts have names too, but are not merged by those."""
+    if isinstance(item, dict) and (port := item.get("port") or item.get("containerPort")):
+        return f"{port}/{item.get('protocol', 'TCP')}"
+    return str(item["mountPath"]) if isinstance(item, dict) and "mountPath" in item else _name(item)
 
 
 def _name(item: Any) -> str | None:

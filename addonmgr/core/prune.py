@@ -40,7 +40,7 @@ class Surroundings:
     unapplied: Mapping[str, list[Unapplied]] = field(default_factory=dict)
     """By the object's name."""
     namespaces: Collection[str] = ()
-    """Those that the directory uses."""
+    """Those that the directory's Reconcile objects use."""
     occupants: Mapping[Ref, Ref] = field(default_factory=dict)
     """For a Namespace or a CRD, an object of this set that would go with it."""
     only_kinds: Collection[GroupKind] | None = None
@@ -63,7 +63,7 @@ class Keep(NamedTuple):
     forget: bool = False
     """It is not this set's object."""
     unsure: bool = False
-    """Its manifest may not be gone at all, so the prune delay has yet to start."""
+    """The reason can lapse through a mere move of files, so the prune delay has yet to start."""
 
 
 def is_paused(c: Candidate) -> Keep | None:
@@ -157,7 +157,8 @@ def holds_user_data(c: Candidate) -> Keep | None:
 def holds_other_addons(c: Candidate) -> Keep | None:
     if occupant := c.around.occupants.get(c.ref):
         return Keep(
-            f"it still has objects that are in the directory or kept, such as {occupant}; remove those first"
+            f"it still has objects that are in the directory or kept, such as {occupant}; remove those first",
+            unsure=True,
         )
     return None
 

@@ -101,8 +101,12 @@ class Applying:
         shop, manifest = self._shop, want.manifest
         if rest.state is State.WAITING or (rest.state is State.SYNCED and shop.pacing.attempts(want.ref)):
             return True
-        if manifest.defines and live and not shop.link.served.preferred(manifest.defines[0]):
-            return rest.state is State.SYNCED
+        if (
+            rest.state is State.SYNCED
+            and manifest.defines
+            and not shop.link.served.preferred(manifest.defines[0])
+        ):
+            return True
         if shop.settings.purpose is Purpose.STATUS and manifest.mode is Mode.ENSURE_EXISTS and live:
             return True
         if not self._wants_health(want):

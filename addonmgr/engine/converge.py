@@ -132,7 +132,9 @@ class Converger:
         outcome = outcome_of(want, *rest)
         is_compared = self._settings.purpose is Purpose.STATUS and want.manifest.mode is Mode.ENSURE_EXISTS
         if obj and in_sync and is_compared and (fields := self._writer.customisations(obj)):
-            message = f"it differs from its file in {some(fields, 10)}; delete it to get the file's version"
+            message = (
+                f"it differs from its file in {some(fields, 10)}; for the file's version, make it Reconcile"
+            )
             return outcome._replace(state=State.CUSTOMISED, message=message, fields=fields)
         return outcome
 
@@ -217,7 +219,7 @@ class Converger:
             return self._done(act, *self._writer.estimate(obj))
         self._note(saved=True)
         self._inventory.settle(self._want.ref, recheck=False)
-        if not self._inventory.is_stored(self._want.ref):
+        if not (self._inventory.is_stored(self._want.ref) and self._is_stashed):
             raise KubeError("it is not recreated while the inventory cannot be written")
         self._stash.put(obj)
         self._client.delete(self._writer.path, live.uid, resource_version=live.resource_version)

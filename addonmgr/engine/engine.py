@@ -266,9 +266,9 @@ class Engine:
         if ref in self.catalog:
             if was in (State.FAILED, State.WAITING, State.BLOCKED) and outcome.state is not was:
                 self._pruning.reconsider()
-        elif ref not in self._pruning:
-            self._pruning.pruned(ref)
-            if self._settings.daemon:
+        else:
+            self._pruning.looked_at(ref)
+            if self._settings.daemon and ref not in self._pruning:
                 self._shop.let_go(ref)
 
     def _pace(self, result: Result, now: float) -> None:

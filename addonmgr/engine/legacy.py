@@ -1,7 +1,6 @@
 """Finds what kube-addon-manager applied and would have pruned."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from addonmgr.core.model import (
     CLUSTER_SERVICE_LABEL,
@@ -67,11 +66,15 @@ def survey(client: Client, served: Served, among: Iterable[GroupKind]) -> dict[R
         for selector in _ITS_SELECTORS:
             # From the server's cache, or every Pod in the cluster would be read from etcd.
             query = {"labelSelector": selector, "resourceVersion": "0"}
-            # A kind that we may not list is one that we could not prune either.
-            with suppress(Refused):
-                for obj in filter(is_legacy, client.items(resource.path(), query, accept=METADATA_LIST)):
-                    metadata = obj["metadata"]
-                    found[Ref(*resource.group_kind, metadata.get("namespace", ""), metadata["name"])] = (
-                        metadata["uid"]
-                    )
+            try:
+                objects = list(filter(is_legacy, client.items(resource.path(), query, accept=METADATA_LIST)))
+            except Refused as refusal:
+                # A kind that we may not list is one that we could not prune either.
+                if refusal.status not in (403, 404):
+                    raise
+                continue
+            for metadata in (obj["metadata"] for obj in objects):
+                found[Ref(*resource.group_kind, metadata.get("namespace", ""), metadata["name"])] = metadata[
+                    "uid"
+                ]
     return found

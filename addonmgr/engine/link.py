@@ -45,6 +45,7 @@ class Link:
         if settings.daemon:
             path = SECRETS.path(INVENTORY_NAMESPACE)
             self._watch = Watch(client, path, self.inventory.selector, self, follow=True)
+            mailbox.spawn(self._watch.run)
         self.refresh()
 
     @property

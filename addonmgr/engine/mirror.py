@@ -89,6 +89,7 @@ class Mirror:
             on_list, on_error = partial(self._take_list, kind), partial(self._take_error, kind)
             feed = _Feed(resource, self._mailbox, on_list, partial(self._take, kind), on_error)
             kind.watch = Watch(self._client, resource.path(), selectors, feed, follow=self.follow)
+            self._mailbox.spawn(kind.watch.run)
         if not kind.listed:
             kind.waiting.append(ref)
         return kind.listed
@@ -152,6 +153,7 @@ class Mirror:
         self._named[ref] = Watch(
             self._client, path, {"fieldSelector": f"metadata.name={name}"}, feed, follow=True
         )
+        self._mailbox.spawn(self._named[ref].run)
 
     def _unwatch(self, ref: Ref) -> None:
         if watch := self._named.pop(ref, None):

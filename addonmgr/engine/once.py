@@ -68,7 +68,9 @@ def converge(
         has_tried_everything and (engine.link.settled or any(p.error for p in problems))
     ):
         problems.append(
-            Problem("", 0, "the API server answers too slowly, so not everything was done; try again")
+            Problem(
+                "", 0, "the API server fails or answers too slowly, so not everything was done; try again"
+            )
         )
     outcomes = (_final(outcome, actions.get(ref)) for ref, outcome in sorted(last.items()))
     told = [outcome for outcome in outcomes if outcome.action or outcome.state is not State.GONE]

@@ -61,7 +61,9 @@ class Pruning:
 
     @property
     def settled(self) -> bool:
-        return not self._todo and not (self.survey.pending and not self.survey.error)
+        # A survey that fails costs only a warning, unless its finds were to be deleted.
+        is_surveying = self.survey.pending and (self._shop.settings.prune_legacy or not self.survey.error)
+        return not self._todo and not is_surveying
 
     @property
     def due(self) -> float:
@@ -79,7 +81,7 @@ class Pruning:
         elif afresh or ref not in self._absent:
             self._absent[ref] = now
 
-    def pruned(self, ref: Ref) -> None:
+    def looked_at(self, ref: Ref) -> None:
         """It may have been all that kept its Namespace or its CRD."""
         for holder in holders(self._shop.link.served, ref):
             if self._shop.ledger.state(holder) is State.KEPT:
@@ -203,8 +205,14 @@ class Pruning:
     def _surroundings(self) -> Surroundings:
         around = describe_directory(self._shop, self._reader.paused)
         candidates = filter(None, (self._candidate(ref, around) for ref in self._absent))
-        staying = [c.ref for c in candidates if (keep := reason_to_keep(c)) and not keep.forget]
+        staying = [candidate.ref for candidate in candidates if self._may_stay(candidate)]
         return replace(around, occupants=occupants(self._shop.link.served, [*self._shop.catalog, *staying]))
+
+    def _may_stay(self, candidate: Candidate) -> bool:
+        if self._shop.ledger.state(candidate.ref) is State.GONE:
+            return False
+        is_seen, _ = self._shop.mirror.get(candidate.ref)
+        return not is_seen or bool(reason_to_keep(candidate))
 
     def _take_survey(self, found: dict[Ref, str]) -> None:
         for ref in self._legacy.keys() - found.keys():

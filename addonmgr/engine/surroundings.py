@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from addonmgr.core.model import CRD, NAMESPACE, Ref
+from addonmgr.core.model import CRD, NAMESPACE, Mode, Ref
 from addonmgr.core.outcome import State
 from addonmgr.core.prune import Surroundings, Unapplied
 from addonmgr.engine import legacy
@@ -13,14 +13,17 @@ from addonmgr.kube.discovery import Served
 
 def describe_directory(shop: Workshop, paused: Callable[[str], bool]) -> Surroundings:
     unapplied, blocked = defaultdict(list), set()
+    namespaces = set()
     for ref in shop.catalog:
         outcome = shop.ledger.outcomes.get(ref)
+        record = shop.link.inventory.get(ref)
+        if record and record.mode == Mode.RECONCILE and not record.admission:
+            namespaces.add(ref.name if ref.group_kind == NAMESPACE else ref.namespace)
         # In a preview, a missing object is one that would be created.
         if outcome and outcome.state in (State.SYNCED, State.MISSING):
             continue
         if outcome and outcome.state is State.BLOCKED:
             blocked.add(outcome.file.rpartition("/")[0])
-        record = shop.link.inventory.get(ref)
         if not (record and record.uid) and (want := shop.catalog.desired(ref)):
             unapplied[ref.name].append(Unapplied(want, bool(shop.link.served.preferred(ref.group_kind))))
     return Surroundings(
@@ -29,7 +32,7 @@ def describe_directory(shop: Workshop, paused: Callable[[str], bool]) -> Surroun
         paused=paused,
         blocked=blocked,
         unapplied=unapplied,
-        namespaces={ref.name if ref.group_kind == NAMESPACE else ref.namespace for ref in shop.catalog},
+        namespaces=namespaces,
         only_kinds=legacy.kinds(shop.settings) if shop.settings.prune_override else None,
     )
 

@@ -1,6 +1,7 @@
 """Requests to the API server, as raw JSON."""
 
 import json
+import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +13,7 @@ import urllib3
 from kubernetes.client import ApiClient
 
 from addonmgr.core.model import FIELD_MANAGER, Json
-from addonmgr.kube.errors import Cause, Fenced, Refused, Unreachable
+from addonmgr.kube.errors import Cause, Fenced, NoKubeconfig, Refused, Unreachable
 from addonmgr.kube.kubeconfig import Kubeconfig
 
 Query = Mapping[str, str]
@@ -46,16 +47,24 @@ class Client:
         configuration, context, self.namespace = self._kubeconfig.load()
         # Or `kubectl config use-context` would move a running daemon to another cluster.
         self._kubeconfig = Kubeconfig(self._kubeconfig.paths, context)
-        self._stamp = stamp
         configuration.retries = False
         configuration.keep_alive = True
         configuration.connection_pool_maxsize = 256
+        try:
+            self._api = ApiClient(configuration)
+        except (ImportError, urllib3.exceptions.HTTPError):
+            raise NoKubeconfig(
+                "the proxy must be an http:// or https:// URL; check proxy-url and HTTPS_PROXY"
+            ) from None
         self.server: str = configuration.host
-        self._api = ApiClient(configuration)
+        self._stamp = stamp
 
     @property
     def is_outdated(self) -> bool:
-        return self._kubeconfig.stamp() != self._stamp
+        """Embedded certificates become temporary files, which a cleaner of /tmp may remove."""
+        used = self._api.configuration
+        files = filter(None, (used.ssl_ca_cert, used.cert_file, used.key_file))
+        return self._kubeconfig.stamp() != self._stamp or not all(map(os.path.exists, files))
 
     def reconnect_if_changed(self) -> None:
         if self.is_outdated:
@@ -166,7 +175,7 @@ class Client:
             finally:
                 response.close()
                 response.release_conn()
-        except (urllib3.exceptions.HTTPError, OSError, json.JSONDecodeError) as error:
+        except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             # What cut this connection has probably cut the idle ones too, and they would hang in turn.
             api.rest_client.close()
             raise Unreachable(f"no answer from {self.server}: {_describe(error)}") from None
@@ -205,9 +214,10 @@ def _describe(error: BaseException) -> str:
 
 def _refusal(response: urllib3.HTTPResponse) -> Refused:
     wait = response.headers.get("Retry-After", "")
-    is_json = response.headers.get("Content-Type", "").startswith(JSON)
+    # A proxy or a load balancer answers in its own way.
+    is_status = re.match(rb'\s*\{\s*"kind":\s*"Status"', response.data)
     status = (
-        json.loads(response.data) if is_json else {"message": response.data[:200].decode(errors="replace")}
+        json.loads(response.data) if is_status else {"message": response.data[:200].decode(errors="replace")}
     )
     return refusal_from(status | {"code": response.status}, float(wait) if wait.isdecimal() else 0.0)
 

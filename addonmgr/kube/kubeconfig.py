@@ -1,6 +1,7 @@
 """Finding and loading the way to the cluster."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,8 +34,12 @@ class Kubeconfig:
 
     def stamp(self) -> tuple[object, ...]:
         """Changes whenever one of the files does."""
-        stats = (os.stat(path) for path in self.paths if os.path.exists(path))
-        return tuple((stat.st_ino, stat.st_size, stat.st_ctime_ns) for stat in stats)
+        stamps = []
+        for path in self.paths:
+            with suppress(OSError):
+                stat = os.stat(path)
+                stamps.append((stat.st_ino, stat.st_size, stat.st_ctime_ns))
+        return tuple(stamps)
 
     def load(self) -> tuple[Any, str | None, str]:
         """The client's configuration, and the context's name and namespace."""
@@ -73,10 +78,21 @@ class Kubeconfig:
             lacks = f"context {context!r}" if context else "current context"
             raise ConfigException(f"it has no {lacks}; --context takes one of: {', '.join(known)}")
         loader = kube_config.KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
+        user = loader._user.value if loader._user else {}
+        if user.keys() & {"as", "as-uid", "as-groups", "as-user-extra"}:
+            raise ConfigException(
+                "it impersonates a user, which addonmgr cannot do; give that user's own credentials"
+            )
+        if "tokenFile" in user:
+            # kubectl prefers the file, which is the one that gets renewed.
+            user.pop("token", None)
         loader.load_and_set(configuration)
-        # The client only logs a failing exec plugin, and would go on anonymously.
-        if loader._user and "exec" in loader._user and not (configuration.api_key or configuration.cert_file):
-            raise ConfigException("its exec plugin gave no credentials; run the plugin by hand to see why")
+        # After a failing exec plugin or an empty token file, the client would go on anonymously.
+        if user.keys() & {"exec", "tokenFile"} and not (configuration.api_key or configuration.cert_file):
+            raise ConfigException("its exec plugin or token file gave no credentials; try that by hand")
+        if "proxy-url" not in loader._cluster:
+            # As for kubectl, the environment's proxy is not for loopback.
+            configuration.no_proxy = f"{configuration.no_proxy or ''},localhost,127.0.0.0/8,::1"
         return context, str(loader.current_context["context"].get("namespace") or "default")
 
 

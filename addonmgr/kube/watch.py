@@ -45,7 +45,6 @@ class Watch:
         self._stopped = False
         self._wake = threading.Event()
         self._response: urllib3.HTTPResponse | None = None
-        threading.Thread(target=self._run, name=f"watch {path}", daemon=True).start()
 
     def relist(self, *, at_once: bool) -> None:
         """Otherwise when the current span ends, which spares a new connection."""
@@ -64,7 +63,8 @@ class Watch:
             with suppress(ValueError, RuntimeError, OSError):
                 response.shutdown()
 
-    def _run(self) -> None:
+    def run(self) -> None:
+        """For a thread of its own."""
         failures = 0
         while not self._stopped:
             self._wake.clear()

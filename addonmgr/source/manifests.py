@@ -71,17 +71,19 @@ def _manifest(
     except Invalid as error:
         return Manifest(api_version, *place, None, policy=policy, error=str(error), admission=admission), []
     content = _encode(body).encode()
+    runs_once = ref.group_kind == JOB and "ttlSecondsAfterFinished" in _mapping(body, "spec")
+    # So that a node that has yet to get a new `ignore` is stale, and does not reset those fields.
+    ignored = "" if runs_once else "".join(policy.ignore)
     manifest = Manifest(
         body["apiVersion"],
         *place,
         mode,
         content=content,
-        # So that a node that has yet to get a new `ignore` is stale, and does not reset those fields.
-        digest=digest(content + "".join(policy.ignore).encode(errors="replace")),
+        digest=digest(content + ignored.encode(errors="replace")),
         policy=policy,
         error=scope.error,
         admission=admission,
-        runs_once=ref.group_kind == JOB and "ttlSecondsAfterFinished" in _mapping(body, "spec"),
+        runs_once=runs_once,
         scales=_scales(body) if ref.group_kind == ("autoscaling", "HorizontalPodAutoscaler") else None,
         defines=_defines(body) if ref.group_kind == CRD else None,
     )

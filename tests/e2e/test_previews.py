@@ -131,3 +131,12 @@ def test_help_imports_nothing_heavy():
     assert not any(
         f" {name}\n" in imported for name in ("kubernetes", "rich", "yaml", "pydantic", "structlog")
     )
+
+
+def test_status_of_a_paused_crd_whose_kind_is_not_served(site, group):
+    unserved = crd(group)
+    unserved["spec"]["versions"][0]["served"] = False
+    site.write("a.yaml", unserved)
+    site.sync()
+    site.settings(paused=True)
+    assert site.status().objects[f"widgets.{group}"]["state"] == "paused"

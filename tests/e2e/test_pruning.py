@@ -1,10 +1,11 @@
 import json
 import os
+import time
 
 import pytest
 import yaml
 
-from tests.support.cluster import eventually
+from tests.support.cluster import eventually, never
 from tests.support.objects import MODE, config_map, crd, deployment, job, namespace_object, obj, widget
 
 PRUNE = "addonmgr/prune"
@@ -233,3 +234,30 @@ def test_a_namespace_is_kept_for_as_long_as_something_in_it_is(pair):
     daemon = pair.daemon()
     pair.remove("c.yaml")
     daemon.wait_for("pruned", f"Namespace {inner}")
+
+
+def test_moving_the_last_file_of_a_namespace_does_not_cost_the_namespace(pair):
+    inner = f"{pair.namespace}-inner"
+    pair.write("ns.yaml", namespace_object(inner, annotations={PRUNE: "true"}))
+    pair.write("c.yaml", config_map("c", namespace=inner))
+    daemon = pair.daemon("--prune-delay", "3s")
+    pair.remove("ns.yaml")
+    daemon.wait_for("kept", inner)
+    time.sleep(3.5)
+    pair.remove("c.yaml")
+    daemon.wait_for("absent", f"{inner}/c")
+    time.sleep(0.5)
+    pair.write("moved.yaml", config_map("c", namespace=inner))
+    never(lambda: daemon.logged("pruned"), 4)
+
+
+def test_a_namespace_is_kept_for_a_paused_object_that_lost_our_label(pair):
+    inner = f"{pair.namespace}-inner"
+    pair.write(
+        "c.yaml", namespace_object(inner, annotations={PRUNE: "true"}), config_map("c", namespace=inner)
+    )
+    pair.sync()
+    metadata = {"labels": {"addonmgr/set": None}, "annotations": {"addonmgr/paused": "true"}}
+    pair.cluster.patch("ConfigMap", "c", inner, {"metadata": metadata})
+    pair.remove("c.yaml")
+    assert pair.sync().actions == {}

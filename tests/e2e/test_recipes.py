@@ -9,7 +9,6 @@ import pytest
 
 from tests.support.cluster import eventually
 from tests.support.objects import container_of
-from tests.support.site import ADDONMGR
 
 RECIPES = Path(__file__).parents[2] / "docs" / "recipes.md"
 
@@ -22,14 +21,7 @@ def test_the_recipes(lone_site, corpus, tmp_path, beside_a_daemon):
         (tmp_path / f"ingress-nginx-{version}.yaml").write_bytes(
             (corpus / release / "ingress-nginx/deploy.yaml").read_bytes()
         )
-    env = os.environ | {
-        "PATH": f"{Path(ADDONMGR).parent}:{cluster.sandbox.kubectl.parent}:{os.environ['PATH']}",
-        "KUBECONFIG": str(cluster.kubeconfig),
-        "ADDON_PATH": str(site.path),
-        "ADDONMGR_ADMISSION_PATH": str(site.admission),
-        "ADDONMGR_NAME": site.name,
-        "ADDONMGR_NODE_NAME": site.node,
-    }
+    env = os.environ | site.variables
     blocks = dict(re.findall(r"(?ms)^#+ ([^\n]+)\n.*?^```sh\n(.*?)^```", RECIPES.read_text()))
     if beside_a_daemon:
         site.daemon()

@@ -267,3 +267,13 @@ def test_a_refusal_that_no_hand_edit_causes_touches_none(site, group):
     site.write("a.yaml", widget(group, spec={"size": 4}))
     assert "only grows" in site.sync(code=1).objects["gadget"]["message"]
     assert site.get(f"Widget.{group}", "gadget") == before
+
+
+@pytest.mark.parametrize("port", [{"name": "http", "port": 80}, {"port": 80}])
+def test_a_port_number_edited_by_hand_is_put_back(site, port):
+    site.write("a.yaml", service(spec={"ports": [port]}))
+    site.sync()
+    before = site.get("Service", "web")["spec"]
+    site.edit("Service", "web", {"spec": {"ports": [port | {"port": 8080}]}})
+    assert site.sync().actions == {"web": "repaired"}
+    assert site.get("Service", "web")["spec"] == before

@@ -140,6 +140,18 @@ class Site:
         ]
         return [*places, "--name", self.name, "--node-name", self.node]
 
+    @property
+    def variables(self):
+        """For a shell in which a plain `addonmgr` and `kubectl` mean this site."""
+        return {
+            "PATH": f"{Path(ADDONMGR).parent}:{self.cluster.sandbox.kubectl.parent}:{os.environ['PATH']}",
+            "KUBECONFIG": str(self.kubeconfig),
+            "ADDON_PATH": str(self.path),
+            "ADDONMGR_ADMISSION_PATH": str(self.admission),
+            "ADDONMGR_NAME": self.name,
+            "ADDONMGR_NODE_NAME": self.node,
+        }
+
     def command(self, name, *args, **options):
         __tracebackhide__ = True
         return addonmgr(name, *self.args, *args, **options)

@@ -1,0 +1,55 @@
+"""The ways to reach a cluster."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support.objects import config_map
+from tests.support.proxy import PASS
+
+
+def plugin(token):
+    """A kubeconfig's user, whose exec plugin gives this token or fails."""
+    version = "client.authentication.k8s.io/v1"
+    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": token}})
+    script = f"print({answer!r})" if token else "raise SystemExit(1)"
+    return {"exec": {"apiVersion": version, "command": sys.executable, "args": ["-c", script]}}
+
+
+def test_an_exec_plugin(site, tmp_path):
+    site.write("a.yaml", config_map())
+    site.kubeconfig = site.cluster.kubeconfig_for(tmp_path / "config", user=plugin(site.cluster.token))
+    assert site.sync().actions == {"settings": "created"}
+
+
+@pytest.mark.parametrize(
+    ("user", "words"),
+    [
+        (plugin(None), "gave no credentials"),
+        ({"tokenFile": "empty"}, "gave no credentials"),
+        ({"token": "x", "as": "someone"}, "impersonates"),
+        ({"token": "two\nlines"}, "line break"),
+    ],
+)
+def test_nothing_is_sent_under_another_identity_than_was_meant(site, tmp_path, user, words):
+    (tmp_path / "empty").touch()
+    site.kubeconfig = site.cluster.kubeconfig_for(tmp_path / "config", user=user)
+    mark = site.cluster.mark()
+    assert words in site.command("sync", code=1).err
+    assert site.cluster.requests(mark) == []
+
+
+def test_the_environments_proxy_is_not_for_loopback(site, dead_url):
+    site.write("a.yaml", config_map())
+    env = {"HTTPS_PROXY": dead_url, "https_proxy": dead_url, "NO_PROXY": "", "no_proxy": ""}
+    assert site.sync(env=env).actions == {"settings": "created"}
+
+
+@pytest.mark.parametrize("body", ["down", None, {"details": ["x"]}])
+def test_a_gateways_own_error_is_only_an_outage(site, proxy, body):
+    site.write("a.yaml", config_map())
+    proxy.fault = lambda method, path: (502, body, {})
+    daemon = site.daemon(until="problem")
+    proxy.fault = lambda method, path: PASS
+    daemon.wait_for("created")
