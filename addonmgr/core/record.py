@@ -7,7 +7,7 @@ from addonmgr.core.identity import Identity
 from addonmgr.core.live import Live
 from addonmgr.core.model import Mode
 
-HISTORY = 16
+HISTORY = 8
 """How many replaced manifests are remembered per object."""
 
 Item = TypeVar("Item")

@@ -1,5 +1,6 @@
 """The deciding thread: it drives the engine, and tells everyone how things stand."""
 
+import gc
 import signal
 import time
 from collections.abc import Callable
@@ -90,6 +91,7 @@ class Daemon:
             self.greet()
 
     def _serve(self, client: Client) -> None:
+        gc.freeze()
         events = Events(client, self.settings.me)
 
         def listen(old: Outcome | None, new: Outcome) -> None:
@@ -132,6 +134,8 @@ class Daemon:
                     reason="SIGHUP" if self._reloading else "interval",
                 )
                 engine.resync(at_once=self._reloading)
+                # A failed request leaves a cycle with its buffers, and too few of them to start a collection.
+                gc.collect()
                 self._reloading, resync_due = False, now + self.interval
             engine.step(now)
             is_unreported = now < report_due

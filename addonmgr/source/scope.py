@@ -82,6 +82,8 @@ def folder_settings(data: bytes, file: str, *, admission: bool) -> FolderSetting
     if isinstance(parsed, list):
         return FolderSettings(problems=tuple(parsed))
     settings, document = parsed
+    if not settings.model_fields_set:
+        return FolderSettings()
     if admission and settings.depends_on:
         message = "the admission directory is applied first, so it can wait for nothing: remove dependsOn"
         return FolderSettings(problems=(Problem(file, document.line_of("dependsOn"), message),))
