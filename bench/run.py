@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from addonmgr.sandbox.plane import DEFAULT_VERSION, Sandbox
-from bench import commands, resident, workload
+from bench import commands, handover, resident, workload
 from tests.support.cluster import Cluster
 
-PARTS = ["1000", "10000", "strangers", "corpus"]
+PARTS = ["1000", "10000", "strangers", "corpus", "handover"]
 
 
 @click.command()
@@ -32,6 +32,9 @@ def main(parts, runs, rest, version, corpus):
                 commands.compare_on_corpus(corpus / "current", folder, runs, version)
         with Sandbox(version, controllers=False, audit=True, durable=True) as sandbox:
             cluster = Cluster(sandbox)
+            if "handover" in parts:
+                print("Two nodes")
+                handover.measure(cluster, folder, runs)
             for part in [part for part in ("1000", "10000", "strangers") if part in parts]:
                 size, peers = int(part) if part.isdecimal() else 1000, [commands.SERVER_SIDE]
                 if part == "strangers":
