@@ -39,7 +39,8 @@ def churn(site, dice, step):
 
 @click.command()
 @click.option("--minutes", default=20)
-def main(minutes):
+@click.option("--pause", default=0.2, help="Seconds between changes.")
+def main(minutes, pause):
     with Sandbox(controllers=False) as sandbox, tempfile.TemporaryDirectory() as folder:
         site = workload.new_site(Cluster(sandbox), Path(folder), SIZE)
         daemon, dice, step = site.daemon(), random.Random(1), 0
@@ -51,7 +52,7 @@ def main(minutes):
                     sandbox.start_apiserver()
                 while time.monotonic() < end - 4:
                     churn(site, dice, step := step + 1)
-                    time.sleep(0.2)
+                    time.sleep(pause)
                 time.sleep(4)
                 now = usage(daemon.process.pid)
                 print(

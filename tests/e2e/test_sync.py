@@ -4,6 +4,7 @@ import shutil
 import time
 
 import pytest
+import yaml
 
 from addonmgr.core.identity import set_name_for
 from tests.support.cluster import eventually
@@ -131,13 +132,19 @@ def test_a_secrets_values_appear_in_no_output(site):
         assert not any(value in text or base64.b64encode(value.encode()).decode() in text for text in outputs)
 
 
-def test_the_vendors_corpus_converges_in_one_sync(lone_site, corpus):
+def test_the_vendors_corpus_converges_in_one_sync(lone_site, corpus, kubernetes_version):
     site = lone_site
     shutil.copytree(corpus / "current", site.path, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    site.path.chmod(0o755)
+    for folder in (site.path, site.path / "calico"):
+        folder.chmod(0o755)
     site.settings(namespace=None)
-    assert site.command("diff", code=1).out.count("would be created") == 100
-    assert [each["action"] for each in site.sync().json["objects"]] == ["created"] * 100
+    objects = 100
+    if kubernetes_version == "1.29":
+        # One of Calico's CRDs has a validation rule that this server does not know.
+        site.settings("calico", enabled=False)
+        objects -= sum(map(bool, yaml.safe_load_all((site.path / "calico/calico.yaml").read_text())))
+    assert site.command("diff", code=1).out.count("would be created") == objects
+    assert [each["action"] for each in site.sync().json["objects"]] == ["created"] * objects
     mark = site.cluster.mark()
     site.sync()
     assert site.cluster.writes(mark) == []
