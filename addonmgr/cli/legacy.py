@@ -2,10 +2,12 @@
 
 import os
 import shlex
+from typing import TYPE_CHECKING
 
 import click
 
-from addonmgr.core.model import GroupKind
+if TYPE_CHECKING:
+    from addonmgr.core.model import GroupKind
 
 _TAKEN = ("--kubeconfig", "--context")
 _CHANGES_SERVER_OR_IDENTITY = frozenset(
@@ -58,7 +60,7 @@ def with_kubectl_opts(
     return kubeconfig or taken.get("--kubeconfig"), context or taken.get("--context"), ignored
 
 
-def prune_list(variable: str) -> frozenset[GroupKind]:
+def prune_list(variable: str) -> "frozenset[GroupKind]":
     kinds = set()
     for word in os.environ.get(variable, "").split():
         parts = word.split("/")
