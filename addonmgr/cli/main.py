@@ -1,5 +1,6 @@
 """The `addonmgr` command. Commands import what is heavy when they run, so that --help is quick."""
 
+import atexit
 import gc
 
 import click
@@ -28,8 +29,9 @@ Examples:
 @click.version_option(package_name="addonmgr", prog_name="addonmgr")
 def main() -> None:
     """Keep a Kubernetes cluster in step with a directory of addon manifests."""
-    # Imports and parsing make a great many objects and next to no cycles. Collecting would only revisit them.
-    gc.set_threshold(20_000)
+    # Imports make a great many objects and next to no cycles, and so does the rest of a short command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 @main.command(epilog='\b\nExample, for ~/.bashrc:\n  eval "$(addonmgr completion bash)"')

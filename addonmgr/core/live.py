@@ -14,6 +14,9 @@ from addonmgr.core.model import (
     digest,
 )
 
+_canonical = json.JSONEncoder(check_circular=False, sort_keys=True).encode
+"""The inventory stores hashes of this, so its spacing is part of the format."""
+
 
 class Live(NamedTuple):
     uid: str
@@ -45,7 +48,7 @@ def summarise(obj: Json) -> Live:
         uid=metadata.get("uid", ""),
         resource_version=version,
         stamp=f"{metadata.get('generation') or version} {ours.get('time', '')}",
-        fields=digest(json.dumps(ours.get("fieldsV1"), sort_keys=True).encode()) if ours else "",
+        fields=digest(_canonical(ours.get("fieldsV1")).encode()) if ours else "",
         set_name=labels.get(SET_LABEL, ""),
         mode=labels.get(MODE_LABEL, "").lower(),
         prune=annotations.get(PRUNE_ANNOTATION, "").lower(),

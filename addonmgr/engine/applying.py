@@ -73,7 +73,8 @@ class Applying:
                 Rest(State.BLOCKED, blocker) if blocker else None
             )
             return shop.conclude(outcome_of(want, *rest)) if rest else plan_unserved(shop, want, now)
-        if not shop.mirror.is_listed(ref, resource):
+        # A list can spare only a recorded object its request, and may cost a read of the whole kind.
+        if (record or shop.mirror.follow) and not shop.mirror.is_listed(ref, resource):
             return shop.queue.expect(ref, apply_stage(ref.group_kind, manifest.admission), now)
 
         known, live = shop.mirror.get(ref)

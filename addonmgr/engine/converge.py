@@ -9,7 +9,7 @@ from addonmgr.core.decide import Act, Rest, Step, decide
 from addonmgr.core.drift import changed_fields, content, declared_part
 from addonmgr.core.fields import losers
 from addonmgr.core.health import HEALTHY, Condition, health
-from addonmgr.core.live import summarise
+from addonmgr.core.live import Live, summarise
 from addonmgr.core.model import CRD, SETTINGS_FILE, GroupKind, Json, Mode
 from addonmgr.core.outcome import Action, Outcome, State
 from addonmgr.core.record import Record
@@ -65,6 +65,10 @@ class Converger:
         self._job = job
         self._want = job.want
         self._obj: Json | None = None
+        self._live: Live | None = None
+
+    def _saw(self, obj: Json | None) -> None:
+        self._obj, self._live = obj, summarise(obj) if obj else None
 
     def run(self) -> Result:
         self._writer = Writer(self._client, self._settings, self._want, self._job.resource)
@@ -83,13 +87,12 @@ class Converger:
                 outcome = outcome._replace(state=State.WAITING, message=outcome.message or message)
         if self._job.wants_health and (obj or outcome.state is State.SYNCED):
             outcome = outcome._replace(health=health(kind, obj) if obj else HEALTHY)
-        live = summarise(obj) if obj else None
-        return Result(outcome._replace(uid=live.uid if live else ""), True, live)
+        return Result(outcome._replace(uid=self._live.uid if self._live else ""), True, self._live)
 
     def _look_and_act(self) -> Outcome:
         for attempt in range(_RACES):
             if attempt or not self._job.assume_absent:
-                self._obj = self._client.find(self._writer.path)
+                self._saw(self._client.find(self._writer.path))
             try:
                 if outcome := self._act():
                     return outcome
@@ -100,9 +103,8 @@ class Converger:
         raise KubeError("it keeps changing while it is being applied")
 
     def _decide(self) -> Act | Rest:
-        live = summarise(self._obj) if self._obj else None
         record = self._inventory.get(self._want.ref)
-        return decide(self._want, record, live, self._settings.me, self._job.blocker)
+        return decide(self._want, record, self._live, self._settings.me, self._job.blocker)
 
     def _act(self) -> Outcome | None:
         """None if the object has to be looked at again."""
@@ -126,7 +128,7 @@ class Converger:
 
     def _rest(self, rest: Rest) -> Outcome:
         want, obj = self._want, self._obj
-        in_sync = summarise(obj) if obj and rest.state is State.SYNCED else None
+        in_sync = self._live if rest.state is State.SYNCED else None
         plural, me = self._job.resource.plural, self._settings.me
         self._inventory.update(want.ref, lambda old: records.at_rest(old, want, plural, in_sync, me))
         outcome = outcome_of(want, *rest)
@@ -227,8 +229,8 @@ class Converger:
         return None
 
     def _put_back(self, saved: Json, refusal: Refused) -> KubeError:
-        self._obj = recreate.restore(self._client, self._job.resource, saved)
-        self._note(uid=self._obj["metadata"]["uid"], refused=self._want.manifest.digest)
+        self._saw(restored := recreate.restore(self._client, self._job.resource, saved))
+        self._note(uid=restored["metadata"]["uid"], refused=self._want.manifest.digest)
         self._empty_stash()
         return _permanent(
             f"recreating it failed, so the old object was put back until the manifest changes: {refusal}"
@@ -255,7 +257,8 @@ class Converger:
         want, preview = self._want, self._settings.preview
         fields = changed_fields(before, after) if before else ()
         if not preview:
-            self._obj, live = after, summarise(after)
+            live = summarise(after)
+            self._obj, self._live = after, live
             self._inventory.update(
                 want.ref, lambda old: records.synced(old or Record(), want, live, self._settings.me)
             )
@@ -276,7 +279,7 @@ class Converger:
         )
 
     def _failure(self, error: KubeError) -> Result:
-        want, obj = self._want, self._obj
+        want, obj, live = self._want, self._obj, self._live
         if isinstance(error, Refused) and self._schema_lags:
             error.permanent = False
         if error.permanent:
@@ -284,7 +287,6 @@ class Converger:
         message = scrub(str(error), want.manifest.body(), obj)
         if len(message) > _LONGEST_MESSAGE:
             message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
-        live = summarise(obj) if obj else None
         outcome = outcome_of(want, State.FAILED, message)._replace(uid=live.uid if live else "")
         return Result(outcome, bool(live), live, error)
 

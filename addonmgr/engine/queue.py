@@ -24,7 +24,7 @@ class Lane(Enum):
 
     REPAIR = "repair", 4
     RETRY = "retry", 4
-    STAGED = "staged", 8
+    STAGED = "staged", 16
 
 
 class Result(NamedTuple):

@@ -31,6 +31,7 @@ PAGE_SIZE = 500
 
 # An apply's body is parsed as YAML, which refuses these characters or folds them into spaces.
 _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
 class Client:
@@ -104,7 +105,9 @@ class Client:
             yield from page.get("items") or ()
 
     def apply(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
-        query = {"force": "true"}
+        # An apply refuses unknown fields whatever this says. Validation would only parse the body a
+        # second time, in search of repeated keys, which ours cannot have.
+        query = {"force": "true", "fieldValidation": "Ignore"}
         return self._write("PATCH", path, body, dry_run, query, content_type="application/apply-patch+yaml")
 
     def create(self, path: str, body: Json, *, dry_run: bool = False, **options: Any) -> Json:
@@ -201,8 +204,7 @@ def _send(
 
 
 def _encode(body: Json | list[Json]) -> bytes:
-    text = json.dumps(body, ensure_ascii=False, separators=(",", ":"))
-    return _UNSAFE_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()
+    return _UNSAFE_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", _to_json(body)).encode()
 
 
 def _describe(error: BaseException) -> str:
