@@ -17,7 +17,7 @@ from addonmgr.engine.settings import Settings
 from addonmgr.engine.stash import Stash
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.discovery import Served
-from addonmgr.kube.errors import KubeError
+from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.resource import CRDS
 
 
@@ -45,6 +45,8 @@ class Deleter:
         try:
             return self._prune()
         except KubeError as error:
+            if isinstance(error, Refused) and error.raced:
+                return Result(self._outcome(State.WAITING, "it has just changed, so it is looked at again"))
             message = f"it has no manifest, but cannot be pruned: {scrub(str(error), self._obj)}"
             return Result(self._outcome(State.FAILED, message), error=error)
 
@@ -78,9 +80,8 @@ class Deleter:
             return Result(self._outcome(State.HELD, self.inventory.write_error), True, live)
         if not self.inventory.is_stored(ref) or self._was_synced_meanwhile():
             return Result(self._outcome(State.WAITING, "its record in the inventory is changing"), True, live)
-        self.client.delete(
-            path, live.uid, resource_version="" if _is_restless(obj) else live.resource_version
-        )
+        # Only the version that the rules saw: it may have been paused or annotated since.
+        self.client.delete(path, live.uid, resource_version=live.resource_version)
         pruned = self._outcome(State.GONE, reason)._replace(action=Action.PRUNED)
         if obj["metadata"].get("finalizers") or ref.kind in ("Namespace", "CustomResourceDefinition", "Pod"):
             # The record stays until the object has gone.
@@ -89,9 +90,9 @@ class Deleter:
         return Result(pruned, True, None)
 
     def _was_synced_meanwhile(self) -> bool:
-        planned, now = self.candidate.record, self.inventory.get(self.candidate.ref)
         if self.candidate.legacy:
-            return bool(now and not now.gone)
+            return self.inventory.holds(self.candidate.ref)
+        planned, now = self.candidate.record, self.inventory.get(self.candidate.ref)
         return not now or now._replace(replaced=planned.replaced, stamp=planned.stamp) != planned
 
     def _prove_the_kind_gone(self) -> None:
@@ -126,8 +127,3 @@ class Deleter:
             self.inventory.update(
                 self.candidate.ref, lambda old: old and records.forgotten(old, self.settings.me, replaced)
             )
-
-
-def _is_restless(obj: Json) -> bool:
-    """Its controller's status updates would make a precondition on the version fail again and again."""
-    return "generation" in obj["metadata"]

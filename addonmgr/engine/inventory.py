@@ -9,6 +9,7 @@ from addonmgr.core import shard as stored
 from addonmgr.core.model import Json, Ref
 from addonmgr.core.record import Record, merged, same
 from addonmgr.core.shard import INVENTORY_LABEL, INVENTORY_NAMESPACE, SHARDS, TOMBSTONES
+from addonmgr.engine.together import together
 from addonmgr.kube.client import METADATA, METADATA_LIST, WRITE_TIMEOUT, Client
 from addonmgr.kube.errors import Fenced, KubeError, Refused
 from addonmgr.kube.resource import SECRETS
@@ -36,6 +37,10 @@ class _Shard:
     busy: threading.Lock = field(default_factory=threading.Lock)
     """Held across a request for this shard."""
 
+    @property
+    def unsaved(self) -> bool:
+        return bool(self.pending) or self.damaged
+
 
 class Inventory:
     """Safe to share between threads. `load`, `save` and `settle` send requests, and nothing else does."""
@@ -62,7 +67,7 @@ class Inventory:
 
     @property
     def unsaved(self) -> bool:
-        return any(shard.pending or shard.damaged for shard in self._shards)
+        return any(shard.unsaved for shard in self._shards)
 
     def __iter__(self) -> Iterator[Ref]:
         with self._lock:
@@ -70,6 +75,11 @@ class Inventory:
 
     def get(self, ref: Ref) -> Record | None:
         return self._shards[stored.index_of(ref)].records.get(ref)
+
+    def holds(self, ref: Ref) -> bool:
+        """A pruned object's history does not count."""
+        record = self.get(ref)
+        return bool(record and not record.gone)
 
     def knows(self, metadata: Json) -> bool:
         """Whether this version of a shard is the one in memory."""
@@ -94,10 +104,12 @@ class Inventory:
     def load(self) -> None:
         listed = self._client.items(SECRETS.path(INVENTORY_NAMESPACE), self.selector, accept=METADATA_LIST)
         versions = {item["metadata"]["name"]: item["metadata"]["resourceVersion"] for item in listed}
-        for shard in self._shards:
-            if versions.pop(shard.name, "") != shard.version:
-                with shard.busy:
-                    self._reload(shard)
+
+        def reload(shard: _Shard) -> None:
+            with shard.busy:
+                self._reload(shard)
+
+        together(reload, [shard for shard in self._shards if versions.pop(shard.name, "") != shard.version])
         for name in versions:
             # A later format may have more shards than this one.
             with suppress(stored.Corrupt):
@@ -105,9 +117,11 @@ class Inventory:
         self.refusal = None
 
     def save(self) -> None:
-        for shard in self._shards:
+        def save(shard: _Shard) -> None:
             with shard.busy:
                 self._save(shard, WRITE_TIMEOUT)
+
+        together(save, [shard for shard in self._shards if shard.unsaved])
         self.write_error = ""
 
     def settle(self, ref: Ref, *, recheck: bool) -> None:
@@ -177,7 +191,7 @@ class Inventory:
 
     def _save(self, shard: _Shard, timeout: float) -> None:
         for conflicts_left in reversed(range(_CONFLICTS)):
-            if not shard.pending and not shard.damaged:
+            if not shard.unsaved:
                 return
             try:
                 self._write(shard, timeout)

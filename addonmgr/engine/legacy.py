@@ -13,9 +13,11 @@ from addonmgr.core.model import (
     Ref,
 )
 from addonmgr.engine.settings import Settings
+from addonmgr.engine.together import together
 from addonmgr.kube.client import METADATA_LIST, Client
 from addonmgr.kube.discovery import Served
 from addonmgr.kube.errors import Refused
+from addonmgr.kube.resource import Resource
 
 _CORE = (
     "ConfigMap",
@@ -62,19 +64,18 @@ def is_legacy(obj: Json) -> bool:
 def survey(client: Client, served: Served, among: Iterable[GroupKind]) -> dict[Ref, str]:
     """Each one's UID."""
     found = {}
-    for resource in filter(None, map(served.preferred, among)):
+
+    def search(resource: Resource) -> None:
         for selector in _ITS_SELECTORS:
             # From the server's cache, or every Pod in the cluster would be read from etcd.
             query = {"labelSelector": selector, "resourceVersion": "0"}
             try:
-                objects = list(filter(is_legacy, client.items(resource.path(), query, accept=METADATA_LIST)))
+                for obj in filter(is_legacy, client.items(resource.path(), query, accept=METADATA_LIST)):
+                    found[resource.ref_of(obj)] = obj["metadata"]["uid"]
             except Refused as refusal:
                 # A kind that we may not list is one that we could not prune either.
                 if refusal.status not in (403, 404):
                     raise
-                continue
-            for metadata in (obj["metadata"] for obj in objects):
-                found[Ref(*resource.group_kind, metadata.get("namespace", ""), metadata["name"])] = metadata[
-                    "uid"
-                ]
+
+    together(search, list(filter(None, map(served.preferred, among))))
     return found

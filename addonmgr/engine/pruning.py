@@ -71,8 +71,7 @@ class Pruning:
 
     def track(self, ref: Ref, now: float, *, afresh: bool = False) -> None:
         """To be told of every object that may have become a candidate, or stopped being one."""
-        record = self._shop.link.inventory.get(ref)
-        is_recorded = record and not record.gone
+        is_recorded = self._shop.link.inventory.holds(ref)
         if ref in self._shop.catalog or is_recorded:
             self._legacy.pop(ref, None)
         if ref in self._shop.catalog or not is_recorded:
@@ -217,10 +216,8 @@ class Pruning:
     def _take_survey(self, found: dict[Ref, str]) -> None:
         for ref in self._legacy.keys() - found.keys():
             self._shop.let_go(ref)
-        self._legacy = found
-        for ref in list(found):
-            if ref in self._shop.catalog or (
-                (record := self._shop.link.inventory.get(ref)) and not record.gone
-            ):
-                del found[ref]
+        catalog, inventory = self._shop.catalog, self._shop.link.inventory
+        self._legacy = {
+            ref: uid for ref, uid in found.items() if ref not in catalog and not inventory.holds(ref)
+        }
         self.reconsider()

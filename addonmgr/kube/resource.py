@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from addonmgr.core.model import GroupKind
+from addonmgr.core.model import GroupKind, Json, Ref
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +21,9 @@ class Resource:
     @property
     def api_version(self) -> str:
         return f"{self.group}/{self.version}" if self.group else self.version
+
+    def ref_of(self, obj: Json) -> Ref:
+        return Ref(self.group, self.kind, obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
 
     def path(self, namespace: str = "", name: str = "") -> str:
         parts = ["/apis" if self.group else "/api", self.api_version]

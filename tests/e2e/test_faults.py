@@ -361,5 +361,5 @@ def test_sigkill_at_each_write_of_a_sync_leaves_no_orphan(site, proxy, when):
 def test_a_sync_that_runs_out_of_time_does_not_claim_success(site, proxy):
     site.write("a.yaml", *(config_map(f"c{number}") for number in range(100)))
     site.sync()
-    proxy.fault = lambda method, path: time.sleep(3 * ("/secrets/" in path)) or PASS
+    proxy.fault = lambda method, path: time.sleep(7 * ("/secrets" in path)) or PASS
     assert "too slowly" in site.command("sync", code=1).err

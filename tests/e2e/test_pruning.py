@@ -1,12 +1,16 @@
+import itertools
 import json
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import yaml
 
-from tests.support.cluster import eventually, never
+from tests.support.cluster import ApiError, eventually, never
 from tests.support.objects import MODE, config_map, crd, deployment, job, namespace_object, obj, widget
+from tests.support.proxy import PASS
 
 PRUNE = "addonmgr/prune"
 
@@ -261,3 +265,37 @@ def test_a_namespace_is_kept_for_a_paused_object_that_lost_our_label(pair):
     pair.cluster.patch("ConfigMap", "c", inner, {"metadata": metadata})
     pair.remove("c.yaml")
     assert pair.sync().actions == {}
+
+
+@pytest.mark.parametrize("make", [config_map, deployment])
+@pytest.mark.parametrize(
+    ("annotations", "state"),
+    [({PRUNE: "false"}, "kept"), ({"addonmgr/paused": "true"}, "paused"), ({"unrelated": "x"}, "gone")],
+)
+def test_a_change_just_before_the_delete_is_judged_too(pair, proxy, make, annotations, state):
+    pair.write("c.yaml", manifest := make("c"))
+    pair.sync()
+    pair.remove("c.yaml")
+
+    def annotate_first(method, path):
+        if method == "DELETE":
+            proxy.heal()
+            pair.edit(manifest["kind"], "c", {"metadata": {"annotations": annotations}})
+        return PASS
+
+    proxy.fault = annotate_first
+    assert pair.sync().objects["c"]["state"] == state
+    assert bool(pair.get(manifest["kind"], "c")) == (state != "gone")
+
+
+def test_an_object_whose_status_keeps_changing_is_pruned(pair):
+    pair.write("c.yaml", deployment("c"))
+    pair.sync()
+    pair.remove("c.yaml")
+    with ThreadPoolExecutor() as pool:
+        sync = pool.submit(pair.sync)
+        with suppress(ApiError):
+            for replicas in itertools.takewhile(lambda _: not sync.done(), itertools.count()):
+                pair.edit("Deployment", "c", {"status": {"replicas": replicas}}, subresource="status")
+                time.sleep(0.05)
+    assert sync.result().actions == {"c": "pruned"}
