@@ -29,7 +29,7 @@ Examples:
 @click.version_option(package_name="addonmgr", prog_name="addonmgr")
 def main() -> None:
     """Keep a Kubernetes cluster in step with a directory of addon manifests."""
-    # Imports make a great many objects and next to no cycles, and so does the rest of a short command.
+    # A short command makes many objects and few cycles. Collecting, now or at exit, would only revisit them.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
 

@@ -8,23 +8,18 @@ from jsonpointer import JsonPointer
 
 from addonmgr.core import fields
 from addonmgr.core.catalog import REPLICAS
-from addonmgr.core.model import LAST_APPLIED_ANNOTATION, Json
+from addonmgr.core.model import Json
+from addonmgr.core.normalise import BOOKKEEPING, SERVER_SET
 
-_SERVER_SET = ("managedFields", "resourceVersion", "uid", "generation", "creationTimestamp", "selfLink")
-_BOOKKEEPING = (
-    LAST_APPLIED_ANNOTATION,
-    "deployment.kubernetes.io/revision",
-    "deprecated.daemonset.template.generation",
-)
 _SCALABLE = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
 _NOTHING: Any = object()
 
 
 def content(obj: Json) -> Json:
     """Without what the server and its controllers keep for themselves."""
-    metadata = {key: value for key, value in obj["metadata"].items() if key not in _SERVER_SET}
+    metadata = {key: value for key, value in obj["metadata"].items() if key not in SERVER_SET}
     annotations = metadata.pop("annotations", None) or {}
-    if annotations := {key: value for key, value in annotations.items() if key not in _BOOKKEEPING}:
+    if annotations := {key: value for key, value in annotations.items() if key not in BOOKKEEPING}:
         metadata["annotations"] = annotations
     return {key: value for key, value in obj.items() if key != "status"} | {"metadata": metadata}
 

@@ -19,7 +19,7 @@ from addonmgr.core.model import (
 )
 from addonmgr.core.modes import UnknownMode, mode_of
 
-_SERVER_SET = (
+SERVER_SET = (
     "creationTimestamp",
     "deletionGracePeriodSeconds",
     "deletionTimestamp",
@@ -29,14 +29,13 @@ _SERVER_SET = (
     "selfLink",
     "uid",
 )
-_EXPORTED = {
-    "labels": (SET_LABEL,),
-    "annotations": (
-        LAST_APPLIED_ANNOTATION,
-        "deployment.kubernetes.io/revision",
-        "deprecated.daemonset.template.generation",
-    ),
-}
+BOOKKEEPING = (
+    LAST_APPLIED_ANNOTATION,
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+)
+"""Annotations that kubectl and controllers keep for themselves."""
+_EXPORTED = {"labels": (SET_LABEL,), "annotations": BOOKKEEPING}
 _TEMPLATE = ("spec", "template", "spec")
 _POD_SPECS: dict[GroupKind, tuple[str, ...]] = {
     ("", "Pod"): ("spec",),
@@ -94,7 +93,7 @@ def mappings_at(value: Any, *path: str) -> Iterator[Json]:
 
 
 def _normalise_metadata(metadata: Json, default_mode: Mode | None) -> Mode | None:
-    for field in (*_SERVER_SET, "namespace"):
+    for field in (*SERVER_SET, "namespace"):
         metadata.pop(field, None)
     labels, annotations = _take_mapping(metadata, "labels"), _take_mapping(metadata, "annotations")
     try:

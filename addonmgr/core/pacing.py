@@ -14,6 +14,12 @@ FREE_REPAIRS = 5
 CALM = 5.0
 """A repair that lasts this long ends a fight."""
 LONGEST_TRUCE = 60.0
+_DICE = random.Random()
+
+
+def backoff(count: int, longest: float, first: float = FIRST_DELAY, dice: random.Random = _DICE) -> float:
+    """The delay after this many failures in a row. It doubles up to about `longest`."""
+    return min(longest, first * 2.0 ** min(count - 1, 20)) * dice.uniform(0.75, 1.25)
 
 
 @dataclass(slots=True)
@@ -30,8 +36,8 @@ class _Repairs:
 
 
 class Pacing:
-    def __init__(self, jitter: random.Random | None = None) -> None:
-        self._jitter = jitter or random.Random()
+    def __init__(self, dice: random.Random = _DICE) -> None:
+        self._dice = dice
         self._failures: dict[Ref, _Failures] = {}
         self._repairs: dict[Ref, _Repairs] = {}
         self._alarms: list[tuple[float, Ref]] = []
@@ -39,9 +45,7 @@ class Pacing:
     def failed(self, ref: Ref, now: float, at_least: float = 0.0) -> None:
         failures = self._failures.setdefault(ref, _Failures())
         failures.count += 1
-        failures.due = self._alarm(
-            ref, now + max(at_least, self._delay(FIRST_DELAY, failures.count, LONGEST_DELAY))
-        )
+        failures.due = self._alarm(ref, now + max(at_least, self._delay(failures)))
 
     def refused(self, ref: Ref) -> None:
         """Trying again is pointless until something changes."""
@@ -61,7 +65,7 @@ class Pacing:
         """It changed in the cluster, which may have cleared the way."""
         if failures := self._failures.get(ref):
             # The change may be one that the refused attempt made itself.
-            wait = self._delay(FIRST_DELAY, failures.count, LONGEST_DELAY) if failures.due == math.inf else 0
+            wait = self._delay(failures) if failures.due == math.inf else 0
             failures.due = self._alarm(ref, now + wait)
 
     def retry(self, now: float, *, refused: bool) -> None:
@@ -75,7 +79,8 @@ class Pacing:
         repairs.count += 1
         repairs.editors = editors or repairs.editors
         excess = repairs.count - FREE_REPAIRS
-        repairs.due = self._alarm(ref, now + (self._delay(0.5, excess, LONGEST_TRUCE) if excess > 0 else 0))
+        truce = backoff(excess, LONGEST_TRUCE, 0.5, self._dice) if excess > 0 else 0
+        repairs.due = self._alarm(ref, now + truce)
         self._alarm(ref, repairs.due + CALM)
 
     def fights(self) -> dict[Ref, tuple[str, ...]]:
@@ -109,8 +114,8 @@ class Pacing:
                 due.append(ref)
         return due
 
-    def _delay(self, first: float, count: int, longest: float) -> float:
-        return min(longest, first * 2.0 ** min(count - 1, 20)) * self._jitter.uniform(0.75, 1.25)
+    def _delay(self, failures: _Failures) -> float:
+        return backoff(failures.count, LONGEST_DELAY, dice=self._dice)
 
     def _alarm(self, ref: Ref, time: float) -> float:
         heapq.heappush(self._alarms, (time, ref))

@@ -1,6 +1,5 @@
 """The deciding thread: it drives the engine, and tells everyone how things stand."""
 
-import gc
 import signal
 import time
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from addonmgr.core.model import Problem
 from addonmgr.core.outcome import Outcome
 from addonmgr.core.text import count
+from addonmgr.daemon import memory
 from addonmgr.daemon.election import Election
 from addonmgr.daemon.events import Events
 from addonmgr.daemon.journal import Journal
@@ -50,6 +50,7 @@ class Daemon:
         self._stopping = self._reloading = self._was_idle = False
 
     def run(self) -> None:
+        memory.settle_in()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self._on_signal)
         self._systemd.send("READY=1")
@@ -91,7 +92,6 @@ class Daemon:
             self.greet()
 
     def _serve(self, client: Client) -> None:
-        gc.freeze()
         events = Events(client, self.settings.me)
 
         def listen(old: Outcome | None, new: Outcome) -> None:
@@ -134,8 +134,7 @@ class Daemon:
                     reason="SIGHUP" if self._reloading else "interval",
                 )
                 engine.resync(at_once=self._reloading)
-                # A failed request leaves a cycle with its buffers, and too few of them to start a collection.
-                gc.collect()
+                memory.give_back()
                 self._reloading, resync_due = False, now + self.interval
             engine.step(now)
             is_unreported = now < report_due

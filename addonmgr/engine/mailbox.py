@@ -1,7 +1,6 @@
 """How other threads hand things to the one that decides."""
 
 import math
-import random
 import threading
 import time
 from collections.abc import Callable
@@ -10,18 +9,21 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Generic, NoReturn, TypeVar
 
+from addonmgr.core.pacing import backoff
 from addonmgr.kube.errors import KubeError
 
 Value = TypeVar("Value")
 
 _BATCH = 256
+_SPARE_THREADS = 8
+_LONGEST_DELAY = 1.6
 
 
 class Mailbox:
     def __init__(self) -> None:
         self._letters: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._work: SimpleQueue[Callable[[], object]] = SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        self._spare: list[SimpleQueue[Callable[[], object]]] = []
+        """The inbox of each thread that has nothing to do."""
 
     def post(self, letter: Callable[[], object] = lambda: None) -> None:
         """Has the deciding thread call this. Safe in a signal handler."""
@@ -29,17 +31,21 @@ class Mailbox:
 
     def spawn(self, work: Callable[[], object]) -> None:
         """At once, on a thread that never delays the exit. A bug is raised in the deciding thread."""
-        self._work.put(work)
-        if not self._idle.acquire(blocking=False):
-            threading.Thread(target=self._serve, daemon=True).start()
+        try:
+            inbox = self._spare.pop()
+        except IndexError:
+            threading.Thread(target=self._serve, args=(inbox := SimpleQueue(),), daemon=True).start()
+        inbox.put(work)
 
-    def _serve(self) -> None:
+    def _serve(self, inbox: SimpleQueue[Callable[[], object]]) -> None:
         while True:
             try:
-                self._work.get()()
+                inbox.get()()
             except Exception as error:
                 self.post(partial(_raise, error))
-            self._idle.release()
+            if len(self._spare) >= _SPARE_THREADS:
+                return
+            self._spare.append(inbox)
 
     def deliver(self, until: float) -> None:
         """Waits for a letter or this monotonic time, then calls those that have come."""
@@ -96,7 +102,6 @@ class Chore(Generic[Value]):
 
     def _failed(self, error: KubeError) -> None:
         self.running, self.error = False, error
-        delay = min(2.0, 0.1 * 2 ** min(self._failures, 10)) * random.uniform(0.5, 1)
         self._failures += 1
-        self._not_before = time.monotonic() + max(delay, error.retry_after)
+        self._not_before = time.monotonic() + max(backoff(self._failures, _LONGEST_DELAY), error.retry_after)
         self.ask()

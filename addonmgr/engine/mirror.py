@@ -37,18 +37,26 @@ class _Feed:
     on_list: Callable[[dict[Ref, Live]], None]
     on_change: Callable[[Ref, Live | None], None]
     on_error: Callable[[KubeError], None]
+    _last: dict[Ref, Live] = field(default_factory=dict)
 
     def listed(self, objects: Iterator[Json]) -> None:
-        self.mailbox.post(partial(self.on_list, {self._ref(obj): summarise(obj) for obj in objects}))
+        self._last = dict(map(self._summarise, objects))
+        self.mailbox.post(partial(self.on_list, self._last))
 
     def changed(self, obj: Json, deleted: bool) -> None:
-        self.mailbox.post(partial(self.on_change, self._ref(obj), None if deleted else summarise(obj)))
+        self.mailbox.post(
+            partial(self.on_change, self.resource.ref_of(obj), None if deleted else summarise(obj))
+        )
 
     def failed(self, error: KubeError) -> None:
         self.mailbox.post(partial(self.on_error, error))
 
-    def _ref(self, obj: Json) -> Ref:
-        return Ref(*self.resource.group_kind, obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
+    def _summarise(self, obj: Json) -> tuple[Ref, Live]:
+        """A resync finds nearly everything as the last one did."""
+        ref, metadata = self.resource.ref_of(obj), obj["metadata"]
+        last = self._last.get(ref)
+        is_same = last and (last.uid, last.resource_version) == (metadata["uid"], metadata["resourceVersion"])
+        return ref, last if last and is_same else summarise(obj)
 
 
 class Mirror:

@@ -28,6 +28,8 @@ LIST_TIMEOUT = 30.0
 WRITE_TIMEOUT = 35.0
 """Longer than an admission webhook may take, so that the server's account of it gets through."""
 PAGE_SIZE = 500
+_IDLE_CONNECTIONS = 16
+"""How many are kept. Any number may be in use."""
 
 # An apply's body is parsed as YAML, which refuses these characters or folds them into spaces.
 _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -50,7 +52,7 @@ class Client:
         self._kubeconfig = Kubeconfig(self._kubeconfig.paths, context)
         configuration.retries = False
         configuration.keep_alive = True
-        configuration.connection_pool_maxsize = 256
+        configuration.connection_pool_maxsize = _IDLE_CONNECTIONS
         try:
             self._api = ApiClient(configuration)
         except (ImportError, urllib3.exceptions.HTTPError):
@@ -102,7 +104,7 @@ class Client:
 
     def items(self, path: str, query: Query | None = None, *, accept: str = JSON) -> Iterator[Json]:
         for page in self.pages(path, query, accept=accept):
-            yield from page.get("items") or ()
+            yield from take_items(page)
 
     def apply(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
         # An apply refuses unknown fields whatever this says. Validation would only parse the body a
@@ -182,6 +184,11 @@ class Client:
             # What cut this connection has probably cut the idle ones too, and they would hang in turn.
             api.rest_client.close()
             raise Unreachable(f"no answer from {self.server}: {_describe(error)}") from None
+
+
+def take_items(page: Json) -> list[Json]:
+    """Out of the page, so that they are freed before the next one is read."""
+    return page.pop("items", None) or []
 
 
 def _send(

@@ -1,7 +1,6 @@
 """Listing objects' metadata, and then following its changes."""
 
 import json
-import random
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,13 +9,14 @@ from typing import Protocol
 import urllib3
 
 from addonmgr.core.model import Json
-from addonmgr.kube.client import METADATA, METADATA_LIST, Client, Query, refusal_from
+from addonmgr.core.pacing import backoff
+from addonmgr.kube.client import METADATA, METADATA_LIST, Client, Query, refusal_from, take_items
 from addonmgr.kube.errors import KubeError, Refused
 
 SPAN = 7
 """Seconds until the server ends a watch. Only that it fails to do so gives a silent one away."""
 GRACE = 1.0
-LONGEST_DELAY = 3.0
+LONGEST_DELAY = 2.4
 
 
 class Observer(Protocol):
@@ -85,14 +85,13 @@ class Watch:
                     self._observer.failed(error)
                     if not self._follow:
                         return
-                    delay = min(LONGEST_DELAY, 0.1 * 2 ** min(failures, 10)) * random.uniform(0.5, 1)
-                    self._wake.wait(max(delay, error.retry_after))
+                    self._wake.wait(max(backoff(failures + 1, LONGEST_DELAY), error.retry_after))
                 failures += 1
 
     def _list(self) -> Iterator[Json]:
         for page in self._client.pages(self._path, self._selectors, accept=METADATA_LIST):
             self._version = page["metadata"].get("resourceVersion", "")
-            yield from page.get("items") or ()
+            yield from take_items(page)
 
     def _watch(self) -> None:
         query = {

@@ -198,3 +198,21 @@ def test_the_sandbox_ignores_every_kubeconfig(site):
     done = site.sync("--sandbox")
     assert done.actions == {"settings": "created"} and "kubectl --kubeconfig" in done.err
     assert site.cluster.requests(mark) == []
+
+
+def test_an_unknown_field_of_a_custom_resource_is_refused(site, group):
+    site.write("crd.yaml", crd(group))
+    site.write("a.yaml", widget(group, spec={"size": 1, "colour": "red"}))
+    assert ".spec.colour" in site.sync(code=1).objects["gadget"]["message"]
+    assert not site.get(f"Widget.{group}", "gadget")
+
+
+def test_a_first_sync_reads_no_kind_from_etcd(site):
+    site.write("a.yaml", config_map(), deployment())
+    mark = site.cluster.mark()
+    assert set(site.sync().actions.values()) == {"created"}
+    lists = [each for each in site.cluster.requests(mark) if each["verb"] == "list"]
+    uncached = {
+        each["objectRef"]["resource"] for each in lists if "resourceVersion=0" not in each["requestURI"]
+    }
+    assert uncached == {"secrets"}
