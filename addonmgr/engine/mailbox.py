@@ -15,7 +15,7 @@ from addonmgr.kube.errors import KubeError
 Value = TypeVar("Value")
 
 _BATCH = 256
-_SPARE_THREADS = 8
+_SPARE_THREADS = 16
 _LONGEST_DELAY = 1.6
 
 

@@ -31,11 +31,15 @@ _ROLLING_UPDATE = re.compile(r"spec\.(strategy|updateStrategy)\.rollingUpdate")
 class Writer:
     def __init__(self, client: Client, settings: Settings, want: Desired, resource: Resource) -> None:
         self.path = resource.path(want.ref.namespace, want.ref.name)
-        self._collection = resource.path(want.ref.namespace)
+        self._resource = resource
         self._client = client
         self._want = want
         self._set_name = settings.me.set_name
         self._dry_run = settings.preview
+
+    @property
+    def _collection(self) -> str:
+        return self._resource.path(self._want.ref.namespace)
 
     def create(self) -> Json:
         """Never touches an object that exists: that is a conflict."""

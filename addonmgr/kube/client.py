@@ -1,7 +1,6 @@
 """Requests to the API server, as raw JSON."""
 
 import json
-import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -10,10 +9,10 @@ from typing import Any
 from urllib.parse import urlencode
 
 import urllib3
-from kubernetes.client import ApiClient
 
 from addonmgr.core.model import FIELD_MANAGER, Json
-from addonmgr.kube.errors import Cause, Fenced, NoKubeconfig, Refused, Unreachable
+from addonmgr.kube.connection import Connection
+from addonmgr.kube.errors import Cause, Fenced, Refused, Unreachable
 from addonmgr.kube.kubeconfig import Kubeconfig
 
 Query = Mapping[str, str]
@@ -22,14 +21,11 @@ JSON = "application/json"
 METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1,{JSON}"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 
-CONNECT_TIMEOUT = 4.0
 READ_TIMEOUT = 8.0
 LIST_TIMEOUT = 30.0
 WRITE_TIMEOUT = 35.0
 """Longer than an admission webhook may take, so that the server's account of it gets through."""
 PAGE_SIZE = 500
-_IDLE_CONNECTIONS = 16
-"""How many are kept. Any number may be in use."""
 
 # An apply's body is parsed as YAML, which refuses these characters or folds them into spaces.
 _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
@@ -41,43 +37,30 @@ class Client:
 
     def __init__(self, kubeconfig: Kubeconfig) -> None:
         self.may_write: Callable[[], bool] = lambda: True
-        self._kubeconfig = kubeconfig
         self._lock = threading.Lock()
-        self._connect()
+        self._connection = Connection(kubeconfig)
 
-    def _connect(self) -> None:
-        stamp = self._kubeconfig.stamp()
-        configuration, context, self.namespace = self._kubeconfig.load()
-        # Or `kubectl config use-context` would move a running daemon to another cluster.
-        self._kubeconfig = Kubeconfig(self._kubeconfig.paths, context)
-        configuration.retries = False
-        configuration.keep_alive = True
-        configuration.connection_pool_maxsize = _IDLE_CONNECTIONS
-        try:
-            self._api = ApiClient(configuration)
-        except (ImportError, urllib3.exceptions.HTTPError):
-            raise NoKubeconfig(
-                "the proxy must be an http:// or https:// URL; check proxy-url and HTTPS_PROXY"
-            ) from None
-        self.server: str = configuration.host
-        self._stamp = stamp
+    @property
+    def server(self) -> str:
+        return self._connection.server
+
+    @property
+    def namespace(self) -> str:
+        return self._connection.namespace
 
     @property
     def is_outdated(self) -> bool:
-        """Embedded certificates become temporary files, which a cleaner of /tmp may remove."""
-        used = self._api.configuration
-        files = filter(None, (used.ssl_ca_cert, used.cert_file, used.key_file))
-        return self._kubeconfig.stamp() != self._stamp or not all(map(os.path.exists, files))
+        return self._connection.is_outdated
 
     def reconnect_if_changed(self) -> None:
-        if self.is_outdated:
-            self._reconnect(self._api)
+        if (used := self._connection).is_outdated:
+            self._reconnect(used)
 
-    def _reconnect(self, used: Any) -> None:
+    def _reconnect(self, used: Connection) -> Connection:
         with self._lock:
-            if used is self._api:
-                self._connect()
-                used.close()
+            if used is self._connection:
+                self._connection = Connection(used.kubeconfig)
+            return self._connection
 
     def get(
         self, path: str, query: Query | None = None, *, accept: str = JSON, timeout: float = READ_TIMEOUT
@@ -165,14 +148,13 @@ class Client:
         target = f"{path}?{urlencode(query)}" if query else path
         headers = {"Accept": accept, "Content-Type": content_type, "User-Agent": FIELD_MANAGER}
         data = None if body is None else _encode(body)
-        api = self._api
+        connection = self._connection
         try:
-            response = _send(api, method, target, headers, data, timeout)
+            response = connection.send(method, target, headers, data, timeout)
             if response.status == 401:
                 response.drain_conn()
-                self._reconnect(api)
-                api = self._api
-                response = _send(api, method, target, headers, data, timeout)
+                connection = self._reconnect(connection)
+                response = connection.send(method, target, headers, data, timeout)
             try:
                 if response.status >= 300:
                     raise _refusal(response)
@@ -182,32 +164,13 @@ class Client:
                 response.release_conn()
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             # What cut this connection has probably cut the idle ones too, and they would hang in turn.
-            api.rest_client.close()
+            connection.drop_idle()
             raise Unreachable(f"no answer from {self.server}: {_describe(error)}") from None
 
 
 def take_items(page: Json) -> list[Json]:
     """Out of the page, so that they are freed before the next one is read."""
     return page.pop("items", None) or []
-
-
-def _send(
-    api: Any, method: str, target: str, headers: dict[str, str], data: bytes | None, timeout: float
-) -> urllib3.HTTPResponse:
-    # The client's own request method would encode a JSON body again, as ASCII with surrogate pairs.
-    # Its token hook is left out too: that is slow, and a 401 reloads the token anyway.
-    if token := api.configuration.api_key.get("BearerToken"):
-        headers = {**headers, "Authorization": token}
-    response: urllib3.HTTPResponse = api.rest_client.pool_manager.urlopen(
-        method,
-        api.configuration.host + target,
-        body=data,
-        headers=headers,
-        timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
-        preload_content=False,
-        redirect=False,
-    )
-    return response
 
 
 def _encode(body: Json | list[Json]) -> bytes:

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support.objects import config_map
-from tests.support.proxy import PASS
+from tests.support.proxy import PASS, status
 
 
 def plugin(token):
@@ -53,3 +53,25 @@ def test_a_gateways_own_error_is_only_an_outage(site, proxy, body):
     daemon = site.daemon(until="problem")
     proxy.fault = lambda method, path: PASS
     daemon.wait_for("created")
+
+
+def test_a_server_may_have_a_path(site, proxy, tmp_path):
+    site.kubeconfig = site.cluster.kubeconfig_for(tmp_path / "config", server=f"{proxy.url}/clusters/a/")
+    site.command("status", code=None)
+    assert proxy.seen and all(path.startswith("/clusters/a/api") for _, path, _ in proxy.seen)
+
+
+def test_the_kubeconfigs_proxy_is_used(site, proxy, dead_url, tmp_path):
+    server = dead_url.replace("https", "http")
+    config = json.loads(site.cluster.kubeconfig_for(tmp_path / "config", server=server).read_text())
+    config["clusters"][0]["cluster"]["proxy-url"] = proxy.url
+    site.kubeconfig.write_text(json.dumps(config))
+    proxy.fault = lambda method, path: status(400, "the proxy answers")
+    assert "the proxy answers" in site.command("status", code=None).err
+    assert all(path.startswith(f"{server}/api") for _, path, _ in proxy.seen)
+
+
+@pytest.mark.parametrize("server", ["https://127.0.0.1:port", "https://", "https://[::1"])
+def test_a_server_that_is_no_url_is_named(site, tmp_path, server):
+    site.kubeconfig = site.cluster.kubeconfig_for(tmp_path / "config", server=server)
+    assert "server" in site.command("sync", code=1).err

@@ -35,4 +35,4 @@ def test_a_burst_of_work_runs_at_once_and_leaves_few_threads():
     for _ in range(50):
         mailbox.spawn(lambda: (threads.append(threading.current_thread()), all_begun.wait()))
     all_begun.wait()
-    eventually(lambda: sum(thread.is_alive() for thread in threads) < 16)
+    eventually(lambda: sum(thread.is_alive() for thread in threads) < 25)
