@@ -37,6 +37,7 @@ test-packaging: .venv/.dev
 	ADDONMGR_TEST_PACKAGING=1 $(BIN)/pytest tests/packaging $(ARGS)
 
 bench: .venv/.dev
+	@$(BIN)/python -m compileall -q addonmgr
 	$(BIN)/python -m bench.run $(ARGS)
 
 install uninstall:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from addonmgr.sandbox.plane import Sandbox
-from bench import workload
+from bench import resident, workload
 from bench.figures import row, spread
 from tests.support.cluster import Cluster
 from tests.support.objects import MODE
@@ -63,23 +63,27 @@ class Trials:
         for (phase, name), seconds in sorted(self.seconds.items()):
             peer = self.seconds.get((phase, SERVER_SIDE))
             ratio = f", {statistics.median(seconds) / statistics.median(peer):.2f}x" if peer else ""
+            if name == OURS and len(seconds) > 1:
+                by_round = [ours / theirs for ours, theirs in zip(seconds, peer, strict=True)]
+                ratio += f" ({min(by_round):.2f}-{max(by_round):.2f})"
             requests, writes = self.requests[phase, name]
             row(f"{phase}: {name}", f"{spread(seconds)}{ratio}, {requests} requests, {writes} writes")
 
 
-def compare(site, size, runs, peers):
+def compare(site, size, runs, peers, slow_up_to):
     """Ours goes last in each round, so the set is left synced."""
     trials = Trials()
-    for _ in range(runs):
+    for number in range(runs):
         for name in (*peers, OURS):
             workload.empty(site)
-            # With nothing to change, --prune takes over a minute for 1,000 objects.
-            for phase in ("first",) if name == PRUNE and size > 1000 else ("first", "unchanged"):
+            # With nothing to change, --prune takes over a minute for each 1,000 objects.
+            is_slow = name == PRUNE and (number or size > slow_up_to)
+            for phase in ("first",) if is_slow else ("first", "unchanged"):
                 trials.run(site.cluster, phase, name, commands(site)[name])
     trials.show()
 
 
-def compare_on_corpus(corpus, folder, runs, version):
+def compare_on_corpus(corpus, folder, runs, version, rest):
     """A control plane per trial, as CRDs, namespaces and webhooks do not go without a trace."""
     trials, plain = Trials(), folder / "corpus-plain"
     shutil.copytree(corpus, plain, copy_function=shutil.copyfile)
@@ -93,7 +97,9 @@ def compare_on_corpus(corpus, folder, runs, version):
                     site.path = plain
                 for phase in ("first", "unchanged"):
                     trials.run(site.cluster, phase, name, commands(site)[name])
-    trials.show()
+                if name == OURS and number == runs - 1:
+                    trials.show()
+                    resident.measure_rest(site, rest)
 
 
 def start_up(runs=20):

@@ -1,4 +1,4 @@
-"""The least that Python can do for a first sync: 8 requests at a time, and no client library or safety."""
+"""The least that Python can do for a first sync: 16 requests at a time, and no client library or safety."""
 
 import base64
 import http.client
@@ -10,7 +10,8 @@ from pathlib import Path
 
 import yaml
 
-THREADS = 8
+THREADS = 16
+QUERY = "fieldManager=bare&fieldValidation=Ignore"
 
 
 def apply(files, config):
@@ -26,7 +27,7 @@ def apply(files, config):
         for obj in yaml.load_all(file.read_bytes(), yaml.CSafeLoader):
             root = "api/v1" if obj["kind"] == "ConfigMap" else "apis/apps/v1"
             path = f"/{root}/namespaces/default/{obj['kind'].lower()}s/{obj['metadata']['name']}"
-            connection.request("PATCH", f"{path}?fieldManager=bare", json.dumps(obj).encode(), headers)
+            connection.request("PATCH", f"{path}?{QUERY}", json.dumps(obj).encode(), headers)
             answer = connection.getresponse()
             answer.read()
             assert answer.status < 300

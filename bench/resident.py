@@ -100,6 +100,19 @@ def updates(daemon):
     return sum('"event": "updated"' in line for line in list(daemon.lines))
 
 
+def measure_rest(site, rest):
+    daemon = site.daemon()
+    try:
+        at_rest(site, daemon, rest)
+        show_peak(daemon)
+    finally:
+        daemon.stop()
+
+
+def show_peak(daemon):
+    row("peak resident memory", f"{usage(daemon.process.pid)['peak']:.0f} MB")
+
+
 def measure(site, size, rest):
     """The set must be synced already."""
     daemon = site.daemon(until=None)
@@ -127,7 +140,7 @@ def measure(site, size, rest):
             latency(during) if len(during) > 1 else "too quick to sample",
         )
         eventually(lambda: updates(daemon) >= SAMPLES + size, 300)
-        row("peak resident memory", f"{usage(daemon.process.pid)['peak']:.0f} MB")
+        show_peak(daemon)
     finally:
         daemon.stop()
         site.remove(*(path.name for path in site.path.glob("new-*.yaml")))

@@ -15,11 +15,12 @@ PARTS = ["1000", "10000", "strangers", "corpus", "handover"]
 
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
-@click.option("--runs", default=3, show_default=True, help="Of each command.")
+@click.option("--runs", default=5, show_default=True, help="Of each command.")
 @click.option("--rest", default=120, show_default=True, help="Seconds at rest; the resync comes every 60.")
+@click.option("--slow-up-to", default=1000, show_default=True, help="Objects, for an idle kubectl --prune.")
 @click.option("--version", envvar="ADDONMGR_TEST_K8S", default=DEFAULT_VERSION, show_default=True)
 @click.option("--corpus", envvar="ADDONMGR_TEST_CORPUS", type=click.Path(exists=True, path_type=Path))
-def main(parts, runs, rest, version, corpus):
+def main(parts, runs, rest, slow_up_to, version, corpus):
     """Measures the PARTS given, or all. `strangers` is 1,000 objects beside 10,000 that are not ours."""
     parts = parts or PARTS
     print(f"Kubernetes {version}, {os.cpu_count()} cores; medians, with the least and the most")
@@ -29,7 +30,7 @@ def main(parts, runs, rest, version, corpus):
         if "corpus" in parts:
             print("The vendors' corpus" if corpus else "The corpus is left out: set ADDONMGR_TEST_CORPUS")
             if corpus:
-                commands.compare_on_corpus(corpus / "current", folder, runs, version)
+                commands.compare_on_corpus(corpus / "current", folder, runs, version, rest)
         with Sandbox(version, controllers=False, audit=True, durable=True) as sandbox:
             cluster = Cluster(sandbox)
             if "handover" in parts:
@@ -44,7 +45,7 @@ def main(parts, runs, rest, version, corpus):
                     print(f"{size:,} objects")
                     peers += [commands.FLOOR, commands.PRUNE]
                 site = workload.new_site(cluster, folder, size)
-                commands.compare(site, size, runs, peers)
+                commands.compare(site, size, runs, peers, slow_up_to)
                 resident.measure(site, size, rest)
                 workload.empty(site)
 

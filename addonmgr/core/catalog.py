@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from addonmgr.core.model import (
     MODE_LABEL,
@@ -17,6 +17,8 @@ from addonmgr.core.model import (
     SourceFile,
     within,
 )
+
+Key = TypeVar("Key")
 
 REPLICAS = "/spec/replicas"
 NO_MODE = (
@@ -101,9 +103,9 @@ class Catalog:
         old, new = self._recorded_targets.pop(ref, None), _target(ref, scales)
         if new:
             self._recorded_targets[ref] = new
-            self._autoscalers[new] += 1
+            _tally(self._autoscalers, new, +1)
         if old:
-            self._autoscalers[old] -= 1
+            _tally(self._autoscalers, old, -1)
         return [] if old == new else [target for target in (old, new) if target]
 
     def move_to(self, default_namespace: str) -> list[Ref]:
@@ -140,9 +142,9 @@ class Catalog:
         elif manifest.defines:
             self.definitions.pop(manifest.defines[0], None)
         if target:
-            self._autoscalers[target] += sign
+            _tally(self._autoscalers, target, sign)
         for folder in manifest.policy.depends_on:
-            self.dependencies[folder] += sign
+            _tally(self.dependencies, folder, sign)
         self.addons += sign * bool(manifest.mode and not manifest.admission)
 
     def _locate(self, manifest: Manifest) -> Ref:
@@ -163,6 +165,12 @@ class Catalog:
         for path, file in self.files.items():
             if within(path, folder):
                 yield from map(self._locate, file.manifests)
+
+
+def _tally(counts: Counter[Key], key: Key, sign: int) -> None:
+    counts[key] += sign
+    if not counts[key]:
+        del counts[key]
 
 
 def _target(autoscaler: Ref, scales: tuple[str, ...] | None) -> Ref | None:

@@ -9,6 +9,8 @@ from addonmgr.core.model import Mode
 
 HISTORY = 8
 """How many replaced manifests are remembered per object."""
+NODES = 32
+"""How many nodes are. Names that change at each start would otherwise fill the inventory."""
 
 Item = TypeVar("Item")
 
@@ -77,7 +79,7 @@ def noted(record: Record | None, want: Desired, plural: str, me: Identity) -> Re
         mode=str(mode),
         admission=manifest.admission,
         scales=manifest.scales or (),
-        nodes=record.nodes if me.node in record.nodes else (*record.nodes, me.node),
+        nodes=record.nodes if me.node in record.nodes else (*record.nodes, me.node)[-NODES:],
         released=False,
         gone=False,
     )

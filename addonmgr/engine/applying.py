@@ -120,10 +120,7 @@ class Applying:
         settings = self._shop.settings
         if settings.wait or settings.purpose is Purpose.STATUS:
             return True
-        return any(
-            count and within(want.manifest.file, folder)
-            for folder, count in self._shop.catalog.dependencies.items()
-        )
+        return any(within(want.manifest.file, folder) for folder in self._shop.catalog.dependencies)
 
     def _conclude(self, want: Desired, resource: Resource, rest: Rest, live: Live | None) -> None:
         shop = self._shop
@@ -157,7 +154,7 @@ class Applying:
             want,
             resource,
             blocker=blocker,
-            assume_absent=unseen and is_new and manifest.mode is Mode.RECONCILE,
+            assume_absent=unseen and is_new and manifest.mode is Mode.RECONCILE and not shop.settings.preview,
             recorded_ahead=ahead,
             was_refused=was_refused,
             wants_health=self._wants_health(want),

@@ -90,9 +90,16 @@ class Converger:
         return Result(outcome._replace(uid=self._live.uid if self._live else ""), True, self._live)
 
     def _look_and_act(self) -> Outcome:
-        for attempt in range(_RACES):
-            if attempt or not self._job.assume_absent:
-                self._saw(self._client.find(self._writer.path))
+        if self._job.assume_absent:
+            try:
+                if outcome := self._act():
+                    return outcome
+            except Refused as refusal:
+                # An object that exists after all may be paused, or be fine with the manifest as an update.
+                if not refusal.raced and not (refusal.permanent and self._client.find(self._writer.path)):
+                    raise
+        for _ in range(_RACES):
+            self._saw(self._client.find(self._writer.path))
             try:
                 if outcome := self._act():
                     return outcome
@@ -108,13 +115,13 @@ class Converger:
 
     def _act(self) -> Outcome | None:
         """None if the object has to be looked at again."""
-        decision, obj = self._decide(), self._obj
+        decision, obj, live = self._decide(), self._obj, self._live
         if isinstance(decision, Rest):
             return self._rest(decision)
-        if obj and decision.step is Step.VERIFY and self._matches(obj):
+        if obj and live and decision.step is Step.VERIFY and self._matches(obj, live):
             return self._rest(Rest(State.SYNCED))
-        if obj:
-            self._respect_holder(obj)
+        if live:
+            self._respect_holder(live)
         if not self._settings.preview:
             self._record_ahead(creating=not obj)
             # Storing the record may have shown that another node was here first.
@@ -140,17 +147,13 @@ class Converger:
             return outcome._replace(state=State.CUSTOMISED, message=message, fields=fields)
         return outcome
 
-    def _matches(self, obj: Json) -> bool:
+    def _matches(self, obj: Json, live: Live) -> bool:
         record = self._inventory.get(self._want.ref)
         body = self._writer.body_for(obj)
-        owns_the_same = record and (record.fields, record.ignored) == (
-            summarise(obj).fields,
-            self._want.ignored,
-        )
+        owns_the_same = record and (record.fields, record.ignored) == (live.fields, self._want.ignored)
         return bool(owns_the_same and declared_part(obj, body) == body) or self._writer.changes_nothing(obj)
 
-    def _respect_holder(self, obj: Json) -> None:
-        live = summarise(obj)
+    def _respect_holder(self, live: Live) -> None:
         if live.set_name not in ("", self._settings.me.set_name) and self._inventory.held_by(
             live.set_name, self._want.ref, live.uid
         ):

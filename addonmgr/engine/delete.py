@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from addonmgr.core import record as records
 from addonmgr.core.drift import content
 from addonmgr.core.live import Live, summarise
-from addonmgr.core.model import JOB, Json, Ref
+from addonmgr.core.model import CRD, JOB, NAMESPACE, Json, Ref
 from addonmgr.core.outcome import Action, Outcome, State
 from addonmgr.core.prune import Candidate, Keep, reason_to_keep
 from addonmgr.core.record import Record
@@ -19,6 +19,9 @@ from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.discovery import Served
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.resource import CRDS
+
+_RACES = 8
+_LINGERING = (NAMESPACE, CRD, ("", "Pod"))
 
 
 def outcome_of(ref: Ref, record: Record, state: State, message: str = "") -> Outcome:
@@ -43,10 +46,16 @@ class Deleter:
 
     def run(self) -> Result:
         try:
-            return self._prune()
+            for _ in range(_RACES):
+                try:
+                    return self._prune()
+                except Refused as refusal:
+                    if not refusal.raced:
+                        raise
+                    # With no request in between, the next delete follows its read more closely.
+                    self.recorded_ahead = True
+            raise KubeError("it keeps changing between being looked at and being deleted")
         except KubeError as error:
-            if isinstance(error, Refused) and error.raced:
-                return Result(self._outcome(State.WAITING, "it has just changed, so it is looked at again"))
             message = f"it has no manifest, but cannot be pruned: {scrub(str(error), self._obj)}"
             return Result(self._outcome(State.FAILED, message), error=error)
 
@@ -83,7 +92,7 @@ class Deleter:
         # Only the version that the rules saw: it may have been paused or annotated since.
         self.client.delete(path, live.uid, resource_version=live.resource_version)
         pruned = self._outcome(State.GONE, reason)._replace(action=Action.PRUNED)
-        if obj["metadata"].get("finalizers") or ref.kind in ("Namespace", "CustomResourceDefinition", "Pod"):
+        if obj["metadata"].get("finalizers") or ref.group_kind in _LINGERING:
             # The record stays until the object has gone.
             return Result(pruned)
         self._forget()

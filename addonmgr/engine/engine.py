@@ -136,6 +136,7 @@ class Engine:
         self._queue.clear()
         for ref in self.ledger.outcomes:
             self._pacing.forget(ref)
+            self._applying.forget(ref)
         self.ledger.clear()
 
     def resync(self, *, at_once: bool = False) -> None:
@@ -184,8 +185,7 @@ class Engine:
         if not self._started:
             self._started = True
             self._mirror.follow = self._settings.daemon or (
-                not self._settings.preview
-                and (self._settings.wait or any(self.catalog.dependencies.values()))
+                not self._settings.preview and (self._settings.wait or bool(self.catalog.dependencies))
             )
             # For the kinds that the server does not list just now.
             self.catalog.learn_scopes(
@@ -293,7 +293,7 @@ class Engine:
 
     def _read(self, changes: Changes, reading: Reading) -> None:
         self.reading = reading
-        had = set(+self.catalog.dependencies)
+        had = set(self.catalog.dependencies)
         changed = self.catalog.update(changes)
         for ref in changed:
             self._pacing.forget(ref)
@@ -301,7 +301,7 @@ class Engine:
         self._rewritten.update(ref for ref in changed if ref in self._queue.running)
         self._mark(changed)
         # Their health matters from now on.
-        for folder in set(+self.catalog.dependencies) - had:
+        for folder in set(self.catalog.dependencies) - had:
             self._mark(self.catalog.refs_in(folder))
         if changes:
             self._applying.gates.recheck()

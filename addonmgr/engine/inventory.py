@@ -58,6 +58,7 @@ class Inventory:
         self._changed = changed
         self._first_namespace = client.namespace
         self._lock = threading.Lock()
+        """Also for reading: a change takes a record out before it puts it back."""
         self._shards = [_Shard(index, stored.name_of(set_name, index)) for index in range(SHARDS)]
 
     @property
@@ -67,14 +68,19 @@ class Inventory:
 
     @property
     def unsaved(self) -> bool:
-        return any(shard.unsaved for shard in self._shards)
+        return bool(self._unsaved_shards())
+
+    def _unsaved_shards(self) -> list[_Shard]:
+        with self._lock:
+            return [shard for shard in self._shards if shard.unsaved]
 
     def __iter__(self) -> Iterator[Ref]:
         with self._lock:
             return iter([ref for shard in self._shards for ref in shard.records])
 
     def get(self, ref: Ref) -> Record | None:
-        return self._shards[stored.index_of(ref)].records.get(ref)
+        with self._lock:
+            return self._shards[stored.index_of(ref)].records.get(ref)
 
     def holds(self, ref: Ref) -> bool:
         """A pruned object's history does not count."""
@@ -121,7 +127,7 @@ class Inventory:
             with shard.busy:
                 self._save(shard, WRITE_TIMEOUT)
 
-        together(save, [shard for shard in self._shards if shard.unsaved])
+        together(save, self._unsaved_shards())
         self.write_error = ""
 
     def settle(self, ref: Ref, *, recheck: bool) -> None:
@@ -130,11 +136,10 @@ class Inventory:
         The write goes ahead if that fails, because it may be what mends the webhook in the way.
         """
         shard = self._shards[stored.index_of(ref)]
-        if (recheck or ref in shard.pending) and shard.busy.acquire(
-            timeout=0 if self.write_error else PATIENCE
-        ):
+        patience = 0 if self.write_error else PATIENCE
+        if (recheck or not self.is_stored(ref)) and shard.busy.acquire(timeout=patience):
             try:
-                if ref in shard.pending and not self.write_error:
+                if not self.is_stored(ref) and not self.write_error:
                     self._save(shard, PATIENCE)
                 elif recheck:
                     secret = self._client.find(self._path(shard), accept=METADATA)
@@ -150,7 +155,8 @@ class Inventory:
             raise self.refusal
 
     def is_stored(self, ref: Ref) -> bool:
-        return ref not in self._shards[stored.index_of(ref)].pending
+        with self._lock:
+            return ref not in self._shards[stored.index_of(ref)].pending
 
     def held_by(self, set_name: str, ref: Ref, uid: str) -> bool:
         """Whether another set's inventory bears out that set's label on an object."""

@@ -77,6 +77,8 @@ class Pruning:
         if ref in self._shop.catalog or not is_recorded:
             self._absent.pop(ref, None)
             self._around = None
+            if ref not in self._legacy:
+                self._todo.discard(ref)
         elif afresh or ref not in self._absent:
             self._absent[ref] = now
 

@@ -54,9 +54,6 @@ class Queue:
         self._holds: defaultdict[tuple[int, float], dict[Ref, float]] = defaultdict(dict)
         self._barrier_ends = math.inf
 
-    def __contains__(self, ref: Ref) -> bool:
-        return ref in self._queued or ref in self.running or any(ref in held for held in self._holds.values())
-
     @property
     def empty(self) -> bool:
         return not self._queued and not self.running
@@ -76,7 +73,11 @@ class Queue:
         self._queued[task.ref] = task
         self._staged += task.lane is Lane.STAGED
         stage = task.stage if task.lane is Lane.STAGED else 0
-        heapq.heappush(self._heaps[task.lane], (stage, next(self._order), task))
+        heap = self._heaps[task.lane]
+        heapq.heappush(heap, (stage, next(self._order), task))
+        # Replaced tasks leave as they reach the top, which during an outage none does.
+        if len(heap) > 2 * len(self._queued):
+            heap[:] = sorted(entry for entry in heap if self._queued.get(entry[2].ref) is entry[2])
 
     def expect(self, ref: Ref, stage: int, now: float) -> None:
         """A task is to come, so later stages wait for a while."""

@@ -16,7 +16,7 @@ from addonmgr.kube.client import Client
 
 @dataclass(frozen=True)
 class Workshop:
-    """Only the deciding thread uses this. Tasks get the client and the inventory alone."""
+    """For the deciding thread. Of these, tasks get only the settings, the client and the inventory."""
 
     settings: Settings
     client: Client

@@ -123,8 +123,9 @@ class Writer:
                 cure = "its rolling-update settings go with the old strategy"
                 if self._dry_run:
                     return None, cure
+                guard = {"metadata": {"uid": obj["metadata"]["uid"]}}
                 return self._client.apply(
-                    self.path, self.body_for(self._client.patch(self.path, strategy))
+                    self.path, self.body_for(self._client.patch(self.path, guard | strategy))
                 ), cure
             return self._apply_without_hand_edits(obj, refusal)
 

@@ -6,8 +6,8 @@ import math
 from addonmgr.core.model import SETTINGS_FILE, Mode
 from addonmgr.core.modes import UnknownMode, mode_of
 from addonmgr.gpu.advice import Kubectl
-from addonmgr.gpu.quantity import amount
 from addonmgr.gpu.workloads import Container, DaemonSet
+from addonmgr.kube.quantity import amount
 
 _MEBIBYTE = 1024 * 1024
 _LEAST_RAISE = 256 * _MEBIBYTE

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from addonmgr.core.model import Json
-from addonmgr.gpu.quantity import amount
+from addonmgr.kube.quantity import amount
 
 NVIDIA_GPU = "nvidia.com/gpu"
 DRA_DRIVER = "gpu.nvidia.com"

@@ -11,8 +11,8 @@ import pytest
 from addonmgr.core import shard
 from addonmgr.core.identity import Identity, set_name_for
 from addonmgr.core.model import Ref
-from addonmgr.core.record import HISTORY, Record, forgotten, merged, replacing, withdrawn
-from tests.core.values import ME, RECORD, REF
+from addonmgr.core.record import HISTORY, NODES, Record, forgotten, merged, noted, replacing, withdrawn
+from tests.core.values import ME, RECORD, REF, want
 
 FULL = Record(
     "d/é.yaml",
@@ -92,6 +92,13 @@ def test_history_is_bounded_and_a_refusal_takes_its_entry_back():
         record = replacing(record, str(number), ME)._replace(digest=str(number))
     assert [digest for digest, _ in record.replaced] == [str(n) for n in range(HISTORY - 1, HISTORY * 2 - 1)]
     assert withdrawn(replacing(RECORD, "next", ME), ME) == RECORD
+
+
+def test_only_the_latest_nodes_are_remembered():
+    record = None
+    for number in range(100):
+        record = noted(record, want(), "configmaps", Identity("ours", f"pod-{number}"))
+    assert record.nodes == tuple(f"pod-{number}" for number in range(100 - NODES, 100))
 
 
 def test_a_pruned_object_leaves_only_its_history():

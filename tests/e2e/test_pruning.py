@@ -288,14 +288,15 @@ def test_a_change_just_before_the_delete_is_judged_too(pair, proxy, make, annota
     assert bool(pair.get(manifest["kind"], "c")) == (state != "gone")
 
 
-def test_an_object_whose_status_keeps_changing_is_pruned(pair):
+def test_an_object_whose_status_keeps_changing_is_pruned(pair, proxy):
     pair.write("c.yaml", deployment("c"))
     pair.sync()
     pair.remove("c.yaml")
+    proxy.fault = lambda method, path: time.sleep(0.05) or PASS
     with ThreadPoolExecutor() as pool:
         sync = pool.submit(pair.sync)
         with suppress(ApiError):
             for replicas in itertools.takewhile(lambda _: not sync.done(), itertools.count()):
                 pair.edit("Deployment", "c", {"status": {"replicas": replicas}}, subresource="status")
-                time.sleep(0.05)
+                time.sleep(0.1)
     assert sync.result().actions == {"c": "pruned"}

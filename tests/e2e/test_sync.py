@@ -58,13 +58,17 @@ def test_a_cluster_scoped_custom_resource_takes_no_namespace(site, group):
     assert site.sync().actions == {}
 
 
-def test_a_crd_and_a_use_of_its_new_field_go_in_together(site, group):
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_crd_and_a_use_of_its_new_field_go_in_together(site, group, recorded):
     site.write("a.yaml", widget(group), crd(group))
     site.sync()
+    if not recorded:
+        site.lose_inventory()
     site.write(
         "a.yaml", widget(group, spec={"colour": "red"}), crd(group, properties={"colour": {"type": "string"}})
     )
     assert "+  colour: red" in site.command("diff", code=1).out
+    assert site.status(code=None).objects["gadget"]["state"] == "drifted"
     site.sync()
     assert site.get(f"Widget.{group}", "gadget")["spec"] == {"colour": "red"}
 
@@ -216,3 +220,14 @@ def test_a_first_sync_reads_no_kind_from_etcd(site):
         each["objectRef"]["resource"] for each in lists if "resourceVersion=0" not in each["requestURI"]
     }
     assert uncached == {"secrets"}
+
+
+@pytest.mark.parametrize("spec", [{"replicas": 2}, {"replica": 2}, {"replicas": -1}])
+def test_a_paused_object_that_has_no_record_is_left_alone(site, spec):
+    site.write("a.yaml", deployment(spec={"replicas": 1}))
+    site.sync()
+    site.edit("Deployment", "web", {"metadata": {"annotations": {"addonmgr/paused": "true"}}})
+    site.lose_inventory()
+    site.write("a.yaml", deployment(spec=spec))
+    assert site.sync().objects["web"]["state"] == "paused"
+    assert site.get("Deployment", "web")["spec"]["replicas"] == 1

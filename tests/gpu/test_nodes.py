@@ -3,7 +3,7 @@
 import pytest
 
 from addonmgr.gpu.nodes import GPU_LABELS, Label, count_dra_devices, read_node, state_of
-from addonmgr.gpu.quantity import amount
+from addonmgr.kube.quantity import amount
 from tests.gpu.objects import HAS_GPU, node, shipped_plugin
 
 CONTROL_PLANE = {"node-role.kubernetes.io/control-plane": ""}
