@@ -56,7 +56,7 @@ def main(minutes, pause):
                 time.sleep(4)
                 now = usage(daemon.process.pid)
                 print(
-                    f"minute {minute}: {step} changes, {now['resident']:.1f} MB, "
+                    f"minute {minute}: {step} changes, {now['resident']:.1f} MB (peak {now['peak']:.1f}), "
                     f"{now['threads']} threads, {now['descriptors']} descriptors",
                     flush=True,
                 )
