@@ -50,7 +50,7 @@ install_all() {
         next="systemctl try-restart addonmgr"
     else
         said=$("$draft/new/bin/python" "$draft/new/bin/addonmgr" init "$DESTDIR$addons")
-        echo "$said" | grep -E '^(wrote|kept) '
+        echo "$said" | sed -En '/^(wrote|kept) /p'
         # By its path, as systemd does not search every prefix.
         next="systemctl enable --now $unit"
     fi

@@ -180,7 +180,8 @@ class Pruning:
         began, ended = self._reading.walked
         if now < due:
             message = f"its manifest is gone; waiting {delay:g}s for it to come back"
-            self._shop.conclude(outcome_of(ref, candidate.record, State.ABSENT, message))
+            if self._shop.ledger.state(ref) is not State.GONE:
+                self._shop.conclude(outcome_of(ref, candidate.record, State.ABSENT, message))
             heapq.heappush(self._alarms, (due, ref))
             return False
         if began < due or now > ended + WALK_LIFE:

@@ -68,7 +68,7 @@ class Sandbox:
 
     def _prepare(self) -> None:
         if not (find_spec("rattler") and find_spec("trustme")):
-            raise SandboxError("the sandbox needs an extra: pip install 'addonmgr[sandbox]'")
+            raise SandboxError("the sandbox needs an extra: in a checkout, run pip install '.[sandbox]'")
         import trustme
 
         self._bin = programs.fetch(self.version)

@@ -21,6 +21,9 @@ class Parsed:
 
 
 def parse_file(data: bytes, file: str, scope: Scope, *, admission: bool = False) -> Parsed:
+    if file.lower().endswith(".txt"):
+        message = "skipped, as its name ends in .txt: remove that ending to have it applied"
+        return Parsed(SourceFile(problems=(Problem(file, 0, message, error=False),)))
     manifests: list[Manifest] = []
     problems: list[Problem] = []
     matched: set[Rule] = set()

@@ -30,7 +30,8 @@ def is_settings_like(name: str) -> bool:
 
 
 def is_manifest_name(name: str) -> bool:
-    return name.lower().endswith((".yaml", ".yml", ".json"))
+    """Also as Notepad names one, which is then skipped with a warning."""
+    return name.lower().removesuffix(".txt").endswith((".yaml", ".yml", ".json"))
 
 
 def join(folder: str, name: str) -> str:

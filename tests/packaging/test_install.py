@@ -36,6 +36,12 @@ def make(source, stage, prefix):
     return lambda *arguments, **options: host.run("make", "-C", source, *settings, *arguments, **options)
 
 
+def test_it_installs_with_no_shipped_addon(make, source, stage):
+    shutil.rmtree(source / "addons/nvidia-device-plugin")
+    make("install")
+    assert (stage / SETTINGS).exists() and not (stage / PLUGIN).exists()
+
+
 def test_a_staged_tree_works_once_it_is_moved_to_its_prefix(make, stage, prefix):
     make("install", "SYSCONFDIR=/srv/etc", umask=0o077)
 

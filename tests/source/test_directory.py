@@ -35,6 +35,14 @@ def test_manifests_are_found_by_name_and_leftovers_are_not(tmp_path):
     assert (directory.hold(), directory.problems()) == ("", [])
 
 
+@pytest.mark.parametrize("name", ["a.yaml.txt", "x/A.JSON.TXT"])
+def test_a_manifest_that_notepad_named_is_skipped_with_a_warning(tmp_path, name):
+    directory = scanned(tmp_path, {name: manifest("a")})
+    [problem] = directory.problems()
+    assert (problem.file, problem.error) == (name, False) and "ends in .txt" in problem.message
+    assert (directory.files[name].manifests, directory.hold()) == ((), "")
+
+
 def test_the_corpus_reads_cleanly(corpus):
     directory = scanned(corpus / "current")
     assert [m.error for file in directory.files.values() for m in file.manifests] == [""] * 100
