@@ -113,5 +113,5 @@ def test_a_damaged_cache_says_what_to_delete(channel, cache):
 def test_a_missing_extra_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "rattler", None)
 
-    with pytest.raises(SandboxError, match=r"pip install 'addonmgr\[sandbox\]'"), Sandbox():
+    with pytest.raises(SandboxError, match=r"pip install '\.\[sandbox\]'"), Sandbox():
         pass
