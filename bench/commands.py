@@ -74,7 +74,7 @@ def compare(site, size, runs, peers, slow_up_to):
     """Ours goes last in each round, so the set is left synced."""
     trials = Trials()
     for number in range(runs):
-        for name in (*peers, OURS):
+        for name in (SERVER_SIDE, OURS) if number and size > slow_up_to else (*peers, OURS):
             workload.empty(site)
             # With nothing to change, --prune takes over a minute for each 1,000 objects.
             is_slow = name == PRUNE and (number or size > slow_up_to)
@@ -103,4 +103,10 @@ def compare_on_corpus(corpus, folder, runs, version, rest):
 
 
 def start_up(runs=20):
-    row("addonmgr --help", spread([timed([ADDONMGR, "--help"])[0] * 1000 for _ in range(runs)], "ms", 0))
+    both = {
+        "addonmgr --help": [ADDONMGR, "--help"],
+        "Python and click alone": [sys.executable, "-c", "import click"],
+    }
+    rounds = [[timed(command)[0] * 1000 for command in both.values()] for _ in range(runs)]
+    for name, times in zip(both, zip(*rounds, strict=True), strict=True):
+        row(name, spread(times, "ms", 0))

@@ -17,7 +17,7 @@ PARTS = ["1000", "10000", "strangers", "corpus", "handover"]
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--runs", default=5, show_default=True, help="Of each command.")
 @click.option("--rest", default=120, show_default=True, help="Seconds at rest; the resync comes every 60.")
-@click.option("--slow-up-to", default=1000, show_default=True, help="Objects, for an idle kubectl --prune.")
+@click.option("--slow-up-to", default=1000, show_default=True, help="Above it, slow peers run less.")
 @click.option("--version", envvar="ADDONMGR_TEST_K8S", default=DEFAULT_VERSION, show_default=True)
 @click.option("--corpus", envvar="ADDONMGR_TEST_CORPUS", type=click.Path(exists=True, path_type=Path))
 def main(parts, runs, rest, slow_up_to, version, corpus):

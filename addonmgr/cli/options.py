@@ -3,7 +3,6 @@
 import math
 import os
 import re
-import socket
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -101,7 +100,9 @@ set_options = group(
     directory_options,
     cluster_options,
     option("--name", callback=_check_name, help="The set's name. By default it comes from the path."),
-    option("--node-name", default=socket.gethostname, help="This node's name. By default the host name."),
+    option(
+        "--node-name", default=lambda: os.uname().nodename, help="This node's name. By default the host name."
+    ),
     option("--allow-empty", is_flag=True, help="Prune even if the directory holds no addons."),
     option(
         "--authoritative",

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from pathlib import Path
 
 import click
 
@@ -23,6 +22,7 @@ Example:
 def validate(addon_path: str, admission_path: str) -> None:
     """Check the directory without a cluster, for CI and pre-commit."""
     from dataclasses import replace
+    from pathlib import Path
 
     from addonmgr.core.text import count
     from addonmgr.engine.offline import check

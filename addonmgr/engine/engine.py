@@ -56,7 +56,7 @@ class Engine:
         self._mirror = Mirror(
             client, settings.me.set_name, mailbox, self._live_changed, self._mark, self._watch_failed
         )
-        self._queue, self._pacing = Queue(), Pacing()
+        self._queue, self._pacing = Queue(daemon=settings.daemon), Pacing()
         self._shop = Workshop(
             settings, client, self.catalog, self.link, self._mirror, self._queue, self._pacing, self.ledger
         )

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from enum import Enum
+from enum import Enum, auto
 from typing import NamedTuple
 
 from addonmgr.core.live import Live
@@ -22,9 +22,9 @@ WAIT_PATIENCE = 15.0
 class Lane(Enum):
     """Each has its own share of requests, so none queues behind another."""
 
-    REPAIR = "repair", 4
-    RETRY = "retry", 4
-    STAGED = "staged", 16
+    REPAIR = auto()
+    RETRY = auto()
+    STAGED = auto()
 
 
 class Result(NamedTuple):
@@ -44,7 +44,9 @@ class Task(NamedTuple):
 
 
 class Queue:
-    def __init__(self) -> None:
+    def __init__(self, *, daemon: bool) -> None:
+        # More requests at once finish sooner, but a repair then shares the CPU with more.
+        self._widths = {Lane.REPAIR: 4, Lane.RETRY: 4, Lane.STAGED: 8 if daemon else 16}
         self.running: dict[Ref, Lane] = {}
         self._queued: dict[Ref, Task] = {}
         self._heaps: dict[Lane, list[tuple[int, int, Task]]] = {lane: [] for lane in Lane}
@@ -99,7 +101,7 @@ class Queue:
         """The tasks to start now. Without `staged`, more may be coming that have to go first."""
         self._barrier_ends = math.inf
         for lane, heap in self._heaps.items():
-            while heap and self._busy[lane] < lane.value[1]:
+            while heap and self._busy[lane] < self._widths[lane]:
                 stage, _, task = heap[0]
                 if self._queued.get(task.ref) is task:
                     if lane is Lane.STAGED and (not staged or self._is_barred(stage, now)):

@@ -5,7 +5,7 @@ from addonmgr.engine.queue import Lane, Queue, Task
 
 
 def test_replaced_tasks_are_freed_although_none_is_taken():
-    queue, held = Queue(), weakref.WeakSet()
+    queue, held = Queue(daemon=True), weakref.WeakSet()
     for number in range(1000):
         held.add(work := lambda: None)
         queue.put(Task(Ref("", "ConfigMap", "a", str(number % 3)), Lane.STAGED, 0, work, number))
