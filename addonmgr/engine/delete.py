@@ -43,6 +43,8 @@ class Deleter:
     """Its `live` may be out of date, or a guess."""
     recorded_ahead: bool = False
     _obj: Json | None = None
+    _tried: Live | None = None
+    """The object as it was when a delete was last sent."""
 
     def run(self) -> Result:
         try:
@@ -52,8 +54,6 @@ class Deleter:
                 except Refused as refusal:
                     if not refusal.raced:
                         raise
-                    # With no request in between, the next delete follows its read more closely.
-                    self.recorded_ahead = True
             raise KubeError("it keeps changing between being looked at and being deleted")
         except KubeError as error:
             message = f"it has no manifest, but cannot be pruned: {scrub(str(error), self._obj)}"
@@ -84,11 +84,14 @@ class Deleter:
 
         # Stored first, so that a node that still has the file does not take the deletion for drift.
         self.inventory.update(ref, lambda old: old and records.replacing(old, "", me))
-        self.inventory.settle(ref, recheck=not self.recorded_ahead)
+        # After a race, any change but to the status may be another node's apply.
+        recheck = live.stamp != self._tried.stamp if self._tried else not self.recorded_ahead
+        self.inventory.settle(ref, recheck=recheck)
         if self.inventory.write_error:
             return Result(self._outcome(State.HELD, self.inventory.write_error), True, live)
         if not self.inventory.is_stored(ref) or self._was_synced_meanwhile():
             return Result(self._outcome(State.WAITING, "its record in the inventory is changing"), True, live)
+        self._tried = live
         # Only the version that the rules saw: it may have been paused or annotated since.
         self.client.delete(path, live.uid, resource_version=live.resource_version)
         pruned = self._outcome(State.GONE, reason)._replace(action=Action.PRUNED)

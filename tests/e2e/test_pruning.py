@@ -288,6 +288,23 @@ def test_a_change_just_before_the_delete_is_judged_too(pair, proxy, make, annota
     assert bool(pair.get(manifest["kind"], "c")) == (state != "gone")
 
 
+def test_the_inventory_is_checked_again_if_an_apply_beat_the_delete(pair, proxy):
+    other = pair.other_node("b")
+    other.write("a.yaml", config_map("a", {"level": "2"}))
+    pair.remove("a.yaml")
+
+    def apply_first(method, path):
+        if method == "DELETE":
+            proxy.heal()
+            other.sync()
+        return PASS
+
+    proxy.fault = apply_first
+    pair.sync()
+    first, second = (index for index, (method, _, _) in enumerate(proxy.seen) if method == "DELETE")
+    assert any(method == "GET" and "/secrets/" in path for method, path, _ in proxy.seen[first:second])
+
+
 def test_an_object_whose_status_keeps_changing_is_pruned(pair, proxy):
     pair.write("c.yaml", deployment("c"))
     pair.sync()
