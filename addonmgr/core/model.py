@@ -86,6 +86,9 @@ class Manifest:
     """For a HorizontalPodAutoscaler: its target's group, kind and name."""
     defines: tuple[GroupKind, bool] | None = None
     """For a CRD: the kind that it defines, and whether that is namespaced."""
+    addon: str = ""
+    sensitive: bool = False
+    """It is a Secret, or an encrypted input may have flowed into it. No output shows its values."""
 
     @property
     def group_kind(self) -> GroupKind:
@@ -124,6 +127,11 @@ class SourceFile:
     """It could hold anything, so all pruning is held."""
     doubt: str = ""
     """Why it keeps the objects that it last held, such as "is blank"."""
+    addon: str = ""
+    inputs: str = ""
+    """For a chart: the digest of its files and values. The revision follows that, and not the manifests."""
+    may_be_cut: bool = False
+    """It ends where a full disk would cut it. Only the inventory can tell whether it has lost objects."""
 
 
 def digest(data: bytes) -> str:

@@ -70,6 +70,9 @@ class Outcome(NamedTuple):
     before: Json | None = None
     after: Json | None = None
     """Both only in a preview, with a Secret's values hidden."""
+    addon: str = ""
+    warnings: tuple[str, ...] = ()
+    """What the server warned of when it took this manifest."""
 
     @property
     def place(self) -> str:

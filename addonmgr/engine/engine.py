@@ -11,15 +11,15 @@ from addonmgr.core.model import CRD, NAMESPACE, Problem, Ref
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.pacing import Pacing
 from addonmgr.core.record import Record, is_behind
-from addonmgr.engine.applying import Applying
-from addonmgr.engine.ledger import Ledger
-from addonmgr.engine.link import Link
+from addonmgr.engine.apply.planner import Applying
+from addonmgr.engine.cluster.cache import Mirror
+from addonmgr.engine.cluster.discovery import Link
 from addonmgr.engine.mailbox import Mailbox
-from addonmgr.engine.mirror import Mirror
+from addonmgr.engine.outcomes import Ledger, Result
 from addonmgr.engine.problems import standing_problems
-from addonmgr.engine.pruning import Pruning
-from addonmgr.engine.queue import Queue, Result, Task
+from addonmgr.engine.prune.planner import Pruning
 from addonmgr.engine.reader import Changes, Reader, Reading
+from addonmgr.engine.runtime.queue import Queue, Task
 from addonmgr.engine.settings import Settings
 from addonmgr.engine.workshop import Workshop
 from addonmgr.kube.client import Client

@@ -6,10 +6,10 @@ from addonmgr.core.catalog import Catalog
 from addonmgr.core.model import Ref
 from addonmgr.core.outcome import Outcome
 from addonmgr.core.pacing import Pacing
-from addonmgr.engine.ledger import Ledger
-from addonmgr.engine.link import Link
-from addonmgr.engine.mirror import Mirror
-from addonmgr.engine.queue import Queue
+from addonmgr.engine.cluster.cache import Mirror
+from addonmgr.engine.cluster.discovery import Link
+from addonmgr.engine.outcomes import Ledger
+from addonmgr.engine.runtime.queue import Queue
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import Client
 

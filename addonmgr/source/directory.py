@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -78,12 +79,17 @@ class Directory:
             return f"{min(writing)} is being written"
         return "" if self.settled else f"the directory {self.root} keeps changing"
 
+    @property
+    def release(self) -> int | None:
+        return self._scopes.get("", Scope()).release
+
     def paused(self, file: str) -> bool:
         """Whether this path, which may no longer exist, lies in a paused folder."""
+        scopes = self._scopes
         while file:
             file = file.rpartition("/")[0]
-            if file in self._scopes:
-                return self._scopes[file].paused
+            if file in scopes:
+                return scopes[file].paused
         return False
 
     def _refresh(self, path: str, busy: set[str]) -> bool:
@@ -159,9 +165,12 @@ class Directory:
         scope = self._scopes[folder]
         if scope.waiting or path in busy:
             return self._manifests.last(key)
-        return self._manifests.load(
+        parsed = self._manifests.load(
             key, path, scope, lambda data: parse_file(data, key, scope, admission=self.admission)
         )
+        if parsed and not parsed.file.addon:
+            return replace(parsed, file=replace(parsed.file, addon=scope.addon or key))
+        return parsed
 
     def _publish(self) -> dict[str, SourceFile | None]:
         files = {key: parsed.file for key, parsed in self._parsed.items()}

@@ -4,13 +4,14 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from addonmgr.core.model import CRD, JOB, Json, Manifest, Policy, Problem, Ref, SourceFile, digest
+from addonmgr.core.model import CRD, JOB, SECRET, Json, Manifest, Policy, Problem, Ref, SourceFile, digest
 from addonmgr.core.normalise import Invalid, mappings_at, normalise
 from addonmgr.source.documents import Unreadable, documents
 from addonmgr.source.objects import Found, Unusable, identity, objects
 from addonmgr.source.patches import patched
 from addonmgr.source.scope import Rule, Scope
 
+_DISK_BLOCK = 4096
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 
 
@@ -45,7 +46,11 @@ def parse_file(data: bytes, file: str, scope: Scope, *, admission: bool = False)
         return unreadable(file, error)
     if not manifests and not doubt:
         doubt = "is blank"
-    return Parsed(SourceFile(tuple(manifests), tuple(problems), doubt=doubt), frozenset(matched))
+    may_be_cut = bool(data) and len(data) % _DISK_BLOCK == 0 and not data.rstrip(b"\0").endswith(b"\n")
+    source = SourceFile(
+        tuple(manifests), tuple(problems), doubt=doubt, addon=scope.addon or file, may_be_cut=may_be_cut
+    )
+    return Parsed(source, frozenset(matched))
 
 
 def unreadable(file: str, error: Unreadable) -> Parsed:
@@ -65,6 +70,7 @@ def _manifest(
     )
     body = found.body
     api_version = body["apiVersion"]
+    addon = scope.addon or file
     place = ref.kind, ref.name, ref.namespace, file, found.line
     try:
         for rule in rules:
@@ -72,7 +78,9 @@ def _manifest(
                 body = patched(body, rule, scope.namespace)
         mode, warnings = normalise(body, scope.mode)
     except Invalid as error:
-        return Manifest(api_version, *place, None, policy=policy, error=str(error), admission=admission), []
+        return Manifest(
+            api_version, *place, None, policy=policy, error=str(error), admission=admission, addon=addon
+        ), []
     content = _encode(body).encode()
     runs_once = ref.group_kind == JOB and "ttlSecondsAfterFinished" in _mapping(body, "spec")
     # So that a node that has yet to get a new `ignore` is stale, and does not reset those fields.
@@ -89,6 +97,8 @@ def _manifest(
         runs_once=runs_once,
         scales=_scales(body) if ref.group_kind == ("autoscaling", "HorizontalPodAutoscaler") else None,
         defines=_defines(body) if ref.group_kind == CRD else None,
+        addon=addon,
+        sensitive=ref.group_kind == SECRET,
     )
     return manifest, warnings
 

@@ -55,6 +55,9 @@ class Scope:
     enabled: bool = True
     rules: tuple[Rule, ...] = ()
     depends_on: tuple[Dependency, ...] = ()
+    addon: str = ""
+    """Empty at the root, where each file is an addon of its own."""
+    release: int | None = None
     error: str = ""
     """Why nothing here may be applied."""
     waiting: bool = False
@@ -63,9 +66,8 @@ class Scope:
     def entering(self, folder: str) -> "Scope":
         """What a folder inherits. Those that a parent waits for do not wait for themselves or each other."""
         files = {entry.file for entry in self.depends_on if entry.folder == folder}
-        if not files:
-            return self
-        return replace(self, depends_on=tuple(entry for entry in self.depends_on if entry.file not in files))
+        depends_on = tuple(entry for entry in self.depends_on if entry.file not in files)
+        return replace(self, addon=self.addon or folder, depends_on=depends_on)
 
     def under(self, settings: FolderSettings) -> "Scope":
         if settings.problems:
@@ -87,7 +89,16 @@ def folder_settings(data: bytes, file: str, *, admission: bool) -> FolderSetting
     if admission and settings.depends_on:
         message = "the admission directory is applied first, so it can wait for nothing: remove dependsOn"
         return FolderSettings(problems=(Problem(file, document.line_of("dependsOn"), message),))
+    folder = posixpath.dirname(file)
+    if settings.release is not None and folder:
+        message = "release is for the whole directory: move it to the addonmgr.yaml at its root"
+        return FolderSettings(problems=(Problem(file, document.line_of("release"), message),))
+    if settings.addon and not folder:
+        message = "the directory itself cannot be an addon: move `addon: true` to a folder, or remove it"
+        return FolderSettings(problems=(Problem(file, document.line_of("addon"), message),))
     nearest = {
+        "addon": folder if settings.addon else None,
+        "release": settings.release,
         "mode": settings.mode,
         "namespace": settings.namespace,
         "revert_hand_edits": settings.hand_edits and settings.hand_edits == "revert",

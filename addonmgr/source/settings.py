@@ -29,6 +29,7 @@ _PATTERN_MEANINGS = {
 }
 _TYPE_MEANINGS = {
     "bool_type": "must be true or false, without quotes",
+    "int_type": "must be a whole number, without quotes",
     "list_type": "must be a list",
     "missing": "is missing",
     "model_type": "must be a mapping",
@@ -113,6 +114,10 @@ class Settings(_Model):
 
     model_config = ConfigDict(title=SETTINGS_FILE)
 
+    addon: bool = False
+    """This folder is an addon of its own, as each top-level folder is."""
+    release: Annotated[int, Field(ge=0)] | None = None
+    """At the root only: a higher number marks a later version of the whole directory."""
     mode: Annotated[Mode, BeforeValidator(parse_mode)] | None = None
     """The mode of objects that have no mode label."""
     namespace: Annotated[str, Field(pattern=_DNS_LABEL)] | None = None

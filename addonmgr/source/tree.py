@@ -88,7 +88,7 @@ class Walk:
             entries = sorted((e for e in listing if not is_ignored(e.name)), key=lambda entry: entry.name)
         tree.folders.setdefault(real, []).append(key)
         settings = [entry for entry in entries if is_settings_like(entry.name)]
-        tree.scopes[key] = scope = self._scope(key, real, settings, scope.entering(key))
+        tree.scopes[key] = scope = self._scope(key, real, settings, scope.entering(key) if above else scope)
         if scope.enabled:
             for entry in entries:
                 if entry not in settings:

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from addonmgr.core.record import Record
-from addonmgr.engine.inventory import Inventory
+from addonmgr.engine.inventory.store import Inventory
 from addonmgr.kube.client import Client
 from addonmgr.kube.kubeconfig import Kubeconfig
 from tests.core.values import REF

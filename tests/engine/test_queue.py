@@ -1,7 +1,7 @@
 import weakref
 
 from addonmgr.core.model import Ref
-from addonmgr.engine.queue import Lane, Queue, Task
+from addonmgr.engine.runtime.queue import Lane, Queue, Task
 
 
 def test_replaced_tasks_are_freed_although_none_is_taken():

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from addonmgr.engine.mailbox import Mailbox
-from addonmgr.engine.together import together
+from addonmgr.engine.runtime.parallel import together
 from tests.support.cluster import eventually
 
 

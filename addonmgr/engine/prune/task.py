@@ -10,11 +10,11 @@ from addonmgr.core.outcome import Action, Outcome, State
 from addonmgr.core.prune import Candidate, Keep, reason_to_keep
 from addonmgr.core.record import Record
 from addonmgr.core.redact import hide_values, scrub
-from addonmgr.engine.inventory import Inventory
-from addonmgr.engine.legacy import is_legacy
-from addonmgr.engine.queue import Result
+from addonmgr.engine.inventory.backup import Backup
+from addonmgr.engine.inventory.store import Inventory
+from addonmgr.engine.outcomes import Result
+from addonmgr.engine.prune.legacy import is_legacy
 from addonmgr.engine.settings import Settings
-from addonmgr.engine.stash import Stash
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.discovery import Served
 from addonmgr.kube.errors import KubeError, Refused
@@ -135,7 +135,7 @@ class Deleter:
     def _forget(self, *, replaced: bool = True) -> None:
         if not self.candidate.legacy and not self._was_synced_meanwhile():
             if self.candidate.record.saved and not self.settings.preview:
-                Stash(self.client, self.settings.me.set_name, self.candidate.ref).discard()
+                Backup(self.client, self.settings.me.set_name, self.candidate.ref).discard()
             self.inventory.update(
                 self.candidate.ref, lambda old: old and records.forgotten(old, self.settings.me, replaced)
             )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from addonmgr.core.model import CRD, NAMESPACE, Mode, Ref
 from addonmgr.core.outcome import State
 from addonmgr.core.prune import Surroundings, Unapplied
-from addonmgr.engine import legacy
+from addonmgr.engine.prune import legacy
 from addonmgr.engine.workshop import Workshop
 from addonmgr.kube.discovery import Served
 

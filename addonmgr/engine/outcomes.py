@@ -2,12 +2,25 @@
 
 from collections import Counter
 from collections.abc import Callable
+from typing import NamedTuple
 
 from addonmgr.core.health import Condition
+from addonmgr.core.live import Live
 from addonmgr.core.model import Ref
 from addonmgr.core.outcome import Outcome, State
+from addonmgr.kube.errors import KubeError
 
 _NO_HEADWAY = (State.FAILED, State.WAITING, State.DRIFTED)
+
+
+class Result(NamedTuple):
+    """What a task hands back."""
+
+    outcome: Outcome
+    known: bool = False
+    """Whether `live` is what the cluster now holds."""
+    live: Live | None = None
+    error: KubeError | None = None
 
 
 class Ledger:

@@ -3,7 +3,7 @@
 from addonmgr.core.catalog import Desired
 from addonmgr.core.order import apply_stage
 from addonmgr.core.outcome import Action, State
-from addonmgr.engine.converge import outcome_of
+from addonmgr.engine.apply.task import outcome_of
 from addonmgr.engine.workshop import Workshop
 
 _QUIET_TRIES = 3

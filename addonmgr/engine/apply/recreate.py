@@ -10,7 +10,7 @@ from addonmgr.core.drift import content
 from addonmgr.core.live import Live
 from addonmgr.core.model import JOB, PRUNE_ANNOTATION, SETTINGS_FILE, Json
 from addonmgr.core.prune import PROTECTED
-from addonmgr.engine.writer import Writer, set_ownership
+from addonmgr.engine.apply.writer import Writer, set_ownership
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
 from addonmgr.kube.resource import Resource

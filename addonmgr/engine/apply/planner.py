@@ -1,5 +1,7 @@
 """Plans the objects that have a manifest: concludes what needs no request, and queues the rest."""
 
+import time
+
 from addonmgr.core import record as records
 from addonmgr.core.catalog import Desired
 from addonmgr.core.decide import Act, Rest, decide, hands_off
@@ -8,11 +10,12 @@ from addonmgr.core.live import Live
 from addonmgr.core.model import GroupKind, Mode, Ref, within
 from addonmgr.core.order import apply_stage
 from addonmgr.core.outcome import State
-from addonmgr.engine.converge import Converger, Job, outcome_of
-from addonmgr.engine.gates import Gates
-from addonmgr.engine.queue import Lane, Result, Task
+from addonmgr.engine.apply.dependencies import Gates
+from addonmgr.engine.apply.task import ApplyTask, Job, outcome_of
+from addonmgr.engine.apply.unserved import plan_unserved
+from addonmgr.engine.outcomes import Result
+from addonmgr.engine.runtime.queue import Lane, Task
 from addonmgr.engine.settings import Purpose
-from addonmgr.engine.unserved import plan_unserved
 from addonmgr.engine.workshop import Workshop
 from addonmgr.kube.resource import Resource
 
@@ -165,5 +168,5 @@ class Applying:
             lane = Lane.RETRY
         else:
             lane = Lane.STAGED if is_new or last is None else Lane.REPAIR
-        converger = Converger(shop.settings, shop.client, inventory, self._redefined, job)
+        converger = ApplyTask(shop.settings, shop.client, inventory, self._redefined, job, time.monotonic)
         shop.queue.put(Task(ref, lane, apply_stage(ref.group_kind, manifest.admission), converger.run, now))

@@ -1,6 +1,6 @@
 """Brings one object in line with its manifest. This runs on a worker thread."""
 
-import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from addonmgr.core import record as records
@@ -15,12 +15,12 @@ from addonmgr.core.outcome import Action, Outcome, State
 from addonmgr.core.record import Record
 from addonmgr.core.redact import hide_values, scrub
 from addonmgr.core.text import some
-from addonmgr.engine import recreate
-from addonmgr.engine.inventory import Inventory
-from addonmgr.engine.queue import Result
+from addonmgr.engine.apply import recreate
+from addonmgr.engine.apply.writer import Writer
+from addonmgr.engine.inventory.backup import Backup
+from addonmgr.engine.inventory.store import Inventory
+from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Purpose, Settings
-from addonmgr.engine.stash import Stash
-from addonmgr.engine.writer import Writer
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.resource import Resource
@@ -46,10 +46,19 @@ class Job(NamedTuple):
 
 def outcome_of(want: Desired, state: State, message: str = "") -> Outcome:
     manifest = want.manifest
-    return Outcome(want.ref, state, message, file=manifest.file, line=manifest.line, mode=manifest.mode or "")
+    return Outcome(
+        want.ref,
+        state,
+        message,
+        None,
+        manifest.file,
+        manifest.line,
+        manifest.mode or "",
+        addon=manifest.addon,
+    )
 
 
-class Converger:
+class ApplyTask:
     def __init__(
         self,
         settings: Settings,
@@ -57,7 +66,9 @@ class Converger:
         inventory: Inventory,
         redefined: dict[GroupKind, float],
         job: Job,
+        now: Callable[[], float],
     ) -> None:
+        self._now = now
         self._settings = settings
         self._client = client
         self._inventory = inventory
@@ -75,7 +86,7 @@ class Converger:
         try:
             outcome = self._look_and_act()
             if outcome.state in (State.SYNCED, State.FAILED):
-                self._empty_stash()
+                self._discard_backup()
         except KubeError as error:
             return self._failure(error)
         obj, kind = self._obj, self._want.ref.group_kind
@@ -178,12 +189,12 @@ class Converger:
         self._inventory.settle(want.ref, recheck=not self._job.recorded_ahead)
 
     def _create(self, act: Act) -> Outcome:
-        if was_stashed := self._is_stashed:
+        if has_backup := self._has_backup:
             act = Act(Step.CREATE, Action.RECREATED, f"an immutable field changed, and {_RECREATE}")
         try:
             created = self._writer.create()
         except Refused as refusal:
-            if was_stashed and recreate.is_final(refusal) and (saved := self._stash.get()):
+            if has_backup and recreate.is_final(refusal) and (saved := self._backup.get()):
                 raise self._put_back(saved, refusal) from None
             if not self._settings.preview or not self._awaits_another(refusal):
                 raise
@@ -200,7 +211,7 @@ class Converger:
     @property
     def _schema_lags(self) -> bool:
         changed = self._redefined.get(self._want.ref.group_kind)
-        return changed is not None and (self._settings.preview or time.monotonic() < changed + _SCHEMA_LAG)
+        return changed is not None and (self._settings.preview or self._now() < changed + _SCHEMA_LAG)
 
     def _apply(self, act: Act, obj: Json) -> Outcome | None:
         try:
@@ -224,9 +235,9 @@ class Converger:
             return self._done(act, *self._writer.estimate(obj))
         self._note(saved=True)
         self._inventory.settle(self._want.ref, recheck=False)
-        if not (self._inventory.is_stored(self._want.ref) and self._is_stashed):
+        if not (self._inventory.is_stored(self._want.ref) and self._has_backup):
             raise KubeError("it is not recreated while the inventory cannot be written")
-        self._stash.put(obj)
+        self._backup.put(obj)
         self._client.delete(self._writer.path, live.uid, resource_version=live.resource_version)
         self._record_ahead(creating=True)
         return None
@@ -234,23 +245,23 @@ class Converger:
     def _put_back(self, saved: Json, refusal: Refused) -> KubeError:
         self._saw(restored := recreate.restore(self._client, self._job.resource, saved))
         self._note(uid=restored["metadata"]["uid"], refused=self._want.manifest.digest)
-        self._empty_stash()
+        self._discard_backup()
         return _permanent(
             f"recreating it failed, so the old object was put back until the manifest changes: {refusal}"
         )
 
     @property
-    def _stash(self) -> Stash:
-        return Stash(self._client, self._settings.me.set_name, self._want.ref)
+    def _backup(self) -> Backup:
+        return Backup(self._client, self._settings.me.set_name, self._want.ref)
 
     @property
-    def _is_stashed(self) -> bool:
+    def _has_backup(self) -> bool:
         record = self._inventory.get(self._want.ref)
         return bool(record and record.saved) and not self._settings.preview
 
-    def _empty_stash(self) -> None:
-        if self._is_stashed:
-            self._stash.discard()
+    def _discard_backup(self) -> None:
+        if self._has_backup:
+            self._backup.discard()
             self._note(saved=False)
 
     def _note(self, **facts: Any) -> None:
@@ -268,7 +279,7 @@ class Converger:
         if before and not fields:
             return outcome_of(want, State.SYNCED)
         if want.manifest.defines and before:
-            self._redefined[want.manifest.defines[0]] = time.monotonic()
+            self._redefined[want.manifest.defines[0]] = self._now()
         outcome = outcome_of(want, State.SYNCED, act.reason)._replace(
             action=act.action, fields=fields, drift=act.drift
         )

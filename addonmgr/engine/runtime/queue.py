@@ -8,10 +8,8 @@ from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from addonmgr.core.live import Live
 from addonmgr.core.model import Ref
-from addonmgr.core.outcome import Outcome
-from addonmgr.kube.errors import KubeError
+from addonmgr.engine.outcomes import Result
 
 REQUEST_PATIENCE = 5.0
 """How long a slow request holds later stages up."""
@@ -25,14 +23,6 @@ class Lane(Enum):
     REPAIR = auto()
     RETRY = auto()
     STAGED = auto()
-
-
-class Result(NamedTuple):
-    outcome: Outcome
-    known: bool = False
-    """Whether `live` is what the cluster now holds."""
-    live: Live | None = None
-    error: KubeError | None = None
 
 
 class Task(NamedTuple):

@@ -10,7 +10,7 @@ from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.resource import SECRETS
 
 
-class Stash:
+class Backup:
     def __init__(self, client: Client, set_name: str, ref: Ref) -> None:
         self._client = client
         self._name = f"addonmgr.{set_name}.saved-{digest('/'.join(ref).encode())}"

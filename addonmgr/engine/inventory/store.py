@@ -9,7 +9,7 @@ from addonmgr.core import shard as stored
 from addonmgr.core.model import Json, Ref
 from addonmgr.core.record import Record, merged, same
 from addonmgr.core.shard import INVENTORY_LABEL, INVENTORY_NAMESPACE, SHARDS, TOMBSTONES
-from addonmgr.engine.together import together
+from addonmgr.engine.runtime.parallel import together
 from addonmgr.kube.client import METADATA, METADATA_LIST, WRITE_TIMEOUT, Client
 from addonmgr.kube.errors import Fenced, KubeError, Refused
 from addonmgr.kube.resource import SECRETS

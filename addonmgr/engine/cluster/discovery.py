@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from addonmgr.core.model import Json, Problem, Ref
 from addonmgr.core.shard import INVENTORY_NAMESPACE
-from addonmgr.engine.inventory import Inventory
+from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.mailbox import Chore, Mailbox
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import Client

@@ -12,8 +12,8 @@ from addonmgr.core.model import (
     Mode,
     Ref,
 )
+from addonmgr.engine.runtime.parallel import together
 from addonmgr.engine.settings import Settings
-from addonmgr.engine.together import together
 from addonmgr.kube.client import METADATA_LIST, Client
 from addonmgr.kube.discovery import Served
 from addonmgr.kube.errors import Refused

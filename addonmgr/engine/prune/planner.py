@@ -11,12 +11,12 @@ from addonmgr.core.order import prune_stage
 from addonmgr.core.outcome import State
 from addonmgr.core.prune import Candidate, Surroundings, reason_to_keep
 from addonmgr.core.record import Record
-from addonmgr.engine import legacy
-from addonmgr.engine.delete import Deleter, kept, outcome_of
 from addonmgr.engine.mailbox import Chore, Mailbox
-from addonmgr.engine.queue import Lane, Task
+from addonmgr.engine.prune import legacy
+from addonmgr.engine.prune.context import describe_directory, holders, occupants
+from addonmgr.engine.prune.task import Deleter, kept, outcome_of
 from addonmgr.engine.reader import Reader, Reading
-from addonmgr.engine.surroundings import describe_directory, holders, occupants
+from addonmgr.engine.runtime.queue import Lane, Task
 from addonmgr.engine.workshop import Workshop
 
 WALK_LIFE = 5.0

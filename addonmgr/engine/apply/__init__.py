@@ -1,0 +1,1 @@
+"""Plans and writes the objects that have a manifest."""

@@ -1,0 +1,1 @@
+"""What the server serves, and the cache of live objects."""

@@ -1,0 +1,1 @@
+"""What the set has stored in the cluster."""

@@ -1,0 +1,1 @@
+"""Plans and deletes the objects whose manifest is gone."""

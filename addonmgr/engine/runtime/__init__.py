@@ -1,0 +1,1 @@
+"""The work queue, background work and the clock. Nothing here knows Kubernetes."""
