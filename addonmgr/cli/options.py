@@ -94,6 +94,12 @@ directory_options = group(
         show_default=True,
         help="If it exists, a directory that is applied first and never pruned.",
     ),
+    option(
+        "--vars-file",
+        type=click.Path(dir_okay=False, readable=False),
+        callback=_check_path,
+        help="A YAML mapping of this cluster's variables, for folders with `substitute: true`.",
+    ),
 )
 
 set_options = group(
@@ -104,6 +110,13 @@ set_options = group(
         "--node-name", default=lambda: os.uname().nodename, help="This node's name. By default the host name."
     ),
     option("--allow-empty", is_flag=True, help="Prune even if the directory holds no addons."),
+    option(
+        "--max-prune",
+        type=click.IntRange(min=0),
+        default=0,
+        metavar="N",
+        help="Hold a prune that would delete more than this many objects. 0 is no limit.",
+    ),
     option(
         "--authoritative",
         is_flag=True,

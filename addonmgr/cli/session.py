@@ -43,6 +43,7 @@ def open_session(
     name: str | None,
     node_name: str,
     authoritative: bool,
+    vars_file: str | None = None,
     sandbox: bool = False,
     **more: Any,
 ) -> Iterator[Session]:
@@ -55,6 +56,7 @@ def open_session(
         Path(admission_path),
         prune_override=prune_list("KUBECTL_PRUNE_WHITELIST_OVERRIDE"),
         prune_extra=prune_list("KUBECTL_EXTRA_PRUNE_WHITELIST"),
+        vars_file=Path(vars_file) if vars_file else None,
         **more,
     )
     if not sandbox:

@@ -19,7 +19,7 @@ Example:
 
 @click.command(epilog=_EXAMPLES)
 @directory_options
-def validate(addon_path: str, admission_path: str) -> None:
+def validate(addon_path: str, admission_path: str, vars_file: str | None) -> None:
     """Check the directory without a cluster, for CI and pre-commit."""
     from dataclasses import replace
     from pathlib import Path
@@ -27,7 +27,7 @@ def validate(addon_path: str, admission_path: str) -> None:
     from addonmgr.core.text import count
     from addonmgr.engine.offline import check
 
-    objects, problems = check(Path(addon_path), Path(admission_path))
+    objects, problems = check(Path(addon_path), Path(admission_path), Path(vars_file) if vars_file else None)
     for problem in problems:
         # So that an editor or a CI annotation can open it.
         path = os.path.join(addon_path, problem.file)

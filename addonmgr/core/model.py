@@ -89,6 +89,8 @@ class Manifest:
     addon: str = ""
     sensitive: bool = False
     """It is a Secret, or an encrypted input may have flowed into it. No output shows its values."""
+    substituted: bool = False
+    """Its folder has `substitute: true`, so what it asks for may depend on the vars file."""
 
     @property
     def group_kind(self) -> GroupKind:

@@ -27,22 +27,29 @@ _CLUSTER_SCOPED = {
 """Without a server to ask. A kind that is missing here only hides a duplicate until the sync."""
 
 
-def directories(addon_path: Path, admission_path: Path | None) -> list[Directory]:
+def directories(
+    addon_path: Path, admission_path: Path | None, vars_file: Path | None = None
+) -> list[Directory]:
     # The same files twice would make every object an admission control, which is never pruned.
     if (
         not admission_path
         or admission_path.is_relative_to(addon_path)
         or addon_path.is_relative_to(admission_path)
     ):
-        return [Directory(addon_path)]
-    return [Directory(addon_path), Directory(admission_path, admission=True)]
+        return [Directory(addon_path, vars_file=vars_file)]
+    return [
+        Directory(addon_path, vars_file=vars_file),
+        Directory(admission_path, admission=True, vars_file=vars_file),
+    ]
 
 
-def check(addon_path: Path, admission_path: Path | None) -> tuple[int, list[Problem]]:
+def check(
+    addon_path: Path, admission_path: Path | None, vars_file: Path | None = None
+) -> tuple[int, list[Problem]]:
     """How many objects there are, and what is wrong."""
     catalog, problems = Catalog(default_namespace=""), []
     catalog.learn_scopes({(group, kind): False for group, kinds in _CLUSTER_SCOPED.items() for kind in kinds})
-    for directory in directories(addon_path, admission_path):
+    for directory in directories(addon_path, admission_path, vars_file):
         catalog.update(directory.scan())
         problems += directory.problems()
     for want in filter(None, map(catalog.desired, catalog)):

@@ -28,6 +28,9 @@ class Settings:
     prune_extra: frozenset[GroupKind] = frozenset()
     wait: bool = False
     """For every object to be healthy."""
+    max_prune: int = 0
+    """A prune that would delete more objects is held. 0 is no limit."""
+    vars_file: Path | None = None
 
     @property
     def preview(self) -> bool:

@@ -20,7 +20,8 @@ _NO_SETTINGS = FolderSettings()
 
 
 class Directory:
-    def __init__(self, root: Path, *, admission: bool = False) -> None:
+    def __init__(self, root: Path, *, admission: bool = False, vars_file: Path | None = None) -> None:
+        self.vars_file = vars_file
         self.root = root.absolute()
         self.admission = admission
         self.files: dict[str, SourceFile] = {}
