@@ -1,10 +1,13 @@
 """Requests to the API server, as raw JSON."""
 
 import json
+import math
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 from urllib.parse import urlencode
 
@@ -37,6 +40,9 @@ class Client:
 
     def __init__(self, kubeconfig: Kubeconfig) -> None:
         self.may_write: Callable[[], bool] = lambda: True
+        self.lease_left: Callable[[], float] = lambda: math.inf
+        """Seconds until another node may take over."""
+        self._date = "", 0.0
         self._lock = threading.Lock()
         self._connection = Connection(kubeconfig)
 
@@ -51,6 +57,12 @@ class Client:
     @property
     def is_outdated(self) -> bool:
         return self._connection.is_outdated
+
+    def server_time(self) -> float:
+        """The API server's clock in epoch seconds, up to a second behind. Ours, until it has answered."""
+        header, received = self._date
+        date = parsedate_tz(header)
+        return mktime_tz(date) + time.monotonic() - received if date else time.time()
 
     def reconnect_if_changed(self) -> None:
         if (used := self._connection).is_outdated:
@@ -155,6 +167,8 @@ class Client:
                 response.drain_conn()
                 connection = self._reconnect(connection)
                 response = connection.send(method, target, headers, data, timeout)
+            if date := response.headers.get("Date"):
+                self._date = date, time.monotonic()
             try:
                 if response.status >= 300:
                     raise _refusal(response)

@@ -28,6 +28,10 @@ class Fenced(KubeError):
     """A write was not sent, because this process may no longer write."""
 
 
+class Unwatchable(KubeError):
+    """A kind can be listed but not watched, so its changes are seen only at each resync."""
+
+
 @dataclass(frozen=True, slots=True)
 class Cause:
     field: str

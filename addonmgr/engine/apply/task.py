@@ -246,9 +246,16 @@ class ApplyTask:
         self._saw(restored := recreate.restore(self._client, self._job.resource, saved))
         self._note(uid=restored["metadata"]["uid"], refused=self._want.manifest.digest)
         self._discard_backup()
+        why = self._said(refusal, saved)
         return _permanent(
-            f"recreating it failed, so the old object was put back until the manifest changes: {refusal}"
+            f"recreating it failed, so the old object was put back until the manifest changes: {why}"
         )
+
+    def _said(self, words: object, *others: Json) -> str:
+        """The server's words, as far as they may be shown."""
+        manifest = self._want.manifest
+        body = self._want.body(self._settings.me.set_name)
+        return scrub(str(words), body, self._obj, *others, sensitive=manifest.sensitive)
 
     @property
     def _backup(self) -> Backup:
@@ -287,18 +294,18 @@ class ApplyTask:
             outcome = outcome._replace(editors=tuple(losers(before, after)))
         if not preview:
             return outcome
-        shown = hide_values(before and content(before), content(after))
+        shown = hide_values(before and content(before), content(after), sensitive=want.manifest.sensitive)
         return outcome._replace(
             state=State.DRIFTED if before else State.MISSING, before=shown[0], after=shown[1]
         )
 
     def _failure(self, error: KubeError) -> Result:
-        want, obj, live = self._want, self._obj, self._live
+        want, live = self._want, self._live
         if isinstance(error, Refused) and self._schema_lags:
             error.permanent = False
         if error.permanent:
             self._inventory.update(want.ref, lambda old: old and records.withdrawn(old, self._settings.me))
-        message = scrub(str(error), want.manifest.body(), obj)
+        message = self._said(error) if isinstance(error, Refused) else str(error)
         if len(message) > _LONGEST_MESSAGE:
             message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
         outcome = outcome_of(want, State.FAILED, message)._replace(uid=live.uid if live else "")
