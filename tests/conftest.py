@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from addonmgr.sandbox.plane import DEFAULT_VERSION, Sandbox
-from addonmgr.sandbox.programs import cache_home
+from addonmgr.sandbox.programs import cache_home, fetch_renderers
 from tests.support.cluster import Cluster
 
-_SETTINGS = re.compile(r"KUBECONFIG$|KUBERNETES_SERVICE_|ADDONMGR_(?!TEST_)|ADDON_|KUBECTL_|TEST_")
+_SETTINGS = re.compile(r"KUBECONFIG$|SOPS_|KUBERNETES_SERVICE_|ADDONMGR_(?!TEST_)|ADDON_|KUBECTL_|TEST_")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -58,6 +58,14 @@ def fresh_cluster(kubernetes_version: str) -> Iterator[Cluster]:
 def namespace(cluster: Cluster) -> str:
     made = cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "test-"}})
     return made["metadata"]["name"]
+
+
+@pytest.fixture
+def programs(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> Path:
+    """Puts helm, kustomize, sops and age first on PATH. An indirect parameter picks Helm's major version."""
+    folder = fetch_renderers(getattr(request, "param", "4"))
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    return folder
 
 
 @pytest.fixture(scope="session")

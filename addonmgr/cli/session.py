@@ -66,7 +66,9 @@ def open_session(
         return
 
     from addonmgr.sandbox.plane import Sandbox, SandboxError
+    from addonmgr.source.render import program
 
+    program.fetch = _fetch_renderers
     with ExitStack() as stack:
         try:
             plane = stack.enter_context(Sandbox())
@@ -81,6 +83,17 @@ def open_session(
             f"    PATH={shlex.quote(f'{plane.kubectl.parent}:{Path(sys.argv[0]).absolute().parent}')}:$PATH",
         ]
         yield Session(settings, Kubeconfig((str(plane.kubeconfig),)), hints=hints)
+
+
+def _fetch_renderers() -> Path:
+    from addonmgr.sandbox.errors import SandboxError
+    from addonmgr.sandbox.programs import fetch_renderers
+    from addonmgr.source.interface import Failed
+
+    try:
+        return fetch_renderers()
+    except SandboxError as error:
+        raise Failed(" ".join(str(error).split()), retry=True) from None
 
 
 def walk_once(

@@ -91,6 +91,8 @@ class Manifest:
     """It is a Secret, or an encrypted input may have flowed into it. No output shows its values."""
     substituted: bool = False
     """Its folder has `substitute: true`, so what it asks for may depend on the vars file."""
+    mirrored: tuple[tuple[str, str], ...] = ()
+    """Each image that the `images` setting changed, before and after."""
 
     @property
     def group_kind(self) -> GroupKind:
@@ -100,6 +102,17 @@ class Manifest:
         """A copy that the caller may change."""
         body: Json = json.loads(self.content)
         return body
+
+
+@dataclass(frozen=True, slots=True)
+class Hook:
+    """An object that a chart wants created around an install or an upgrade. It is not reconciled."""
+
+    manifest: Manifest
+    events: frozenset[str]
+    """Of pre-install, post-install, pre-upgrade and post-upgrade."""
+    weight: int
+    delete_policies: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -134,6 +147,14 @@ class SourceFile:
     """For a chart: the digest of its files and values. The revision follows that, and not the manifests."""
     may_be_cut: bool = False
     """It ends where a full disk would cut it. Only the inventory can tell whether it has lost objects."""
+    hooks: tuple[Hook, ...] = ()
+    """A chart's, in the order in which they run."""
+    pending: bool = False
+    """It has yet to be rendered or decrypted, so its objects are unknown, and its addon is not whole."""
+    covers: str = ""
+    """The folder of a chart or a kustomization. Its doubt extends to what any file there last held."""
+    locked: bool = False
+    """Its one error is that an input is encrypted, and the key or sops is not here."""
 
 
 def digest(data: bytes) -> str:

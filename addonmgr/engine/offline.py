@@ -1,10 +1,11 @@
 """The first half of the engine's path, which needs no cluster."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from addonmgr.core.catalog import Catalog
-from addonmgr.core.model import Problem
+from addonmgr.core.catalog import Catalog, Desired
+from addonmgr.core.model import Problem, Ref, SourceFile, within
 from addonmgr.source.directory import Directory
 
 _CLUSTER_SCOPED = {
@@ -27,32 +28,78 @@ _CLUSTER_SCOPED = {
 """Without a server to ask. A kind that is missing here only hides a duplicate until the sync."""
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What the directories ask for, with each chart rendered as if for an empty cluster."""
+
+    objects: list[Desired]
+    """Those that would be sent, and then the charts' hooks."""
+    problems: list[Problem]
+    files: dict[str, SourceFile]
+    declared: int
+    """How many objects there are, with those that are skipped or withheld."""
+
+    @property
+    def addons(self) -> set[str]:
+        return {file.addon for file in self.files.values()}
+
+    def only(self, addon: str) -> "Contents":
+        def concerns(path: str) -> bool:
+            if path in self.files and self.files[path].addon == addon:
+                return True
+            folders = [name for name in self.addons if within(path, name) or path == name]
+            return max(folders, key=len, default=addon) == addon
+
+        objects = [want for want in self.objects if want.manifest.addon == addon]
+        return replace(self, objects=objects, problems=[p for p in self.problems if concerns(p.file)])
+
+
 def directories(
-    addon_path: Path, admission_path: Path | None, vars_file: Path | None = None
+    addon_path: Path,
+    admission_path: Path | None,
+    vars_file: Path | None = None,
+    *,
+    renders_charts: bool = True,
 ) -> list[Directory]:
+    directory = partial(Directory, vars_file=vars_file, renders_charts=renders_charts)
     # The same files twice would make every object an admission control, which is never pruned.
     if (
         not admission_path
         or admission_path.is_relative_to(addon_path)
         or addon_path.is_relative_to(admission_path)
     ):
-        return [Directory(addon_path, vars_file=vars_file)]
-    return [
-        Directory(addon_path, vars_file=vars_file),
-        Directory(admission_path, admission=True, vars_file=vars_file),
-    ]
+        return [directory(addon_path)]
+    return [directory(addon_path), directory(admission_path, admission=True)]
+
+
+def read(addon_path: Path, admission_path: Path | None, vars_file: Path | None = None) -> Contents:
+    catalog, problems = Catalog(default_namespace=""), []
+    files: dict[str, SourceFile] = {}
+    catalog.learn_scopes({(group, kind): False for group, kinds in _CLUSTER_SCOPED.items() for kind in kinds})
+    for directory in directories(addon_path, admission_path, vars_file):
+        catalog.update(directory.scan())
+        problems += [problem for problem in directory.problems() if problem not in problems]
+        files |= directory.files
+    wanted = sorted(filter(None, map(catalog.desired, catalog)), key=lambda want: want.manifest.file)
+    for manifest in (hook.manifest for file in files.values() for hook in file.hooks):
+        group, kind = manifest.group_kind
+        namespace = "" if kind in _CLUSTER_SCOPED.get(group, ()) else manifest.namespace
+        wanted.append(Desired(Ref(group, kind, namespace, manifest.name), manifest))
+    for want in wanted:
+        if problem := want.problem:
+            problems.append(replace(problem, message=f"{want.ref}: {problem.message}"))
+    return Contents([want for want in wanted if not want.problem], sorted(problems), files, len(catalog))
 
 
 def check(
     addon_path: Path, admission_path: Path | None, vars_file: Path | None = None
 ) -> tuple[int, list[Problem]]:
-    """How many objects there are, and what is wrong."""
-    catalog, problems = Catalog(default_namespace=""), []
-    catalog.learn_scopes({(group, kind): False for group, kinds in _CLUSTER_SCOPED.items() for kind in kinds})
-    for directory in directories(addon_path, admission_path, vars_file):
-        catalog.update(directory.scan())
-        problems += directory.problems()
-    for want in filter(None, map(catalog.desired, catalog)):
-        if problem := want.problem:
-            problems.append(replace(problem, message=f"{want.ref}: {problem.message}"))
-    return len(catalog), sorted(problems)
+    """How many objects there are, and what is wrong. CI has no keys, so what is encrypted gives a warning."""
+    contents = read(addon_path, admission_path, vars_file)
+    locked = {problem for file in contents.files.values() if file.locked for problem in file.problems}
+    return contents.declared, [
+        replace(problem, message=f"not checked, as {problem.message}", error=False)
+        if problem in locked
+        else problem
+        for problem in contents.problems
+    ]

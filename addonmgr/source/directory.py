@@ -7,21 +7,37 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from addonmgr.core.model import Problem, SourceFile
-from addonmgr.source.manifests import Parsed, parse_file, unreadable
+from addonmgr.core.model import SETTINGS_FILE, Problem, SourceFile
+from addonmgr.source.documents import Unreadable
+from addonmgr.source.inputs import Inputs
+from addonmgr.source.interface import NOT_RENDERED, Origin, Parsed, Source, pending
+from addonmgr.source.manifests import unreadable
 from addonmgr.source.patches import unmatched_problem, withhold
+from addonmgr.source.plain import PlainFile
 from addonmgr.source.reading import FileCache
-from addonmgr.source.scope import FolderSettings, Scope, check_dependencies, folder_settings
+from addonmgr.source.renderings import Renderings
+from addonmgr.source.scope import FolderSettings, Rule, Scope, check_dependencies, folder_settings
 from addonmgr.source.tree import Look, Tree, Walk, is_ignored, is_manifest_name, is_settings_like, join
+from addonmgr.source.unnamed import is_marker, mark_unnamed
 from addonmgr.source.vanishing import Vanishing
+from addonmgr.source.variables import parse_vars_file
 
 _WALK_ATTEMPTS = 4
 _NO_SETTINGS = FolderSettings()
 
 
 class Directory:
-    def __init__(self, root: Path, *, admission: bool = False, vars_file: Path | None = None) -> None:
-        self.vars_file = vars_file
+    def __init__(
+        self,
+        root: Path,
+        *,
+        admission: bool = False,
+        vars_file: Path | None = None,
+        renders_charts: bool = True,
+    ) -> None:
+        """Without `renders_charts`, a scan yields each chart as a ChartFile, for the caller to render."""
+        self.vars_file = vars_file and vars_file.absolute()
+        self.renders_charts = renders_charts
         self.root = root.absolute()
         self.admission = admission
         self.files: dict[str, SourceFile] = {}
@@ -30,11 +46,16 @@ class Directory:
         self.look: Look = lambda folder, name: None
         """Lets a watcher arm each watch before the walk reads what it covers."""
         self.vanishing = Vanishing(patience=0)
+        self.renderings = Renderings()
+        self.strays: set[str] = set()
+        """The real paths of the files that are plainly no manifests."""
         self.walks = 0
         self._tree = Tree()
         self._scopes: dict[str, Scope] = {}
-        self._parsed: dict[str, Parsed] = {}
-        self._manifests = FileCache(unreadable)
+        self._parsed: dict[str, Parsed | Source] = {}
+        """A source that needs a program stays one until the scan's result is put together."""
+        self._manifests: FileCache[Parsed | Source] = FileCache(unreadable, skips_strays=True)
+        self._inputs: FileCache[bytes | Unreadable] = FileCache(lambda key, error: error)
         self._settings = FileCache(
             lambda key, error: FolderSettings(problems=(Problem(key, error.line, str(error)),))
         )
@@ -51,6 +72,8 @@ class Directory:
         are being written, and keep what they last held.
         """
         busy = {os.path.realpath(path) for path in busy}
+        if changed is None:
+            self.renderings.retry()
         if changed is None or not self.settled or not all(self._refresh(path, busy) for path in changed):
             self._walk_until_still(busy)
         return self._publish()
@@ -58,12 +81,14 @@ class Directory:
     @property
     def writing(self) -> set[str]:
         """The real paths of files that a scan left unread because it found them open for writing."""
-        return {*self._manifests.writing.values(), *self._settings.writing.values()}
+        return set(self._writing().values())
 
     @property
     def undecided(self) -> set[str]:
-        """The folders that are left as they were until their settings are known."""
-        return {folder for folder, scope in self._scopes.items() if scope.waiting}
+        """The folders that are left as they were until their settings are known, or they are rendered."""
+        return {
+            folder for folder, scope in self._scopes.items() if scope.waiting
+        } | self.renderings.unfinished
 
     def problems(self) -> list[Problem]:
         return list(self._problems)
@@ -76,7 +101,7 @@ class Directory:
         if self._unreadable:
             first, *rest = self._unreadable
             return f"{first}{f' and {len(rest)} more' if rest else ''} cannot be read or parsed"
-        if writing := [*self._manifests.writing, *self._settings.writing]:
+        if writing := [key for key, path in self._writing().items() if path not in self.strays]:
             return f"{min(writing)} is being written"
         return "" if self.settled else f"the directory {self.root} keeps changing"
 
@@ -93,6 +118,9 @@ class Directory:
                 return scopes[file].paused
         return False
 
+    def _writing(self) -> dict[str, str]:
+        return self._manifests.writing | self._settings.writing | self._inputs.writing
+
     def _refresh(self, path: str, busy: set[str]) -> bool:
         """Takes in a change to one plain file. False if it takes a walk to know what has changed."""
         tree = self._tree
@@ -101,9 +129,11 @@ class Directory:
         path = join(parent, name)
         if parent not in tree.folders or path in tree.hops or path in tree.inodes or is_settings_like(name):
             return False
+        if parent in tree.input_folders:
+            return False
         if is_ignored(name):
             return True
-        if not name.isprintable():
+        if not name.isprintable() or is_marker(name):
             return False
         try:
             status = _lstat(path)
@@ -120,6 +150,7 @@ class Directory:
                 tree.files.pop(key, None)
                 self._parsed.pop(key, None)
                 self._manifests.forget(key)
+                self.strays.discard(path)
             elif self._scopes[folder].enabled:
                 tree.files[key] = folder, path
                 if parsed := self._load(key, folder, path, busy):
@@ -133,6 +164,8 @@ class Directory:
             self._scopes, self._dependency_problems = check_dependencies(tree.scopes)
             loaded = ((key, self._load(key, *place, busy)) for key, place in tree.files.items())
             parsed = {key: file for key, file in loaded if file}
+            for folder, inputs in tree.inputs.items():
+                parsed[join(folder, SETTINGS_FILE)] = self._snapshot(folder, inputs, busy)
             unchanged = self.settled and tree == self._tree and parsed == self._parsed
             again = tree if unchanged else self._walk(busy)
             self.settled = again == tree
@@ -142,7 +175,11 @@ class Directory:
         self._tree = walked
         self._parsed = parsed if self.settled else self._parsed | parsed
         self._manifests.keep_only(walked.files)
-        self._settings.keep_only(walked.settings)
+        self._settings.keep_only({*walked.settings, str(self.vars_file)})
+        self._inputs.keep_only(
+            {join(folder, name) for folder, i in walked.inputs.items() for name in i.files}
+        )
+        self.strays &= {path for _, path in walked.files.values()}
         self.vanishing.walked(walked.settings)
         self.walks += 1
 
@@ -158,29 +195,88 @@ class Directory:
                 self._settings.forget(key)
             return None if self.vanishing.may_return(key, is_there=settings != _NO_SETTINGS) else settings
 
-        root = str(self.root)
-        key, scope = (root, Scope(namespace="default")) if self.admission else ("", Scope())
-        return Walk(load_settings, self.look, self._tree).from_root(root, key, scope, optional=self.admission)
+        def load_vars(path: str) -> FolderSettings:
+            file = str(self.vars_file)
+            parse = partial(parse_vars_file, file=file)
+            found = (
+                self._settings.last(file) if path in busy else self._settings.load(file, path, None, parse)
+            )
+            return found or FolderSettings(problems=(Problem(file, 0, "it is being written: close it"),))
 
-    def _load(self, key: str, folder: str, path: str, busy: set[str]) -> Parsed | None:
+        root, walk = str(self.root), Walk(load_settings, self.look, self._tree)
+        if self.vars_file and (not self.admission or os.path.lexists(root)):
+            walk.read_vars(str(self.vars_file), root, load_vars)
+        key, scope = (root, Scope(namespace="default")) if self.admission else ("", Scope())
+        return walk.from_root(root, key, scope, optional=self.admission)
+
+    def _load(self, key: str, folder: str, path: str, busy: set[str]) -> Parsed | Source | None:
+        def parse(data: bytes) -> Parsed | Source:
+            source = PlainFile(Origin(key, scope, self.admission), data)
+            return source if source.is_encrypted else source.load()
+
         scope = self._scopes[folder]
-        if scope.waiting or path in busy:
-            return self._manifests.last(key)
-        parsed = self._manifests.load(
-            key, path, scope, lambda data: parse_file(data, key, scope, admission=self.admission)
-        )
-        if parsed and not parsed.file.addon:
+        is_unknown = scope.waiting or path in busy
+        parsed = self._manifests.last(key) if is_unknown else self._manifests.load(key, path, scope, parse)
+        if isinstance(parsed, Parsed) and parsed.stray:
+            self.strays.add(path)
+        else:
+            self.strays.discard(path)
+        if isinstance(parsed, Parsed) and not parsed.file.addon:
             return replace(parsed, file=replace(parsed.file, addon=scope.addon or key))
         return parsed
 
-    def _publish(self) -> dict[str, SourceFile | None]:
-        files = {key: parsed.file for key, parsed in self._parsed.items()}
+    def _snapshot(self, folder: str, inputs: Inputs, busy: set[str]) -> Parsed | Source:
+        """A chart or a kustomization as it is now or, while an input is being written, as it was."""
+        from addonmgr.source.render.chart import ChartSource
+        from addonmgr.source.render.kustomize import Kustomization
+        from addonmgr.source.rendered import read_inputs
+
+        key, scope, recipe = join(folder, SETTINGS_FILE), self._scopes[folder], inputs.recipe
+        origin = Origin(key, scope, self.admission, recipe.line)
+        if scope.error:
+            file = SourceFile(doubt=NOT_RENDERED, addon=origin.addon, covers=folder, pending=True)
+            return Parsed(file, frozenset(scope.rules))
+        if scope.waiting or not (read := read_inputs(inputs, folder, self._inputs, busy)):
+            return self._parsed.get(key) or pending(origin)
+        if recipe.is_chart:
+            return ChartSource(origin, recipe, *read, offline=self.renders_charts)
+        return Kustomization(origin, recipe, *read)
+
+    def _files(self) -> tuple[dict[str, SourceFile], list[Rule]]:
+        """What each file holds, and the rules that match nothing."""
+        tree = self._tree
+        parsed = {key: each for key, each in self._parsed.items() if isinstance(each, Parsed)}
+        sources = {key: each for key, each in self._parsed.items() if not isinstance(each, Parsed)}
+        parsed |= self.renderings.resolve(sources)
+        files = {key: each.file for key, each in parsed.items()}
+
         in_force = (s for s in self._scopes.values() if s.enabled and not s.waiting and not s.error)
-        rules = dict.fromkeys(rule for scope in in_force for rule in scope.rules)
-        matched = set().union(*(parsed.matched for parsed in self._parsed.values())) if rules else set()
+        rules = dict.fromkeys(rule for scope in in_force for rule in scope.rules if not rule.optional)
+        matched = set().union(*(each.matched for each in parsed.values())) if rules else set()
+        # A rendering that is out of date has not seen the new rules.
+        matched.update(
+            rule for folder in self.renderings.unfinished for rule in self._scopes.get(folder, Scope()).rules
+        )
         unmatched = [rule for rule in rules if rule not in matched]
+        if sources and not self.renders_charts:
+            from addonmgr.source.render.chart import hand_over
+
+            unmatched = hand_over(files, unmatched)
         files = withhold(files, unmatched)
 
+        # These may have been applied as plain files before, and their objects must not look removed.
+        for key, addon in tree.set_aside.items():
+            files[key] = SourceFile(doubt="is part of a chart that is not rendered", addon=addon)
+        for folder, inputs in tree.inputs.items():
+            if not inputs.recipe.is_chart and (file := files[join(folder, SETTINGS_FILE)]).doubt:
+                doubt = SourceFile(doubt="is part of a kustomization that is not built", addon=file.addon)
+                files |= {join(folder, name): doubt for name in inputs.files if is_manifest_name(name)}
+        if tree.markers:
+            mark_unnamed(files, tree.markers, self._scopes)
+        return files, unmatched
+
+    def _publish(self) -> dict[str, SourceFile | None]:
+        files, unmatched = self._files()
         delta: dict[str, SourceFile | None] = {key: None for key in self.files if key not in files}
         for key, file in files.items():
             if (old := self.files.get(key)) is not file and old != file:

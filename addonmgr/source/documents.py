@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from typing import Any
 
 import yaml
@@ -16,9 +17,14 @@ from addonmgr.source.scalars import BadScalar, as_json_number, plain, plain_key,
 MAX_DEPTH = 200
 MAX_ALIASED_VALUES = 500_000
 MAX_ALIASED_TEXT = 32 << 20
+MAX_VALUES = 500_000
+MAX_JSON_TEXT = 8 << 20
+"""Of one document, or of one item of a List. The server takes no object of even half that size."""
 
 _TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep: flatten it"
 _LOOKS_LIKE_JSON = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{")
+_JSON_LIST = re.compile(r'"items"\s*:\s*\[')
+_SURELY_JSON = 128
 _NOT_SPACE = re.compile(r"\S")
 _UNFINISHED = object()
 _REMEDIES = (
@@ -38,6 +44,10 @@ class Unreadable(Exception):
         self.line = line
 
 
+class Stray(Unreadable):
+    """It is plainly no manifest, so it was not read to its end."""
+
+
 @dataclass(frozen=True, slots=True)
 class Document:
     value: Any
@@ -51,30 +61,59 @@ class Document:
         return self.lines.get(path[:2]) or self.lines.get(path[:1]) or self.line
 
 
-def documents(data: bytes) -> Iterator[Document]:
-    """Those that are not empty, one at a time. Raises Unreadable."""
-    if not _LOOKS_LIKE_JSON.match(data):
-        return _YamlReader(data).documents()
+def documents(data: bytes, *, as_text: bool = False) -> Iterator[Document]:
+    """Those that are not empty, one at a time. With `as_text`, each scalar is a string. Raises Unreadable."""
+    if as_text or not _LOOKS_LIKE_JSON.match(data):
+        return _YamlReader(data, as_text).documents()
+    found = _json_documents(data)
     try:
-        return iter(list(_json_documents(data)))
+        return chain(list(islice(found, _SURELY_JSON)), _rest_of_json(found))
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         # YAML in flow style starts with a brace too.
+        found = _YamlReader(data).documents()
         try:
-            return iter(list(_YamlReader(data).documents()))
+            return chain(list(islice(found, _SURELY_JSON)), found)
         except Unreadable:
             if not isinstance(error, json.JSONDecodeError):
                 raise
-            is_comment = error.doc.startswith(("//", "/*"), error.pos)
-            if not is_comment and '"' not in error.doc[: error.pos]:
+            if not error.doc.startswith(("//", "/*"), error.pos) and '"' not in error.doc[: error.pos]:
                 raise
-            cause = "JSON has no comments, so remove this one" if is_comment else error.msg
-            raise Unreadable(f"invalid JSON at column {error.colno}: {cause}", error.lineno) from None
+            raise _json_error(error) from None
+
+
+def _rest_of_json(found: Iterator[Document]) -> Iterator[Document]:
+    try:
+        yield from found
+    except json.JSONDecodeError as error:
+        raise _json_error(error) from None
+
+
+def _json_error(error: json.JSONDecodeError) -> Unreadable:
+    is_comment = error.doc.startswith(("//", "/*"), error.pos)
+    cause = "JSON has no comments, so remove this one" if is_comment else error.msg
+    return Unreadable(f"invalid JSON at column {error.colno}: {cause}", error.lineno)
+
+
+def _check_first_json(data: bytes) -> None:
+    """Python's decoder has no limit of its own, so it gets only as much text as an object could have."""
+    head = data[:MAX_JSON_TEXT].decode(json.detect_encoding(data), errors="replace").lstrip()
+    if _JSON_LIST.search(head, 0, 4096) and '"metadata"' in head:
+        return
+    try:
+        json.JSONDecoder().raw_decode(head)
+    except json.JSONDecodeError as error:
+        if error.pos > len(head) - 100 or error.msg.startswith("Unterminated"):
+            raise Stray(f"a document is larger than {MAX_JSON_TEXT >> 20} MiB, which no object is") from None
+    except (RecursionError, ValueError):
+        pass  # The real reading explains these.
 
 
 def _json_documents(data: bytes) -> Iterator[Document]:
     def number(text: str) -> float:
         return as_json_number(int(text) if len(text) <= 20 and text.lstrip("-").isdigit() else float(text))
 
+    if len(data) > MAX_JSON_TEXT:
+        _check_first_json(data)
     text = data.decode(json.detect_encoding(data))
     decoder = json.JSONDecoder(parse_float=number, parse_int=number, parse_constant=number)
     line, start, end = 1, 0, 0
@@ -110,8 +149,10 @@ class _YamlReader:
     PyYAML's own composer refuses a repeated anchor, has no limits and takes three times as long.
     """
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, as_text: bool = False) -> None:
         self._data = data
+        self._as_text = as_text
+        self._values = 0
         self._next = CParser(data).get_event
         self._anchors: dict[str, Any] = {}
         self._lines: dict[tuple[str | int, ...], int] = {}
@@ -124,6 +165,7 @@ class _YamlReader:
             while event := self._next():
                 if isinstance(event, yaml.NodeEvent):
                     self._anchors, self._lines, self._repeated = {}, {}, []
+                    self._values = 0
                     if (value := self._value(event, 0)) is not None:
                         yield Document(value, _line(event), self._lines, tuple(self._repeated))
         except yaml.MarkedYAMLError as error:
@@ -137,9 +179,14 @@ class _YamlReader:
     def _value(self, event: Any, depth: int) -> Any:
         kind = type(event)
         value: Any
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise Stray(f"a document has more than {MAX_VALUES:,} values, which no object has")
         if kind is ScalarEvent:
             try:
-                if event.tag:
+                if self._as_text:
+                    value = event.value
+                elif event.tag:
                     value = tagged(event.tag, event.value)
                 else:
                     value = event.value if event.style else plain(event.value)
@@ -164,7 +211,9 @@ class _YamlReader:
         while type(event := self._next()) is not SequenceEndEvent:
             if depth == 1:
                 self._lines[self._top_key, len(items)] = _line(event)
-            items.append(self._value(event, depth + 1))
+            items.append(item := self._value(event, depth + 1))
+            if depth == 1 and self._top_key == "items" and isinstance(item, dict) and "metadata" in item:
+                self._values = 0
         return items
 
     def _mapping(self, depth: int) -> Json:
@@ -186,7 +235,7 @@ class _YamlReader:
     def _key(self, event: Any, depth: int) -> str:
         if type(event) is ScalarEvent and not event.tag and not event.anchor:
             try:
-                return event.value if event.style else plain_key(event.value)
+                return event.value if event.style or self._as_text else plain_key(event.value)
             except BadScalar as error:
                 raise Unreadable(str(error), _line(event)) from None
         key = self._value(event, depth + 1)

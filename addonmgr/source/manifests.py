@@ -1,106 +1,235 @@
 """From one file's bytes and its folder's settings to the manifests that it holds."""
 
 import json
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
-from addonmgr.core.model import CRD, JOB, SECRET, Json, Manifest, Policy, Problem, Ref, SourceFile, digest
+from addonmgr.core.model import (
+    CRD,
+    JOB,
+    SECRET,
+    Hook,
+    Json,
+    Manifest,
+    Policy,
+    Problem,
+    Ref,
+    SourceFile,
+    digest,
+)
 from addonmgr.core.normalise import Invalid, mappings_at, normalise
-from addonmgr.source.documents import Unreadable, documents
-from addonmgr.source.objects import Found, Unusable, identity, objects
+from addonmgr.core.redact import HIDDEN
+from addonmgr.source import hooks
+from addonmgr.source.documents import Document, Stray, Unreadable, documents
+from addonmgr.source.encrypted import CIPHERTEXT
+from addonmgr.source.interface import Origin, Parsed
+from addonmgr.source.objects import NOT_A_MANIFEST, Found, Unusable, identity, lacks_identity, objects
 from addonmgr.source.patches import patched
 from addonmgr.source.scope import Rule, Scope
+from addonmgr.source.variables import Substitution
 
+GIVE_UP_AFTER = 100
+"""A file whose first documents are this many, and none a manifest, is read no further."""
+_MAX_ERRORS = 20
 _DISK_BLOCK = 4096
+_QUOTED = re.compile(r"""(?<!\w)('(\\.|[^'\\])*'|"[^"]*'[^"]*")""")
+_STILL_ENCRYPTED = (
+    "it holds a value that SOPS encrypted, in a file without its `sops` section: copy the whole file again"
+)
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 
 
-@dataclass(frozen=True, slots=True)
-class Parsed:
-    file: SourceFile
-    matched: frozenset[Rule] = frozenset()
-
-
-def parse_file(data: bytes, file: str, scope: Scope, *, admission: bool = False) -> Parsed:
+def parse_file(
+    data: bytes, file: str, scope: Scope, *, admission: bool = False, sensitive: bool = False
+) -> Parsed:
     if file.lower().endswith(".txt"):
         message = "skipped, as its name ends in .txt: remove that ending to have it applied"
         return Parsed(SourceFile(problems=(Problem(file, 0, message, error=False),)))
-    manifests: list[Manifest] = []
-    problems: list[Problem] = []
-    matched: set[Rule] = set()
-    doubt = ""
+    builder = Builder(Origin(file, scope, admission, sensitive=sensitive), [(file, data)])
     try:
-        for document in documents(data):
-            for found in objects(document):
-                if isinstance(found, Unusable):
-                    problems.append(Problem(file, found.line, found.message, found.error))
-                    doubt = "has a document that is not a usable manifest"
-                    continue
-                ref = identity(found.body, scope.namespace)
-                rules = [rule for rule in scope.rules if rule.selects(ref)]
-                matched.update(rules)
-                manifest, warnings = _manifest(found, ref, file, scope, rules, admission)
-                manifests.append(manifest)
-                problems += (Problem(file, found.line, f"{ref}: {text}", error=False) for text in warnings)
+        builder.add_all(documents(data))
+    except Stray as error:
+        return unreadable(file, error if builder.is_blank else Unreadable(f"{error}: remove that document"))
     except Unreadable as error:
         return unreadable(file, error)
-    if not manifests and not doubt:
-        doubt = "is blank"
-    may_be_cut = bool(data) and len(data) % _DISK_BLOCK == 0 and not data.rstrip(b"\0").endswith(b"\n")
-    source = SourceFile(
-        tuple(manifests), tuple(problems), doubt=doubt, addon=scope.addon or file, may_be_cut=may_be_cut
-    )
-    return Parsed(source, frozenset(matched))
+    parsed = builder.result()
+    if data and len(data) % _DISK_BLOCK == 0 and not data.rstrip(b"\0").endswith(b"\n"):
+        return replace(parsed, file=replace(parsed.file, may_be_cut=True))
+    return parsed
 
 
 def unreadable(file: str, error: Unreadable) -> Parsed:
+    if isinstance(error, Stray):
+        warning = Problem(file, 0, f"skipped, as {error}: move it out of the directory", error=False)
+        return Parsed(SourceFile(problems=(warning,), doubt="is not a manifest"), stray=True)
     problem = Problem(file, error.line, str(error))
     return Parsed(SourceFile(problems=(problem,), unreadable=True, doubt="cannot be read"))
 
 
-def _manifest(
-    found: Found, ref: Ref, file: str, scope: Scope, rules: list[Rule], admission: bool
-) -> tuple[Manifest, list[str]]:
-    policy = Policy(
-        ignore=tuple(dict.fromkeys(path for rule in rules for path in rule.paths)),
-        revert_hand_edits=scope.revert_hand_edits,
-        recreate=scope.recreate,
-        paused=scope.paused,
-        depends_on=tuple(dict.fromkeys(entry.folder for entry in scope.depends_on)),
-    )
-    body = found.body
-    api_version = body["apiVersion"]
-    addon = scope.addon or file
-    place = ref.kind, ref.name, ref.namespace, file, found.line
-    try:
-        for rule in rules:
-            if rule.patch:
-                body = patched(body, rule, scope.namespace)
-        mode, warnings = normalise(body, scope.mode)
-    except Invalid as error:
-        return Manifest(
-            api_version, *place, None, policy=policy, error=str(error), admission=admission, addon=addon
-        ), []
-    content = _encode(body).encode()
-    runs_once = ref.group_kind == JOB and "ttlSecondsAfterFinished" in _mapping(body, "spec")
-    # So that a node that has yet to get a new `ignore` is stale, and does not reset those fields.
-    ignored = "" if runs_once else "".join(policy.ignore)
-    manifest = Manifest(
-        body["apiVersion"],
-        *place,
-        mode,
-        content=content,
-        digest=digest(content + ignored.encode(errors="replace")),
-        policy=policy,
-        error=scope.error,
-        admission=admission,
-        runs_once=runs_once,
-        scales=_scales(body) if ref.group_kind == ("autoscaling", "HorizontalPodAutoscaler") else None,
-        defines=_defines(body) if ref.group_kind == CRD else None,
-        addon=addon,
-        sensitive=ref.group_kind == SECRET,
-    )
-    return manifest, warnings
+class Builder:
+    """Takes each object through the settings: variables, exclude, patches, images, and then normalising."""
+
+    def __init__(
+        self, origin: Origin, texts: Sequence[tuple[str, bytes]] = (), *, fills_variables: bool = True
+    ) -> None:
+        """`texts` are the files in which to look for the line of an unset variable."""
+        self.origin = origin
+        self.manifests: list[Manifest] = []
+        self.hooks: list[Hook] = []
+        self.unusable: list[Problem] = []
+        self.is_blank = True
+        self._texts = texts
+        self._may_hold_ciphertext = not texts or any(CIPHERTEXT in text for _, text in texts)
+        self._fills_variables = fills_variables and origin.scope.substitute
+        self._values = origin.scope.values
+        self._problems: list[Problem] = []
+        self._matched: set[Rule] = set()
+        self._more = 0
+        self._doubt = ""
+
+    def add_all(self, found: Iterable[Document]) -> None:
+        """Raises Unreadable."""
+        for document in found:
+            for each in objects(document):
+                if isinstance(each, Found):
+                    self.add(each)
+                else:
+                    self._skip(each)
+
+    def add(self, found: Found) -> None:
+        if (events := hooks.events(found.body)) and events <= hooks.NEVER_RUN:
+            self.is_blank = False
+            ref = identity(found.body, self.origin.scope.namespace)
+            if not self._select(ref)[1]:
+                self._warn(found, f"{ref}: skipped, as it is a Helm {min(events)} hook: remove or exclude it")
+        elif manifest := self.build(found):
+            self.manifests.append(manifest)
+
+    def build(self, found: Found) -> Manifest | None:
+        """None if it is excluded, or if its name is unknown."""
+        self.is_blank = False
+        origin, body, error = self.origin, found.body, ""
+        line = origin.line or found.line
+        if self._fills_variables:
+            substitution = Substitution(self._values)
+            body = substitution.fill(body)
+            if substitution.faults:
+                error = substitution.message
+                if place := substitution.place(self._texts, 1 if origin.line else found.line):
+                    line, error = (
+                        (line, f"in {place[0]}:{place[1]}, {error}") if origin.line else (place[1], error)
+                    )
+            if fault := lacks_identity(body):
+                error = error or fault
+        ref = identity(body, origin.scope.namespace)
+        rules, is_excluded = self._select(ref)
+        if is_excluded:
+            return None
+        if error and (lacks_identity(body) or "${" in ref.namespace + ref.name):
+            self._problems.append(Problem(origin.file, line, self._hide(error)))
+            self._matched.update(origin.scope.rules)
+            self._doubt = "has an object whose name is not known"
+            return None
+        manifest, warnings = self._manifest(body, ref, line, rules, error)
+        for warning in warnings:
+            self._warn(found, f"{ref}: {self._hide(warning)}")
+        return manifest
+
+    def result(self) -> Parsed:
+        problems = self.unusable[:]
+        if self._more:
+            problems[-1] = replace(problems[-1], message=f"{problems[-1].message} (and {self._more} more)")
+        doubt = "has a document that is not a usable manifest" if problems else self._doubt
+        file = SourceFile(
+            tuple(self.manifests),
+            (*problems, *self._problems),
+            doubt=doubt or ("is blank" if self.is_blank else ""),
+            addon=self.origin.addon,
+            hooks=tuple(sorted(self.hooks, key=lambda hook: (hook.weight, hook.manifest.name))),
+        )
+        return Parsed(file, frozenset(self._matched))
+
+    def _select(self, ref: Ref) -> tuple[list[Rule], bool]:
+        rules = [rule for rule in self.origin.scope.rules if rule.selects(ref)]
+        self._matched.update(rules)
+        return rules, any(rule.excludes for rule in rules)
+
+    def _skip(self, unusable: Unusable) -> None:
+        if self.is_blank and len(self.unusable) + self._more + 1 >= GIVE_UP_AFTER:
+            raise Stray(f"none of its first {GIVE_UP_AFTER} documents is a manifest")
+        is_repeat = unusable.message.startswith(NOT_A_MANIFEST) and any(
+            problem.message.startswith(NOT_A_MANIFEST) for problem in self.unusable
+        )
+        if is_repeat or len(self.unusable) >= _MAX_ERRORS:
+            self._more += 1
+        else:
+            message = self._hide(unusable.message)
+            self.unusable.append(Problem(self.origin.file, unusable.line, message, unusable.error))
+
+    def _warn(self, found: Found, message: str) -> None:
+        self._problems.append(Problem(self.origin.file, self.origin.line or found.line, message, error=False))
+
+    def _hide(self, message: str) -> str:
+        """Where a message quotes a value, it is in Python's quotes."""
+        if not self.origin.sensitive:
+            return message
+        return _QUOTED.sub(HIDDEN, message)
+
+    def _manifest(
+        self, body: Json, ref: Ref, line: int, rules: list[Rule], error: str
+    ) -> tuple[Manifest, list[str]]:
+        origin, scope = self.origin, self.origin.scope
+        policy = Policy(
+            ignore=tuple(dict.fromkeys(path for rule in rules for path in rule.paths)),
+            revert_hand_edits=scope.revert_hand_edits,
+            recreate=scope.recreate,
+            paused=scope.paused,
+            depends_on=tuple(dict.fromkeys(entry.folder for entry in scope.depends_on)),
+        )
+        place = ref.kind, ref.name, ref.namespace, origin.file, line
+        common: dict[str, Any] = {
+            "policy": policy,
+            "admission": origin.admission,
+            "addon": origin.addon,
+            "sensitive": origin.sensitive or ref.group_kind == SECRET,
+            "substituted": scope.substitute,
+        }
+        api_version = body["apiVersion"]
+        try:
+            if error:
+                raise Invalid(error)
+            for rule in rules:
+                if rule.patch:
+                    substitution = Substitution(self._values) if scope.substitute else None
+                    body = patched(body, rule, scope.namespace, substitution)
+            if scope.mirrors and ref.group_kind != SECRET:
+                from addonmgr.source.images import rewrite
+
+                common["mirrored"] = rewrite(body, scope.mirrors)
+            if self._may_hold_ciphertext and f'"{CIPHERTEXT.decode()}' in _encode(body):
+                raise Invalid(_STILL_ENCRYPTED)
+            mode, warnings = normalise(body, scope.mode)
+        except Invalid as invalid:
+            return Manifest(api_version, *place, None, error=self._hide(str(invalid)), **common), []
+        content = _encode(body).encode()
+        runs_once = ref.group_kind == JOB and "ttlSecondsAfterFinished" in _mapping(body, "spec")
+        # So that a node that has yet to get a new `ignore` is stale, and does not reset those fields.
+        ignored = "" if runs_once else "".join(policy.ignore)
+        manifest = Manifest(
+            body["apiVersion"],
+            *place,
+            mode,
+            content=content,
+            digest=digest(content + ignored.encode(errors="replace")),
+            error=scope.error,
+            runs_once=runs_once,
+            scales=_scales(body) if ref.group_kind == ("autoscaling", "HorizontalPodAutoscaler") else None,
+            defines=_defines(body) if ref.group_kind == CRD else None,
+            **common,
+        )
+        return manifest, warnings
 
 
 def _mapping(body: Json, *path: str) -> dict[str, Any]:

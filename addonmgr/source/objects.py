@@ -9,6 +9,8 @@ from typing import Any
 from addonmgr.core.model import SETTINGS_FILE, Json, Ref
 from addonmgr.source.documents import Document
 
+NOT_A_MANIFEST = "skipped a document that is not a manifest"
+
 _API_VERSION = re.compile(r"([\w-][\w.-]*/)?[\w-]+")
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
 _SETTINGS_KEYS = {"mode", "patches", "ignore", "handEdits", "recreate", "dependsOn", "paused"}
@@ -69,7 +71,7 @@ def lacks_identity(body: Any) -> str:
 
 def _objects(value: Any, line: int, document: Document) -> Iterator[Found | Unusable]:
     if reason := _no_manifest(value):
-        yield Unusable(f"skipped a document that is not a manifest: {reason}", line)
+        yield Unusable(f"{NOT_A_MANIFEST}: {reason}", line)
     elif _is_list(value):
         for index, item in enumerate(value.get("items") or ()):
             # The items of a typed list, as the API server returns them, do not repeat their type.
@@ -98,7 +100,7 @@ def _no_manifest(value: Any) -> str:
     if not isinstance(value, dict):
         return "it is not a mapping"
     if str(value.get("apiVersion")).startswith("kustomize.config.k8s.io/"):
-        return "it is for kustomize; put the output of `kustomize build` here instead"
+        return f"it is for kustomize; name its folder with `kustomize:` in {SETTINGS_FILE}"
     missing = [key for key in ("apiVersion", "kind") if not value.get(key)]
     if not missing:
         return ""

@@ -13,13 +13,18 @@ from addonmgr.core.model import Json, Manifest, Problem, SourceFile, within
 from addonmgr.core.normalise import Invalid
 from addonmgr.source.objects import identity, lacks_identity
 from addonmgr.source.scope import Rule
+from addonmgr.source.variables import Substitution
 
 
-def patched(body: Json, rule: Rule, default_namespace: str) -> Json:
+def patched(body: Json, rule: Rule, default_namespace: str, substitution: Substitution | None = None) -> Json:
     """Spoils the body that it is given. Raises Invalid."""
     ref = identity(body, default_namespace)
     patch = json.loads(rule.patch)
     culprit = f"{rule} at {rule.file}:{rule.line}"
+    if substitution:
+        patch = substitution.fill(patch)
+        if substitution.faults:
+            raise Invalid(f"in {culprit}, {substitution.message}")
     if isinstance(patch, dict):
         body = _merged(body, patch)
     else:
@@ -62,7 +67,13 @@ def withhold(files: Mapping[str, SourceFile], unmatched: Collection[Rule]) -> di
                 replace(m, error=m.error or error) if not kind_exists or _resembles(m, target) else m
                 for m in file.manifests
             )
-            result[key] = replace(file, manifests=manifests)
+            hooks = tuple(
+                replace(hook, manifest=replace(hook.manifest, error=hook.manifest.error or error))
+                if not kind_exists or _resembles(hook.manifest, target)
+                else hook
+                for hook in file.hooks
+            )
+            result[key] = replace(file, manifests=manifests, hooks=hooks)
     return result
 
 

@@ -10,9 +10,12 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from addonmgr.core.model import digest
-from addonmgr.source.documents import Unreadable
+from addonmgr.source.documents import Stray, Unreadable
 
 MAX_BYTES = 64 << 20
+SMALL = 256 << 10
+HEAD = 2 << 20
+"""A file that is not small is read only if this much of it has the words that every manifest has."""
 WRITER_PATIENCE = 10.0
 """Seconds of quiet after which a file is read although its writer still has it open."""
 
@@ -39,7 +42,8 @@ class _Entry(Generic[T]):
 class FileCache(Generic[T]):
     """What each file parsed to, in a context such as its folder's settings."""
 
-    def __init__(self, refuse: Callable[[str, Unreadable], T]) -> None:
+    def __init__(self, refuse: Callable[[str, Unreadable], T], *, skips_strays: bool = False) -> None:
+        self._skips_strays = skips_strays
         self._refuse = refuse
         self._entries: dict[str, _Entry[T]] = {}
         self.writing: dict[str, str] = {}
@@ -61,7 +65,7 @@ class FileCache(Generic[T]):
             if old and old.stamp == stamp:
                 return old.value
             settled = time.time() - status.st_ctime > _TICK
-            data = _read(path, status)
+            data = _read(path, status, self._skips_strays)
         except _BeingWritten:
             self.writing[key] = path
             return self.last(key)
@@ -92,16 +96,24 @@ def cannot_read(error: OSError) -> str:
     return f"it cannot be read ({error.strerror}): {remedy}"
 
 
-def _read(path: str, status: os.stat_result) -> bytes:
+def _read(path: str, status: os.stat_result, skips_strays: bool) -> bytes:
     if not stat.S_ISREG(status.st_mode):
         raise Unreadable("it is a FIFO, socket or device, not a regular file: remove or rename it")
-    if status.st_size > MAX_BYTES:
-        raise Unreadable(f"it is larger than {MAX_BYTES >> 20} MiB: split it")
     # It may have become a FIFO since the stat, and opening one of those blocks.
     with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        if skips_strays and status.st_size > SMALL:
+            _check_head(os.pread(file.fileno(), HEAD, 0))
+        if status.st_size > MAX_BYTES:
+            raise Unreadable(f"it is larger than {MAX_BYTES >> 20} MiB: split it")
         if _has_writer(file.fileno()):
             raise _BeingWritten
         return file.read() or b""
+
+
+def _check_head(head: bytes) -> None:
+    # UTF-16 has zero bytes, and so has a manifest that a crash has wiped. The parser judges those.
+    if b"\0" not in head and not (b"apiVersion" in head and b"kind" in head):
+        raise Stray(f"it has no apiVersion and kind in its first {HEAD >> 20} MiB")
 
 
 def _has_writer(descriptor: int) -> bool:

@@ -2,15 +2,27 @@
 
 import json
 import posixpath
+import re
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from addonmgr.core.model import Mode, Problem, Ref, within
+from addonmgr.source.documents import Document, documents
+
+if TYPE_CHECKING:
+    from addonmgr.source.settings import Settings
+
+Variables = tuple[tuple[str, str], ...]
+Mirrors = tuple[tuple[str, str], ...]
+"""Prefixes of images, each with what replaces it."""
+
+RELEASE_NAME = r"^[a-z0-9]([-a-z0-9.]{0,51}[a-z0-9])?$"
+_STARTS_ADDON = re.compile(rb"""(?mi)(^|[{,] *|^\xef\xbb\xbf)["']?addon["']? *: *(true|yes|on|y)\b""")
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """An entry of `patches` or `ignore`."""
+    """An entry of `patches`, `ignore` or `exclude`."""
 
     file: str
     line: int
@@ -19,12 +31,14 @@ class Rule:
     patch: str = ""
     """As JSON, since to Python a patch that sets 1 equals one that sets true."""
     paths: tuple[str, ...] = ()
+    excludes: bool = False
+    optional: bool = False
 
     def selects(self, ref: Ref) -> bool:
         return all(getattr(ref, key) == value for key, value in self.target)
 
     def __str__(self) -> str:
-        return f"{'patches' if self.patch else 'ignore'}[{self.index}]"
+        return f"{'exclude' if self.excludes else 'patches' if self.patch else 'ignore'}[{self.index}]"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +46,26 @@ class Dependency:
     folder: str
     file: str
     line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """What the key `helm` or `kustomize` says. Paths start at its folder."""
+
+    is_chart: bool
+    path: str
+    line: int
+    release_name: str = ""
+    values_files: tuple[str, ...] = ()
+    values: str = "{}"
+    """As JSON."""
+    settings: bytes = field(default=b"", compare=False, repr=False)
+    """The file's text, in which to find the line of a variable."""
+
+    @property
+    def claims(self) -> tuple[str, ...]:
+        """The paths that are inputs, and not manifests."""
+        return (self.path, *self.values_files) if self.is_chart else (".",)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +77,9 @@ class FolderSettings:
     rules: tuple[Rule, ...] = ()
     depends_on: tuple[Dependency, ...] = ()
     problems: tuple[Problem, ...] = ()
+    variables: Variables = ()
+    mirrors: Mirrors = ()
+    recipe: Recipe | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +99,15 @@ class Scope:
     """Why nothing here may be applied."""
     waiting: bool = False
     """New settings are being written, so what the files here mean is not known yet."""
+    substitute: bool = False
+    variables: Variables = ()
+    cluster_variables: Variables = ()
+    """From the vars file."""
+    mirrors: Mirrors = ()
+
+    @property
+    def values(self) -> dict[str, str]:
+        return dict(self.variables + self.cluster_variables)
 
     def entering(self, folder: str) -> "Scope":
         """What a folder inherits. Those that a parent waits for do not wait for themselves or each other."""
@@ -72,58 +118,102 @@ class Scope:
     def under(self, settings: FolderSettings) -> "Scope":
         if settings.problems:
             error = f"withheld until its folder's settings are mended: see {settings.problems[0].file}"
-            return replace(self, error=self.error or error)
-        rules, depends_on = self.rules + settings.rules, self.depends_on + settings.depends_on
-        return replace(self, **settings.nearest, rules=rules, depends_on=depends_on)
+            return replace(self, **settings.nearest, error=self.error or error)
+        return replace(
+            self,
+            **settings.nearest,
+            rules=self.rules + settings.rules,
+            depends_on=self.depends_on + settings.depends_on,
+            variables=self.variables + settings.variables,
+            mirrors=self.mirrors + settings.mirrors,
+        )
 
 
 def folder_settings(data: bytes, file: str, *, admission: bool) -> FolderSettings:
     from addonmgr.source.settings import parse_settings
 
-    parsed = parse_settings(data, file)
-    if isinstance(parsed, list):
-        return FolderSettings(problems=tuple(parsed))
-    settings, document = parsed
-    if not settings.model_fields_set:
-        return FolderSettings()
-    if admission and settings.depends_on:
-        message = "the admission directory is applied first, so it can wait for nothing: remove dependsOn"
-        return FolderSettings(problems=(Problem(file, document.line_of("dependsOn"), message),))
     folder = posixpath.dirname(file)
+    parsed = parse_settings(data, file)
+    if not isinstance(parsed, list):
+        settings, document = parsed
+        if not (fault := _misplaced(settings, folder, admission)):
+            try:
+                return _as_folder_settings(settings, document, data, file)
+            except ValueError as error:
+                fault = "vars", str(error)
+        parsed = [Problem(file, document.line_of(fault[0]), fault[1])]
+    # A slip elsewhere in the file must not move its objects to another addon.
+    nearest = {"addon": folder} if folder and _STARTS_ADDON.search(data) else {}
+    return FolderSettings(nearest, problems=tuple(parsed))
+
+
+def _misplaced(settings: "Settings", folder: str, admission: bool) -> tuple[str, str] | None:
+    """A key that cannot stand here, and why."""
+    if admission and settings.depends_on:
+        return (
+            "dependsOn",
+            "the admission directory is applied first, so it can wait for nothing: remove dependsOn",
+        )
     if settings.release is not None and folder:
-        message = "release is for the whole directory: move it to the addonmgr.yaml at its root"
-        return FolderSettings(problems=(Problem(file, document.line_of("release"), message),))
+        return "release", "release is for the whole directory: move it to the addonmgr.yaml at its root"
     if settings.addon and not folder:
-        message = "the directory itself cannot be an addon: move `addon: true` to a folder, or remove it"
-        return FolderSettings(problems=(Problem(file, document.line_of("addon"), message),))
+        return (
+            "addon",
+            "the directory itself cannot be an addon: move `addon: true` to a folder, or remove it",
+        )
+    if settings.helm and settings.kustomize:
+        return "kustomize", "a folder has either helm or kustomize: give each a folder of its own"
+    if (settings.helm or settings.kustomize) and not folder:
+        key = "helm" if settings.helm else "kustomize"
+        return key, f"the directory itself cannot be an addon: move `{key}` and its files to a folder"
+    return None
+
+
+def _as_folder_settings(settings: "Settings", document: Document, data: bytes, file: str) -> FolderSettings:
+    from addonmgr.source.variables import as_variables
+
     nearest = {
-        "addon": folder if settings.addon else None,
+        "addon": posixpath.dirname(file) if settings.addon else None,
         "release": settings.release,
         "mode": settings.mode,
         "namespace": settings.namespace,
         "revert_hand_edits": settings.hand_edits and settings.hand_edits == "revert",
         "recreate": settings.recreate,
         "paused": settings.paused or None,
-        "enabled": settings.enabled,
+        "enabled": settings.enabled if settings.model_fields_set else None,
+        "substitute": settings.substitute,
     }
     rules = (
         Rule(
             file,
             document.line_of(key, index),
             index,
-            tuple((name, value) for name, value in entry["target"].items() if value is not None),
+            tuple((name, value) for name, value in entry.get("target", entry).items() if value is not None),
             json.dumps(entry["patch"]) if "patch" in entry else "",
             tuple(entry.get("paths", ())),
+            excludes=key == "exclude",
+            optional=entry.get("optional", False),
         )
-        for key in ("patches", "ignore")
+        for key in ("exclude", "patches", "ignore")
         for index, entry in enumerate(document.value.get(key) or ())
     )
     depends_on = (
         Dependency(posixpath.normpath(path.strip("/")), file, document.line_of("dependsOn", index))
         for index, path in enumerate(settings.depends_on or ())
     )
+    recipe = Recipe(False, settings.kustomize, document.line_of("kustomize")) if settings.kustomize else None
+    if helm := settings.helm:
+        files, values = tuple(helm.values_files or ()), json.dumps(helm.values or {}, sort_keys=True)
+        recipe = Recipe(
+            True, helm.chart, document.line_of("helm"), helm.release_name or "", files, values, data
+        )
     return FolderSettings(
-        {k: v for k, v in nearest.items() if v is not None}, tuple(rules), tuple(depends_on)
+        {k: v for k, v in nearest.items() if v is not None},
+        tuple(rules),
+        tuple(depends_on),
+        variables=as_variables(next(documents(data, as_text=True)).value["vars"]) if settings.vars else (),
+        mirrors=tuple((each.source.rstrip("/"), each.to.rstrip("/")) for each in settings.images or ()),
+        recipe=recipe,
     )
 
 

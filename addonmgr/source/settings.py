@@ -1,9 +1,11 @@
 """The model of addonmgr.yaml. Importing pydantic takes time, so import this only when there is one."""
 
 import difflib
+import posixpath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -11,6 +13,7 @@ from pydantic import (
     Field,
     Tag,
     ValidationError,
+    WithJsonSchema,
     field_validator,
     model_validator,
 )
@@ -20,15 +23,20 @@ from pydantic_core import ErrorDetails
 from addonmgr.core.model import SETTINGS_FILE, Json, Mode, Problem
 from addonmgr.core.modes import parse_mode
 from addonmgr.source.documents import Document, Unreadable, documents
+from addonmgr.source.scope import RELEASE_NAME
 
 _POINTER = r"^(/([^/~]|~[01])*)+$"
 _DNS_LABEL = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
+_IMAGE_PREFIX = r"^[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]+)?(/[a-z0-9][a-z0-9._-]*)*/?$"
 _PATTERN_MEANINGS = {
+    RELEASE_NAME: "must be at most 53 lower-case letters, digits, dashes and dots",
+    _IMAGE_PREFIX: "must be a registry or a repository such as quay.io/coreos, with no scheme and no tag",
     _POINTER: "must be a JSON pointer such as /spec/replicas, with ~1 for a / and ~0 for a ~ in a key",
     _DNS_LABEL: "must be at most 63 lower-case letters, digits and dashes",
 }
 _TYPE_MEANINGS = {
     "bool_type": "must be true or false, without quotes",
+    "dict_type": "must be a mapping",
     "int_type": "must be a whole number, without quotes",
     "list_type": "must be a list",
     "missing": "is missing",
@@ -40,12 +48,28 @@ _OPERATIONS, _MERGE = "<operations>", "<merge>"
 Pointer = Annotated[str, Field(pattern=_POINTER)]
 
 
+def _inside(path: str) -> str:
+    if "://" in path:
+        raise ValueError("nothing is downloaded: copy it into this folder, and give its path")
+    normal = posixpath.normpath(path)
+    if not path or "\0" in path or normal.startswith("/") or normal.split("/")[0] == "..":
+        raise ValueError("it must be a path inside this folder")
+    return normal
+
+
+Inside = Annotated[str, AfterValidator(_inside)]
+ImagePrefix = Annotated[str, Field(pattern=_IMAGE_PREFIX)]
+Text = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+
+
 class _Model(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, strict=True, alias_generator=to_camel, use_attribute_docstrings=True
     )
 
-    @field_validator("group", "kind", "name", "namespace", mode="before", check_fields=False)
+    @field_validator(
+        "group", "kind", "name", "namespace", "helm", "kustomize", mode="before", check_fields=False
+    )
     @classmethod
     def _is_not_left_empty(cls, value: object) -> object:
         """Taken as absent, a forgotten value would widen a target or move objects."""
@@ -99,6 +123,8 @@ class Patch(_Model):
         ),
     ]
     """A list of RFC 6902 operations, or an RFC 7386 merge patch."""
+    optional: bool = False
+    """It is no error if the target matches nothing."""
 
 
 class Ignore(_Model):
@@ -107,6 +133,33 @@ class Ignore(_Model):
     target: Target
     paths: list[Pointer]
     """JSON pointers, such as /spec/replicas."""
+
+
+class Helm(_Model):
+    """A Helm chart in this folder."""
+
+    chart: Inside
+    """A folder or a .tgz. Nothing is downloaded."""
+    release_name: Annotated[str, Field(pattern=RELEASE_NAME)] | None = None
+    """The default is the chart's name."""
+    values_files: list[Inside] | None = None
+    """Files in this folder. A later one wins."""
+    values: Json | None = None
+    """These win over the files."""
+
+
+class Mirror(_Model):
+    """Replaces the start of images' names."""
+
+    source: ImagePrefix = Field(alias="from")
+    """A registry or a repository, such as quay.io or docker.io/library."""
+    to: ImagePrefix
+
+
+def _selects_some(target: Target) -> Target:
+    if not target.model_fields_set:
+        raise ValueError("an empty target would drop every object: name a kind, or use `enabled: false`")
+    return target
 
 
 class Settings(_Model):
@@ -122,6 +175,18 @@ class Settings(_Model):
     """The mode of objects that have no mode label."""
     namespace: Annotated[str, Field(pattern=_DNS_LABEL)] | None = None
     """The namespace of objects that name none."""
+    helm: Helm | None = None
+    """Render a Helm chart. Other manifests in the folder join it."""
+    kustomize: Inside | None = None
+    """Build the kustomization at this path. The rest of the folder is its input."""
+    substitute: bool | None = None
+    """Fill in ${NAME} and ${NAME:=default}."""
+    vars: dict[str, Text] | None = None
+    """Values for ${NAME}. The nearest folder wins, and --vars-file wins over all."""
+    images: list[Mirror] | None = None
+    """Take images from a mirror."""
+    exclude: list[Annotated[Target, AfterValidator(_selects_some)]] | None = None
+    """Objects to leave out, as if no file held them."""
     patches: list[Patch] | None = None
     """Changes to manifests, so that a vendor's file stays untouched."""
     ignore: list[Ignore] | None = None
@@ -143,6 +208,9 @@ _MODELS: dict[str | int, type[_Model]] = {
     "patch": Operation,
     "patches": Patch,
     "ignore": Ignore,
+    "exclude": Target,
+    "helm": Helm,
+    "images": Mirror,
 }
 
 

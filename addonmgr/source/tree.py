@@ -2,13 +2,16 @@
 
 import errno
 import os
+import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from addonmgr.core.model import SETTINGS_FILE, Problem
+from addonmgr.source.inputs import Inputs, list_inputs
 from addonmgr.source.reading import cannot_read
-from addonmgr.source.scope import FolderSettings, Scope
+from addonmgr.source.scope import FolderSettings, Recipe, Scope
+from addonmgr.source.unnamed import CHART_FILE, CHART_FOLDERS, is_marker
 
 MAX_FOLDER_DEPTH = 100
 MAX_NAMES = 100
@@ -19,6 +22,8 @@ _SETTINGS_LIKE = re.compile(r"\.?addon[-_]?mgr\.(ya?ml|json)(\.txt|\.ya?ml)?", r
 
 Look = Callable[[str, str], None]
 """Told a real folder and a name before the walk relies on that entry; the name is "" before a listing."""
+EVERY_FILE = "/"
+"""The name before a listing of inputs, where any file counts."""
 
 
 def is_ignored(name: str) -> bool:
@@ -54,6 +59,14 @@ class Tree:
     """Each real path on the way to the root or along a link, with its target if it is a link."""
     faults: list[Problem] = field(default_factory=list)
     """What hides part of the directory."""
+    inputs: dict[str, Inputs] = field(default_factory=dict)
+    """Of each folder that names a chart or a kustomization."""
+    input_folders: set[str] = field(default_factory=set)
+    """The real folders that were listed for those."""
+    markers: list[str] = field(default_factory=list)
+    """The files that show a chart or a kustomization which no key names."""
+    set_aside: dict[str, str] = field(default_factory=dict)
+    """The files of such charts that look like manifests and are not read, each with its addon."""
 
 
 @dataclass(slots=True)
@@ -63,6 +76,21 @@ class Walk:
     look: Look
     previous: Tree
     tree: Tree = field(default_factory=Tree)
+    _claimed: set[str] = field(default_factory=set)
+    _vars: FolderSettings = field(default_factory=FolderSettings)
+
+    def read_vars(self, file: str, root: str, load: Callable[[str], FolderSettings]) -> None:
+        """Comes first. `load` takes the file's real path."""
+        real = self._resolve("/", file)
+        if f"{real}/".startswith(join(os.path.realpath(root), "")):
+            message = "the vars file is one cluster's, so it cannot be in the directory: move it out"
+            self._vars = FolderSettings(problems=(Problem(file, 0, message),))
+        elif not os.path.lexists(real):
+            message = "the vars file does not exist: create it, or correct --vars-file"
+            self._vars = FolderSettings(problems=(Problem(file, 0, message),))
+        else:
+            self._vars = load(real)
+        self.tree.faults += self._vars.problems
 
     def from_root(self, root: str, key: str, scope: Scope, *, optional: bool) -> Tree:
         try:
@@ -88,29 +116,59 @@ class Walk:
             entries = sorted((e for e in listing if not is_ignored(e.name)), key=lambda entry: entry.name)
         tree.folders.setdefault(real, []).append(key)
         settings = [entry for entry in entries if is_settings_like(entry.name)]
-        tree.scopes[key] = scope = self._scope(key, real, settings, scope.entering(key) if above else scope)
-        if scope.enabled:
-            for entry in entries:
-                if entry not in settings:
-                    self._entry(key, entry, scope, (*above, real))
+        scope, recipe = self._scope(key, real, settings, scope.entering(key) if above else scope)
+        if scope.substitute:
+            error = (
+                self._vars.problems
+                and f"withheld until the vars file is mended: see {self._vars.problems[0].file}"
+            )
+            scope = replace(scope, cluster_variables=self._vars.variables, error=scope.error or error or "")
+        tree.scopes[key] = scope
+        if not scope.enabled:
+            return None
+        if recipe:
+            tree.inputs[key] = self._claim(key, real, recipe)
+        elif any(entry.name == CHART_FILE for entry in entries):
+            for name in CHART_FOLDERS:
+                found = self._claim(key, real, Recipe(True, name, 0)).files
+                tree.set_aside |= {join(key, f): scope.addon or name for f in found if is_manifest_name(f)}
+        for entry in () if key in self._claimed else entries:
+            if entry not in settings and not (self._claimed and join(key, entry.name) in self._claimed):
+                if is_marker(entry.name):
+                    tree.markers.append(join(key, entry.name))
+                self._entry(key, entry, scope, (*above, real))
         return None
 
-    def _scope(self, folder: str, real: str, entries: list[os.DirEntry[str]], scope: Scope) -> Scope:
+    def _claim(self, folder: str, real: str, recipe: Recipe) -> Inputs:
+        def enter(path: str) -> None:
+            self.look(path, EVERY_FILE)
+            self.tree.input_folders.add(path)
+
+        self._claimed.update(posixpath.normpath(join(folder, path)) for path in recipe.claims)
+        return list_inputs(recipe, real, self._resolve, enter)
+
+    def _scope(
+        self, folder: str, real: str, entries: list[os.DirEntry[str]], scope: Scope
+    ) -> tuple[Scope, Recipe | None]:
         message = f"a folder's settings are read only from {SETTINGS_FILE}: rename this file"
         faults = [Problem(join(folder, e.name), 0, message) for e in entries if e.name != SETTINGS_FILE]
         path = next((self._real_path(real, e) for e in entries if e.name == SETTINGS_FILE), None)
         self.tree.settings.add(key := join(folder, SETTINGS_FILE))
         settings = self.load_settings(key, path)
-        if settings is None:
-            scope = replace(scope, waiting=True)
-        elif settings.problems:
-            faults += settings.problems
-        elif path:
-            scope = scope.under(settings)
+        if settings and not settings.problems:
+            scope, recipe = scope.under(settings) if path else scope, settings.recipe
+        else:
+            # Until the settings are known, the folder stays the addon that it was, with the same inputs.
+            before = self.previous.inputs.get(folder)
+            recipe = before.recipe if before else None
+            if folder and self.previous.scopes.get(folder, scope).addon == folder:
+                scope = replace(scope, addon=folder)
+            scope = scope.under(settings) if settings else replace(scope, waiting=True)
+            faults += settings.problems if settings else ()
         if not faults or not scope.enabled:
-            return scope
+            return scope, recipe
         self.tree.faults += faults
-        return scope.under(FolderSettings(problems=tuple(faults)))
+        return scope.under(FolderSettings(problems=tuple(faults))), recipe
 
     def _entry(self, folder: str, entry: os.DirEntry[str], scope: Scope, above: tuple[str, ...]) -> None:
         key = join(folder, entry.name)

@@ -20,6 +20,8 @@ POLL_INTERVAL = 2.0
 """Between walks, when there are not enough watches."""
 SETTINGS_PATIENCE = 2.0
 """How long a folder is left as it was after its settings vanish or turn blank."""
+STRAY_INTERVAL = 2.0
+"""Between looks at a file that is no manifest and keeps changing, such as a log."""
 _FIRST_WRITE = 0.005
 _FIRST_RETRY = 0.002
 
@@ -43,17 +45,19 @@ class Watcher:
         self._watches = Watches(self._record)
         directory.look = self._watches.add
         directory.vanishing = Vanishing(SETTINGS_PATIENCE)
+        directory.renderings.wake = wake
 
     @property
     def due(self) -> float:
         """The monotonic time at which to call `poll` again."""
+        rendering = self._directory.renderings.due
         with self._lock:
-            return min([self._walk_due, *(due for due, _ in self._pending.values())])
+            return min([self._walk_due, rendering, *(due for due, _ in self._pending.values())])
 
     @property
     def busy(self) -> set[str]:
         """The files that are being written now."""
-        return self._unfinished() | self._directory.writing
+        return self._unfinished() | (self._directory.writing - self._directory.strays)
 
     @property
     def problem(self) -> str:
@@ -84,6 +88,10 @@ class Watcher:
                 # The event that would have ended a wait may be among the lost.
                 self._pending.clear()
                 self._walk_due = now
+            elif path in self._directory.strays and change is not Change.REMOVED:
+                if before and before[1] is _State.READY:
+                    return
+                self._pending[path] = now + STRAY_INTERVAL, _State.READY
             elif change is Change.WRITTEN:
                 self._pending[path] = now + WRITER_PATIENCE, _State.WRITING
                 if before and before[1] is _State.WRITING:
@@ -106,7 +114,7 @@ class Watcher:
         with self._lock:
             if walk := walk or self._walk_due <= now:
                 self._walk_due = math.inf
-        if not walk and not changed:
+        if not walk and not changed and directory.renderings.due > now:
             return {}
         walks = directory.walks
         delta = directory.scan(None if walk else changed, self._unfinished())
@@ -123,7 +131,8 @@ class Watcher:
             # The kernel reports a close just before it counts the writer as gone, so try again soon.
             retry = now + min(max(now - self._last_event, _FIRST_RETRY), POLL_INTERVAL)
             for path in directory.writing:
-                self._pending.setdefault(path, (retry, _State.READY))
+                due = now + STRAY_INTERVAL if path in directory.strays else retry
+                self._pending.setdefault(path, (due, _State.READY))
         return delta
 
     def _take_due(self, now: float) -> list[str]:

@@ -13,7 +13,8 @@ from enum import Enum, auto
 from watchdog.observers.inotify_c import CallbackId, InotifyEvent, InotifyFD, Mask, WatchDescriptor
 from watchdog.observers.inotify_c import InotifyConstants as In
 
-from addonmgr.source.tree import is_ignored, is_manifest_name, is_settings_like, join
+from addonmgr.source.inputs import is_clutter
+from addonmgr.source.tree import EVERY_FILE, is_ignored, is_manifest_name, is_settings_like, join
 
 # Replacing a watch's mask, as opposed to adding to it, loses the events of that instant.
 _ENTRIES = In.IN_CREATE | In.IN_DELETE | In.IN_MOVE | In.IN_ATTRIB | In.IN_ONLYDIR | In.IN_MASK_ADD
@@ -41,7 +42,7 @@ class _Watch:
 
     def on_event(self, event: InotifyEvent) -> None:
         name = os.fsdecode(event.name)
-        named = name in self.names
+        named = name in self.names or (EVERY_FILE in self.names and not is_clutter(name))
         if not name or not (named or ("" in self.names and not is_ignored(name))):
             return
         is_input = not event.is_directory and (named or is_manifest_name(name) or is_settings_like(name))
@@ -87,7 +88,9 @@ class Watches:
             watch = self._new.setdefault(key, _Watch(folder, self._record))
             watch.names.add(name)
             # Folders on the way, such as /etc, see many writes that are none of our business.
-            mask = _ENTRIES if name and os.path.isdir(join(folder, name)) else _CONTENTS
+            mask = (
+                _ENTRIES if name not in ("", EVERY_FILE) and os.path.isdir(join(folder, name)) else _CONTENTS
+            )
             if mask & ~watch.mask and not self._closed:
                 self._ids += 1
                 id_ = CallbackId(self._ids)

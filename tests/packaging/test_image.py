@@ -12,7 +12,13 @@ import yaml
 
 from tests.packaging import host
 from tests.packaging.container import Image, running
-from tests.packaging.samples import PLUGIN, write_admin_conf, write_config_map
+from tests.packaging.samples import (
+    PLUGIN,
+    are_rendered,
+    write_admin_conf,
+    write_config_map,
+    write_rendered_addons,
+)
 from tests.support.cluster import eventually
 
 pytestmark = pytest.mark.timeout(1200)
@@ -126,3 +132,13 @@ def test_the_images_own_user_needs_only_the_shipped_rbac(image, pod, node, fresh
     denied = [event for event in cluster.requests(0) if event["responseStatus"]["code"] == 403]
     # Only the search for kube-addon-manager's leftovers may be refused, for kinds that the role lacks.
     assert [event["requestURI"] for event in denied if "addonmanager" not in event["requestURI"]] == []
+
+
+def test_the_image_has_helm_kustomize_and_sops(image, pod, node, fresh_cluster, programs):
+    key = "/etc/kubernetes/addons/.age.key"
+    write_admin_conf(fresh_cluster, node / "etc/kubernetes/admin.conf")
+    write_rendered_addons(node / "etc/kubernetes/addons", node / key.lstrip("/"))
+    pod["spec"]["containers"][0]["env"].append({"name": "SOPS_AGE_KEY_FILE", "value": key})
+
+    with running(image, pod, node):
+        eventually(lambda: are_rendered(fresh_cluster), timeout=60)

@@ -7,7 +7,13 @@ import pytest
 
 from tests.packaging import host
 from tests.packaging.node import Node
-from tests.packaging.samples import PLUGIN, write_admin_conf, write_config_map
+from tests.packaging.samples import (
+    PLUGIN,
+    are_rendered,
+    write_admin_conf,
+    write_config_map,
+    write_rendered_addons,
+)
 from tests.support.cluster import eventually, never
 
 pytestmark = pytest.mark.timeout(1200)
@@ -153,3 +159,15 @@ def test_uninstall_stops_it_and_leaves_the_directory_and_the_cluster(leading, fr
     assert leading.run("find", "/usr/local", "/etc/systemd", "-name", "addonmgr*") == ""
     assert leading.path(f"{ADDONS}/nvidia-device-plugin/daemonset.yaml").exists()
     assert fresh_cluster.get(*PLUGIN)
+
+
+def test_helm_kustomize_and_sops_work_under_the_unit(node, fresh_cluster, programs):
+    for name in ("helm", "kustomize", "sops"):
+        shutil.copy(programs / name, node.path("/usr/local/bin"))
+    write_admin_conf(fresh_cluster, node.path(KUBECONFIG))
+    write_rendered_addons(node.path(ADDONS), node.path("/etc/kubernetes/age.key"))
+    with node.path("/etc/default/addonmgr").open("a") as settings:
+        settings.write("SOPS_AGE_KEY_FILE=/etc/kubernetes/age.key\n")
+
+    with node.booted():
+        eventually(lambda: are_rendered(fresh_cluster), timeout=60)

@@ -1,5 +1,7 @@
 """Small directories for the tests of the input layer."""
 
+import subprocess
+import tempfile
 from pathlib import Path
 
 from addonmgr.core.model import Manifest
@@ -47,3 +49,43 @@ def update_volume(root: Path, version: str, files: dict[str, str]) -> None:
                 (root / file.name).unlink()
             file.unlink()
         old.rmdir()
+
+
+def bodies(directory: Directory) -> dict[str, dict]:
+    return {name: each.body() for name, each in by_name(directory).items()}
+
+
+def only_error(directory: Directory, key: str = "app/addonmgr.yaml") -> str:
+    """A failed rendering is one error, keeps its objects, and holds nobody else's pruning."""
+    (problem,) = directory.problems()
+    file = directory.files[key]
+    assert problem.error and file.doubt and not file.manifests and not directory.hold()
+    return str(problem)
+
+
+def chart(
+    templates: dict[str, str], settings: str = "helm: {chart: chart}\n", folder: str = "app"
+) -> dict[str, str]:
+    """Names without a folder are templates."""
+    files = {name if "/" in name else f"templates/{name}": text for name, text in templates.items()}
+    files = {
+        "Chart.yaml": "apiVersion: v2\nname: demo\nversion: 1.0.0\n",
+        "values.yaml": "word: default\n",
+    } | files
+    return {f"{folder}/addonmgr.yaml": settings} | {
+        f"{folder}/chart/{name}": text for name, text in files.items()
+    }
+
+
+def new_key(path: Path) -> str:
+    """Writes an age key, and returns its recipient."""
+    subprocess.run(["age-keygen", "-o", path], check=True, capture_output=True)
+    return subprocess.check_output(["age-keygen", "-y", path], text=True).strip()
+
+
+def encrypted(text: str, recipient: str, *options: str, kind: str = "yaml") -> str:
+    command = ["sops", "--encrypt", f"--age={recipient}", f"--input-type={kind}", f"--output-type={kind}"]
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.write(text)
+        file.flush()
+        return subprocess.check_output([*command, *options, file.name], text=True)

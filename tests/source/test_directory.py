@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from addonmgr.source import directory as directory_module
-from addonmgr.source import reading
+from addonmgr.source import plain, reading
 from addonmgr.source.directory import Directory
 from tests.source.samples import by_name, manifest, repoint, scanned, update_volume, write
 
@@ -16,13 +15,13 @@ from tests.source.samples import by_name, manifest, repoint, scanned, update_vol
 @pytest.fixture
 def parsed(monkeypatch):
     """The files that are parsed, in order."""
-    files, parse = [], directory_module.parse_file
+    files, parse = [], plain.parse_file
 
     def spy(data, file, *args, **options):
         files.append(file)
         return parse(data, file, *args, **options)
 
-    monkeypatch.setattr(directory_module, "parse_file", spy)
+    monkeypatch.setattr(plain, "parse_file", spy)
     return files
 
 

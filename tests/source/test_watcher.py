@@ -10,35 +10,8 @@ import pytest
 from watchdog.observers.inotify_c import InotifyFD
 
 from addonmgr.source import reading
-from addonmgr.source.directory import Directory
-from addonmgr.source.watcher import Watcher
+from tests.source.loop import Loop
 from tests.source.samples import by_name, manifest, repoint, update_volume, write
-
-
-class Loop:
-    """Polls only when woken or due, as the daemon does, so that a missed event fails the test."""
-
-    def __init__(self, root):
-        self.woken = threading.Event()
-        self.directory = Directory(root)
-        self.watcher = Watcher(self.directory, self.woken.set)
-        self.deltas = [self.watcher.rescan(time.monotonic())]
-
-    def run(self, seconds, done=lambda: False):
-        deadline = time.monotonic() + seconds
-        while not done() and (now := time.monotonic()) < deadline:
-            self.woken.wait(min(self.watcher.due, deadline) - now)
-            self.woken.clear()
-            if delta := self.watcher.poll(time.monotonic()):
-                self.deltas.append(delta)
-
-    def until(self, done):
-        # Shorter than the wait for a writer, which must not be what ends it.
-        self.run(reading.WRITER_PATIENCE - 2, done)
-        assert done()
-
-    def sees(self, *names):
-        self.until(lambda: set(by_name(self.directory)) == set(names) and self.watcher.due == math.inf)
 
 
 @pytest.fixture

@@ -1,0 +1,97 @@
+"""`addonmgr render` and `addonmgr images`: what the directory asks for, with no cluster."""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from addonmgr.cli.options import directory_options
+from addonmgr.cli.terminal import fail, say
+
+if TYPE_CHECKING:
+    from addonmgr.core.model import Problem
+    from addonmgr.engine.offline import Contents
+
+_CODES = "\b\nExit codes: 0 done; 1 errors, so something is missing; 2 bad usage.\n\n"
+_RENDER = """\b
+Examples:
+  addonmgr render --addon-path ./addons
+  addonmgr render dns --addon-path ./addons --vars-file prod.yaml
+"""
+_IMAGES = """\b
+Example, to fill the mirror that the `images` setting names:
+  addonmgr images --mirrored --addon-path ./addons | xargs -rn2 crane copy
+"""
+
+
+@click.command(epilog=_CODES + _RENDER)
+@click.argument("addon", required=False)
+@directory_options
+def render(addon: str | None, addon_path: str, admission_path: str, vars_file: str | None) -> None:
+    """Print what would be sent, as YAML, with secret values hidden."""
+    from addonmgr.cli.yaml_lines import yaml_lines
+    from addonmgr.core.redact import hide_values
+    from addonmgr.core.text import printable
+
+    contents = _read(addon, addon_path, admission_path, vars_file)
+    for ref, manifest, _ in contents.objects:
+        body = manifest.body()
+        if ref.namespace:
+            body["metadata"]["namespace"] = ref.namespace
+        _, shown = hide_values(None, body, sensitive=manifest.sensitive)
+        click.echo("\n".join(["---", f"# {printable(manifest.file)}", *yaml_lines(shown)]))
+    _finish(contents.problems)
+
+
+@click.command(epilog=_CODES + _IMAGES)
+@click.argument("addon", required=False)
+@directory_options
+@click.option(
+    "--mirrored", is_flag=True, help="List only what `images` rewrites: the original, then the mirror's."
+)
+def images(
+    addon: str | None, addon_path: str, admission_path: str, vars_file: str | None, mirrored: bool
+) -> None:
+    """List each container image once, as the cluster would pull it."""
+    from addonmgr.core.model import SECRET
+    from addonmgr.source.images import full_name, images_in
+
+    contents = _read(addon, addon_path, admission_path, vars_file)
+    lines: dict[str, str] = {}
+    for ref, manifest, _ in contents.objects:
+        if mirrored:
+            lines |= {f"{full_name(old)} {new}": f"{full_name(old)} {new}" for old, new in manifest.mirrored}
+        elif ref.group_kind != SECRET:
+            for image in images_in(manifest.body()):
+                lines.setdefault(full_name(image), image)
+    for line in sorted(lines.values()):
+        say(line)
+    _finish(contents.problems)
+
+
+def _read(addon: str | None, addon_path: str, admission_path: str, vars_file: str | None) -> "Contents":
+    from addonmgr.core.text import some
+    from addonmgr.engine.offline import read
+
+    contents = read(Path(addon_path), Path(admission_path), Path(vars_file) if vars_file else None)
+    if addon is None:
+        return contents
+    name = addon.removeprefix("./").rstrip("/")
+    if name not in contents.addons:
+        _tell(problem for problem in contents.problems if problem.error)
+        known = some(sorted(contents.addons), 20) or "none"
+        fail(f"there is no addon {name!r} in {addon_path}: it has {known}")
+    return contents.only(name)
+
+
+def _tell(problems: "Iterable[Problem]") -> None:
+    for problem in problems:
+        level, colour = ("error", "red") if problem.error else ("warning", "yellow")
+        say(f"{level}: {problem}", colour, stderr=True)
+
+
+def _finish(problems: "list[Problem]") -> None:
+    _tell(problems)
+    sys.exit(int(any(problem.error for problem in problems)))

@@ -1,0 +1,30 @@
+"""The simplest source: one file of manifests."""
+
+from dataclasses import dataclass, replace
+
+from addonmgr.source.encrypted import sops_format
+from addonmgr.source.interface import Origin, Parsed
+from addonmgr.source.manifests import parse_file
+
+
+@dataclass(frozen=True, slots=True)
+class PlainFile:
+    origin: Origin
+    data: bytes
+    names: frozenset[str] = frozenset()
+
+    @property
+    def is_encrypted(self) -> bool:
+        return not self.origin.file.lower().endswith(".txt") and bool(
+            sops_format(self.data, self.origin.file)
+        )
+
+    def load(self) -> Parsed:
+        file, scope, admission = self.origin.file, self.origin.scope, self.origin.admission
+        if not self.is_encrypted:
+            return parse_file(self.data, file, scope, admission=admission)
+        from addonmgr.source.render.sops import plaintext
+
+        parsed = parse_file(plaintext(self.data, file), file, scope, admission=admission, sensitive=True)
+        # sops has checked that the file is whole.
+        return replace(parsed, file=replace(parsed.file, may_be_cut=False))

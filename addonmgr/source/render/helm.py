@@ -1,0 +1,122 @@
+"""Runs `helm template`, of Helm 3 or 4, with or without a cluster."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from addonmgr.source.interface import Failed, Origin
+from addonmgr.source.render import program, sops
+from addonmgr.source.render.archive import unpack
+
+OFFLINE_VERSION = "v1.34.0"
+"""What a chart sees when there is no cluster to ask."""
+
+_UNKNOWN_KIND = re.compile(r"resource mapping not found|no matches for kind")
+_CLUSTER_TROUBLE = re.compile(
+    r"(?i)cluster unreachable|connection refused|timeout|forbidden|unauthorized|server"
+)
+_REMOTE_SCHEMA = re.compile(rb'"\$ref"\s*:\s*"(https?|file):')
+_LOOKUP = re.compile(rb"\blookup\s+[\"$.(`]")
+_ADVICE = " Use --debug flag to render out invalid YAML"
+# What helm, or a kubeconfig's credential plugin, needs in order to reach the server.
+_TO_CONNECT = ("HOME", "PATH", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
+_PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy")
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    """All that a rendering depends on, besides the cluster."""
+
+    origin: Origin
+    release: str
+    namespace: str
+    inputs: str
+    """A digest of the rest. The values may be secret, so key it before publishing it."""
+    files: Mapping[str, bytes] = field(repr=False, compare=False)
+    values: bytes = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Cluster:
+    version: str
+    """As the server states it, such as v1.34.3."""
+    apis: Sequence[str] = ()
+    """Both `apps/v1` and `apps/v1/Deployment`."""
+    kubeconfig: Sequence[str] | None = None
+    """The files, or none for a pod's service account. With None, helm does not connect."""
+    context: str = ""
+
+
+class KindsMissing(Failed):
+    """The chart uses `lookup` and a kind that is not served yet. Helm 4 needs that CRD first."""
+
+
+def template(chart: Chart, cluster: Cluster | None = None, *, upgrade: bool = False) -> bytes:
+    """The rendering, with crds/ and all hooks. Raises Failed."""
+    cluster = cluster or Cluster(OFFLINE_VERSION)
+    arguments = ["template", "--include-crds", f"--namespace={chart.namespace}", "--values=-"]
+    arguments += ["--is-upgrade"] * upgrade
+    if any(name.endswith(".json") and _REMOTE_SCHEMA.search(data) for name, data in _all_files(chart.files)):
+        # helm would download such a schema, or read it from outside the addon.
+        arguments.append("--skip-schema-validation")
+    told = [f"--kube-version={cluster.version}", *(f"--api-versions={api}" for api in cluster.apis)]
+    if cluster.kubeconfig is None:
+        return _run(chart, [*arguments, *told], {})
+
+    env = program.inherited(*_TO_CONNECT, *_PROXIES)
+    env["KUBECONFIG"] = os.pathsep.join(map(os.path.abspath, cluster.kubeconfig)) or os.devnull
+    connected = [*arguments, "--dry-run=server", f"--kube-context={cluster.context}"]
+    is_helm_3 = _is_helm_3(path := program.find("helm"), os.stat(path).st_mtime_ns)
+    # Only while it validates does helm take the APIs from the server alone, and add none of its own.
+    validating = ["--take-ownership", "--disable-openapi-validation", *["--validate"] * is_helm_3]
+    try:
+        return _run(chart, [*connected, *validating], env)
+    except KindsMissing:
+        if is_helm_3:
+            return _run(chart, [*connected, *told], env)
+        if _LOOKUP.search(chart.values) or any(_LOOKUP.search(data) for _, data in _all_files(chart.files)):
+            raise
+        return _run(chart, [*arguments, *told], {})
+
+
+def _run(chart: Chart, arguments: list[str], env: dict[str, str]) -> bytes:
+    sensitive = chart.origin.sensitive
+    files = {f"chart/{name}": data for name, data in chart.files.items()}
+    with program.private_copy(files, sensitive=sensitive) as folder:
+        homes = dict.fromkeys(("HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"), str(folder / "helm"))
+        homes["KUBECACHEDIR"] = str(folder / "kube")
+        command = [*arguments, "--", chart.release, "./chart"]
+        try:
+            return program.run(
+                "helm", command, folder, {"KUBECONFIG": os.devnull} | homes | env, chart.values
+            )
+        except program.Exited as error:
+            said = str(error).removesuffix(_ADVICE)
+            said = said.partition("Error: ")[2] or said
+            message = f"helm failed: {sops.without_values(said, chart.files) if sensitive else said}"
+            if env and _UNKNOWN_KIND.search(said):
+                raise KindsMissing(message, retry=True) from None
+            raise Failed(message, retry=bool(env and _CLUSTER_TROUBLE.search(said))) from None
+
+
+def _all_files(files: Mapping[str, bytes], depth: int = 0) -> Iterator[tuple[str, bytes]]:
+    """With those of packed subcharts."""
+    for name, data in files.items():
+        if not re.search(r"(^|/)charts/[^/]+\.tgz$", name):
+            yield name, data
+        elif depth > 5:
+            raise Failed(f"the subchart {name} is packed more than 5 levels deep: unpack it")
+        else:
+            try:
+                yield from _all_files(unpack(data, ""), depth + 1)
+            except Failed as error:
+                raise Failed(f"{name}: {error}") from None
+
+
+@lru_cache(maxsize=4)
+def _is_helm_3(path: str, modified: int) -> bool:
+    """The arguments tell one installation from another."""
+    return program.run("helm", ["version", "--short"], Path("/"), {}).startswith((b"v3", b"3"))

@@ -1,0 +1,140 @@
+"""Builds a kustomization, after checking that all it reads is in its addon's folder."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from addonmgr.source.documents import Unreadable, documents
+from addonmgr.source.encrypted import sops_format
+from addonmgr.source.interface import Failed, Parsed
+from addonmgr.source.manifests import Builder
+from addonmgr.source.render import program, sops
+from addonmgr.source.rendered import Snapshot, parse_rendering
+from addonmgr.source.unnamed import KUSTOMIZATIONS
+
+# In lower case, as kustomize takes a key in any.
+_PLUGINS = {"generators", "transformers", "validators"}
+_PATHS = {"resources", "bases", "components", "crds", "configurations", "patchesstrategicmerge"}
+_PATHS |= {"path", "paths", "files", "envs", "env", "targetfilepath", *_PLUGINS}
+_HOLDERS = {"patches", "patchesjson6902", "replacements", "openapi", "configmapgenerator", "secretgenerator"}
+_CHARTS = {"helmcharts", "helmchartinflationgenerator"}
+_REMOTE = re.compile(r"[\w+.-]+(://|::)|[\w.-]+@[\w.-]+[:/]|github\.com[:/]", re.IGNORECASE)
+_HOSTED = re.compile(r"[\w-]+(\.[\w-]+)+/.+/")
+
+
+class Kustomization(Snapshot):
+    def load(self) -> Parsed:
+        if self.error:
+            raise Failed(self.error)
+        reading = _Reading(self)
+        reading.folder(self.recipe.path, self.origin.file, self.origin.line, plugins=False)
+        files, sensitive = reading.files, reading.sensitive
+        with program.private_copy(
+            {f"in/{name}": data for name, data in files.items()}, sensitive=sensitive
+        ) as top:
+            try:
+                text = program.run("kustomize", ["build", f"./{self.recipe.path}"], top / "in", {})
+            except program.Exited as error:
+                said = sops.without_values(str(error), files) if sensitive else error
+                raise Failed(f"kustomize failed: {said}") from None
+        texts = [(self.key(name), data) for name, data in files.items()]
+        return parse_rendering(text, Builder(replace(self.origin, sensitive=sensitive), texts), "kustomize")
+
+
+class _Reading:
+    """Follows each path as kustomize will. kustomize gets only the files that were found this way."""
+
+    def __init__(self, source: Kustomization) -> None:
+        self.files: dict[str, bytes] = {}
+        self.sensitive = False
+        self._source = source
+        self._seen: set[tuple[str, bool]] = set()
+
+    def folder(self, path: str, blame: str, line: int, *, plugins: bool) -> None:
+        candidates = (posixpath.normpath(f"{path}/{name}") for name in KUSTOMIZATIONS)
+        if not (names := [name for name in candidates if name in self._source.files]):
+            raise Failed(
+                f"{path} is neither a file nor a folder with a kustomization.yaml: restore it", blame, line
+            )
+        for name in names:
+            if (name, plugins) not in self._seen:
+                self._seen.add((name, plugins))
+                for value, _ in self._documents(self._file(name), name):
+                    self._follow(value, name, posixpath.dirname(name), plugins=plugins)
+
+    def _file(self, name: str) -> bytes:
+        if name not in self.files:
+            data = self._source.files[name]
+            self.sensitive |= bool(sops_format(data, name))
+            self.files[name] = sops.plaintext(data, self._source.key(name))
+        return self.files[name]
+
+    def _documents(self, data: bytes, name: str) -> list[tuple[Any, int]]:
+        try:
+            return [(document.value, document.line) for document in documents(data)]
+        except Unreadable as error:
+            raise Failed(str(error), self._source.key(name), error.line) from None
+
+    def _follow(self, value: Any, name: str, base: str, *, plugins: bool) -> None:
+        """`plugins` says that the files which this names configure a generator or a transformer."""
+        for key, path in _references(value):
+            place = self._source.key(name), self._line(name, path)
+            if key in _CHARTS:
+                raise Failed(
+                    "helmCharts is refused: give the chart a folder of its own, with the `helm` key", *place
+                )
+            is_plugin = key in _PLUGINS or (plugins and key in ("resources", "bases"))
+            if "\n" in path or path.startswith("{"):
+                if is_plugin:
+                    self._check_plugins(path.encode(), name, base)
+                continue
+            target = posixpath.normpath(posixpath.join(base, path))
+            is_there = target in self._source.files
+            shown = (
+                "a path" if sops_format(self._source.files[name], name) else re.sub(r"//[^/]*@", "//", path)
+            )
+            if _REMOTE.match(path) or (_HOSTED.match(path) and not self._has(target)):
+                raise Failed(f"{shown} is remote, and nothing is downloaded: copy it into this addon", *place)
+            if target.startswith("/") or target.split("/")[0] == "..":
+                raise Failed(
+                    f"{shown} lies outside {self._source.origin.folder}: copy it into that folder", *place
+                )
+            if not is_there:
+                self.folder(target, *place, plugins=is_plugin)
+            elif is_plugin and (target, True) not in self._seen:
+                self._seen.add((target, True))
+                self._check_plugins(self._file(target), target, base)
+            else:
+                self._file(target)
+
+    def _check_plugins(self, data: bytes, name: str, base: str) -> None:
+        for value, line in self._documents(data, name):
+            config = value if isinstance(value, dict) else {}
+            if config.get("apiVersion") != "builtin" or str(config.get("kind")).lower() in _CHARTS:
+                message = f"the plugin {config.get('kind')} is refused: use kustomize's built-in transformers"
+                raise Failed(message, self._source.key(name), line)
+            self._follow(config, name, base, plugins=False)
+
+    def _has(self, path: str) -> bool:
+        return any(f"{name}/".startswith(f"{path}/") for name in self._source.files)
+
+    def _line(self, name: str, text: str) -> int:
+        before, found, _ = self.files[name].partition(text.encode())
+        return before.count(b"\n") + 1 if found and text else 0
+
+
+def _references(value: Any) -> Iterator[tuple[str, str]]:
+    """Each path that a kustomization or a built-in plugin names, with its key."""
+    if not isinstance(value, dict):
+        return
+    for spelling, content in value.items():
+        key = spelling.casefold()
+        for item in content if isinstance(content, list) else [content]:
+            if key in _CHARTS and item:
+                yield key, spelling
+            elif isinstance(item, str) and item and key in _PATHS | {"patches"}:
+                yield key, item.split("=", 1)[-1] if key == "files" else item
+            elif key in _HOLDERS:
+                yield from _references(item)

@@ -1,0 +1,147 @@
+"""Runs a program with no shell, a clean environment and limits, on a private copy of its inputs."""
+
+import atexit
+import os
+import resource
+import selectors
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from addonmgr.source.interface import Failed
+
+TIMEOUT = 60.0
+MAX_OUTPUT = 32 << 20
+MAX_MEMORY = 2 << 30
+IN_MEMORY = "/dev/shm"
+_MAX_MESSAGE = 1500
+
+fetch: Callable[[], Path] | None = None
+"""Returns a folder with the programs that PATH lacks. Only the sandbox sets it."""
+
+_running: set[int] = set()
+
+
+class Exited(Failed):
+    """The program refused its input. The message is its own."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Missing(Failed):
+    """The program is not installed."""
+
+
+def find(name: str) -> str:
+    if path := shutil.which(name) or (fetch and shutil.which(name, path=fetch())):
+        return os.path.abspath(path)
+    raise Missing(f"the program {name} is not on PATH: install it", retry=True)
+
+
+def inherited(*names: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+@contextmanager
+def private_copy(files: Mapping[str, bytes], *, sensitive: bool = False) -> Iterator[Path]:
+    """A folder with exactly these files, and no links. Decrypted files go to memory, never to a disk."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="addonmgr-", dir=IN_MEMORY if sensitive else None) as folder:
+            for name, data in files.items():
+                path = Path(folder, name)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(data)
+            yield Path(folder).resolve()
+    except OSError as error:
+        place = IN_MEMORY if sensitive else "TMPDIR"
+        message = f"cannot copy the inputs ({error.strerror}): make {place} writable, with room for them"
+        raise Failed(message, retry=True) from None
+
+
+def run(
+    name: str, arguments: Sequence[str], folder: Path, env: Mapping[str, str], stdin: bytes = b""
+) -> bytes:
+    """Its standard output. Raises Failed."""
+    command = [find(name), *arguments]
+    with open(os.memfd_create("stdin"), "w+b") as source:
+        source.write(stdin)
+        source.seek(0)
+        try:
+            process = subprocess.Popen(
+                command,
+                stdin=source,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                cwd=folder,
+                env={"HOME": str(folder), "TMPDIR": str(folder), "PATH": os.defpath, **env},
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise Failed(
+                f"cannot run {command[0]} ({error.strerror}): install it again", retry=True
+            ) from None
+    with process:
+        _running.add(process.pid)
+        try:
+            with suppress(OSError):
+                resource.prlimit(process.pid, resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
+            output, errors = _collect(name, process)
+        finally:
+            if process.returncode is None:
+                _kill(process.pid)
+            _running.discard(process.pid)
+    if process.returncode < 0:
+        raise Failed(f"{name} was ended by signal {-process.returncode}: check the node's memory", retry=True)
+    if process.returncode and b"runtime: out of memory" in errors:
+        raise Failed(f"{name} needs more than {MAX_MEMORY >> 30} GiB of memory: look for a loop in its input")
+    if process.returncode:
+        said = " ".join(errors.decode(errors="replace").replace(f"{folder}/", "").split())
+        raise Exited(said[-_MAX_MESSAGE:] or f"it ended with status {process.returncode}", process.returncode)
+    return output
+
+
+def _collect(name: str, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
+    deadline = time.monotonic() + TIMEOUT
+    too_slow = Failed(f"{name} did not finish within {TIMEOUT:g} s, and was stopped", retry=True)
+    output, errors = bytearray(), bytearray()
+    pipes: list[tuple[IO[bytes] | None, bytearray]] = [(process.stdout, output), (process.stderr, errors)]
+    with selectors.DefaultSelector() as selector:
+        for pipe, buffer in pipes:
+            assert pipe
+            selector.register(pipe, selectors.EVENT_READ, buffer)
+        while selector.get_map():
+            if (left := deadline - time.monotonic()) <= 0:
+                raise too_slow
+            for key, _ in selector.select(left):
+                if chunk := os.read(key.fd, 1 << 16):
+                    key.data.extend(chunk)
+                else:
+                    selector.unregister(key.fileobj)
+            if len(output) + len(errors) > MAX_OUTPUT:
+                raise Failed(
+                    f"{name} printed more than {MAX_OUTPUT >> 20} MiB, and was stopped: split the addon"
+                )
+    try:
+        process.wait(deadline - time.monotonic())
+    except subprocess.TimeoutExpired:
+        raise too_slow from None
+    return bytes(output), bytes(errors)
+
+
+def _kill(group: int) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(group, signal.SIGKILL)
+
+
+@atexit.register
+def _kill_all() -> None:
+    for group in list(_running):
+        _kill(group)

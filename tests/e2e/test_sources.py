@@ -1,0 +1,84 @@
+"""Charts, kustomizations and encrypted files, with the real programs and a real server."""
+
+import base64
+
+import pytest
+import yaml
+
+from addonmgr.source.directory import Directory
+from addonmgr.source.render import helm
+from tests.source.samples import chart, encrypted, manifest, new_key, write
+from tests.support.cluster import eventually
+
+SEES = """data:
+  version: {{ .Capabilities.KubeVersion.Version }}
+  apis: {{ with .Capabilities.APIVersions }}{{ .Has "apps/v1/Deployment" }} {{ .Has "apps/v1beta1" }}{{ end }}
+  upgrade: {{ .Release.IsUpgrade }}
+"""
+LOOKS = '  found: {{ (lookup "v1" "ConfigMap" .Release.Namespace "seen").data.k }}\n'
+
+
+@pytest.mark.parametrize("programs", ["3", "4"], indirect=True)
+def test_a_chart_sees_the_cluster_and_writes_nothing(cluster, namespace, group, tmp_path, programs):
+    cluster.create(yaml.safe_load(manifest("seen", f"  namespace: {namespace}\ndata: {{k: v}}")))
+    version = cluster.request("GET", "/version")["gitVersion"]
+    target = helm.Cluster(version, ["apps/v1/Deployment"], [str(cluster.kubeconfig)])
+    mark = cluster.mark()
+
+    def render(templates, **how):
+        files = chart(templates, f"namespace: {namespace}\nhelm: {{chart: chart}}")
+        (file,) = Directory(write(tmp_path, files), renders_charts=False).scan().values()
+        made = file.rendered(helm.template(file.chart, target, **how)).manifests
+        return next(each.body()["data"] for each in made if each.name == "seen")
+
+    for upgrade in (False, True):
+        data = render({"a.yaml": manifest("seen", SEES + LOOKS)}, upgrade=upgrade)
+        assert data == {"version": version, "apis": "true false", "upgrade": upgrade, "found": "v"}
+
+    unserved = {"b.yaml": manifest("b", kind="Widget", api_version=f"{group}/v1")}
+    assert render(unserved | {"a.yaml": manifest("seen", SEES)})["version"] == version
+    if programs.parent.name.endswith("3"):
+        assert render({"a.yaml": manifest("seen", SEES + LOOKS)})["found"] == "v"
+    else:
+        with pytest.raises(helm.KindsMissing, match="Widget"):
+            render({"a.yaml": manifest("seen", SEES + LOOKS)})
+    assert cluster.requests(mark, agent="Helm") and not cluster.writes(mark, agent="Helm")
+
+
+def test_a_rendered_addon_keeps_its_objects_through_a_failure_and_a_lost_key(site, programs):
+    write(site.path, chart({"a.yaml": manifest("a"), "b.yaml": manifest("b")}))
+    assert site.sync().actions == {"a": "created", "b": "created"}
+    uid = site.uid("ConfigMap", "a")
+
+    site.write("app/chart/templates/b.yaml", '{{ fail "no good" }}')
+    site.write("other.yaml", manifest("other"))
+    failed = site.sync(code=1)
+    assert "no good" in failed.text and failed.actions == {"other": "created"}
+
+    site.remove("app/addonmgr.yaml", "app/chart/templates/b.yaml")
+    assert "helm: {chart: chart}" in site.sync().text and site.get("ConfigMap", "b")
+
+    site.settings("app", helm={"chart": "chart"})
+    site.sync()
+    assert site.uid("ConfigMap", "a") == uid and not site.get("ConfigMap", "b")
+
+
+def test_the_daemon_follows_a_generators_file_and_an_encrypted_secret(site, programs, tmp_path):
+    secret = manifest("login", "stringData: {password: hunter2}", kind="Secret")
+    site.write("login.yaml", encrypted(secret, new_key(tmp_path / "key")))
+    site.write("app/kustomization.yaml", "configMapGenerator: [{name: conf, files: [x.conf]}]")
+    site.write("app/x.conf", "one")
+    site.settings("app", kustomize=".")
+
+    def generated():
+        found = site.cluster.list("ConfigMap", site.namespace, labelSelector="addonmgr/set")
+        return [each["data"]["x.conf"] for each in found]
+
+    daemon = site.daemon(env={"SOPS_AGE_KEY_FILE": str(tmp_path / "key")})
+    eventually(lambda: generated() == ["one"] and site.get("Secret", "login"))
+    site.write("app/x.conf", "two")
+    eventually(lambda: generated() == ["two"])
+    daemon.stop()
+
+    assert "it is encrypted" in site.sync(code=1).text
+    assert base64.b64decode(site.get("Secret", "login")["data"]["password"]) == b"hunter2"

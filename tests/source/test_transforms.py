@@ -1,0 +1,161 @@
+"""Variables, images, exclude, optional patches, and hooks in plain files."""
+
+import json
+
+import pytest
+
+from addonmgr.source.directory import Directory
+from addonmgr.source.images import images_in, mirrored, rewrite
+from tests.source.loop import Loop
+from tests.source.samples import bodies, by_name, manifest, scanned, write
+
+VARS = "substitute: true\n"
+VARS += 'vars: {A: a, N: 3, V: 1.10, ON: on, EMPTY: "", YAML: "a: b\\nkind: Secret", REF: "${A}"}\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("x-${A}-${N}", "x-a-3"),
+        ("${N}", "3"),
+        ("${V} ${ON}", "1.10 on"),
+        ("${B:=b} ${A:=b} ${EMPTY:=b} ${B:=}.", "b a b ."),
+        ("$A $$A $${A} $${B:=b} ${A%x} ${1}", "$A $$A ${A} ${B:=b} ${A%x} ${1}"),
+        ("${YAML}", "a: b\nkind: Secret"),
+        ("${REF}", "${A}"),
+        ("${N:int}", 3),
+        ("${B:int:=2}", 2),
+        ("${V:float}", 1.1),
+        ("${ON:bool}", True),
+    ],
+)
+def test_variables_are_filled_in(tmp_path, text, value):
+    directory = scanned(tmp_path, {"addonmgr.yaml": VARS, "a.yaml": manifest("${A}", f"spec: {text}\n")})
+    assert bodies(directory)["a"]["spec"] == value and by_name(directory)["a"].substituted
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("${HOME}", "HOME is not set"), ("${A:int}", "A must be a whole")]
+)
+def test_a_variable_at_fault_withholds_its_object_and_names_its_line(tmp_path, text, message):
+    files = {
+        "addonmgr.yaml": VARS,
+        "a.yaml": manifest("a") + "---\n" + manifest("b", f"data:\n  k: {text}\n"),
+    }
+    found = by_name(scanned(tmp_path, files))
+    assert (found["a"].error, found["b"].line) == ("", 11) and message in found["b"].error
+
+
+@pytest.mark.parametrize("name", ["${B}", "${B:=a/b}"])
+def test_a_name_that_is_not_known_keeps_what_the_file_held(tmp_path, name):
+    directory = scanned(tmp_path, {"addonmgr.yaml": VARS, "a.yaml": manifest(name)})
+    assert directory.files["a.yaml"].doubt and directory.problems()[0].error and not by_name(directory)
+
+
+def test_the_nearest_vars_win_and_the_watched_vars_file_wins_over_all(tmp_path):
+    text = "data: {k: '${A}${B}${C}'}"
+    files = {
+        "addonmgr.yaml": "vars: {A: 1, B: 1, C: 1}",
+        "x/addonmgr.yaml": "substitute: true\nvars: {B: 2, C: 2}\n"
+        "patches: [{target: {}, patch: {spec: '${C}'}}]",
+        "x/a.yaml": manifest("a", text),
+        "b.yaml": manifest("b", text),
+    }
+    write(tmp_path, {"vars.yaml": "C: 3"})
+    loop = Loop(write(tmp_path / "addons", files), vars_file=tmp_path / "vars.yaml")
+    found = bodies(loop.directory)
+    assert (found["a"]["data"]["k"], found["a"]["spec"], found["b"]["data"]["k"]) == (
+        "123",
+        "3",
+        "${A}${B}${C}",
+    )
+    write(tmp_path, {"vars.yaml": "C: 4"})
+    loop.until(lambda: bodies(loop.directory)["a"].get("spec") == "4")
+    loop.watcher.close()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("v", None, "does not exist"),
+        ("v", "", "write {}"),
+        ("v", "A=1", "a mapping"),
+        ("v", "A: 1\nA: 2", "repeated"),
+        ("addons/v", "A: 1", "move it out"),
+    ],
+)
+def test_a_bad_vars_file_withholds_what_substitutes(tmp_path, name, text, message):
+    files = {"x/addonmgr.yaml": VARS, "x/a.yaml": manifest("a"), "b.yaml": manifest("b")}
+    directory = Directory(write(tmp_path / "addons", files), vars_file=tmp_path / name)
+    write(tmp_path, {} if text is None else {name: text})
+    directory.scan()
+    (problem,) = directory.problems()
+    assert message in problem.message and directory.hold()
+    assert {name for name, each in by_name(directory).items() if each.error} == {"a"}
+
+
+@pytest.mark.parametrize(
+    ("prefix", "image", "result"),
+    [
+        ("quay.io", "quay.io/a/b:1@sha256:ab", "m.example/a/b:1@sha256:ab"),
+        ("quay.io", "quay.io.example/a", None),
+        ("quay.io", "quay.io:5000/a", None),
+        ("quay.io/a", "quay.io/ab/c", None),
+        ("quay.io/a/b", "quay.io/a/b:1", "m.example:1"),
+        ("docker.io", "redis:7", "m.example/library/redis:7"),
+        ("docker.io", "index.docker.io/a/b", "m.example/a/b"),
+        ("docker.io/library", "docker.io/redis", "m.example/redis"),
+        ("redis", "docker.io/library/redis@sha256:ab", "m.example@sha256:ab"),
+        ("bitnami", "bitnami/redis", "m.example/redis"),
+        ("docker.io", "localhost/a", None),
+        ("docker.io", "not an image", None),
+    ],
+)
+def test_a_prefix_is_replaced_at_a_boundary(prefix, image, result):
+    assert mirrored(image, ((prefix, "m.example"),)) == (result or image)
+
+
+def test_arguments_and_env_values_change_only_where_they_spell_out_the_registry():
+    def body(quay, hub):
+        kept = ["redis:6379", "https://quay.io/a/b:1", "nvidia.com/gpu:NoSchedule"]
+        container = {
+            "image": f"{hub}redis",
+            "args": [f"--reloader={quay}/a/b:v1", *kept, 1],
+            "env": [{"name": "A", "value": value} for value in (f"{quay}/a/c:2", *kept)],
+        }
+        split = {"repository": f"{quay}/nvidia", "image": "driver", "version": "5"}
+        return {"metadata": {"labels": {"image": "a"}}, "spec": {"deep": [container], "driver": split}}
+
+    changed = body("quay.io", "")
+    assert set(images_in(changed)) == {"redis", "quay.io/a/b:v1", "quay.io/a/c:2", "quay.io/nvidia/driver:5"}
+    rewrite(changed, (("quay.io/a", "m.example/q/a"), ("quay.io", "m.example/q"), ("docker.io", "m.example")))
+    assert changed == body("m.example/q", "m.example/library/")
+
+
+def test_exclude_drops_objects_and_an_optional_patch_may_match_nothing(tmp_path):
+    settings = {
+        "exclude": [{"name": "b"}, {"kind": "Job"}],
+        "patches": [{"target": {"kind": "ConfigMap", "name": "x"}, "patch": {}, "optional": True}],
+    }
+    directory = scanned(
+        tmp_path, {"addonmgr.yaml": json.dumps(settings), "a.yaml": manifest("a"), "b.yaml": manifest("b")}
+    )
+    (problem,) = directory.problems()
+    assert "exclude[1] matches no object" in problem.message and not problem.error
+    assert [(m.name, m.error) for m in by_name(directory).values()] == [("a", "")]
+    assert not directory.files["b.yaml"].doubt
+
+
+@pytest.mark.parametrize(
+    ("hook", "skipped"),
+    [
+        ("test", True),
+        ("pre-delete, Post-Rollback", True),
+        ("pre-install,pre-delete", False),
+        ("crd-install", False),
+    ],
+)
+def test_a_plain_object_that_is_only_a_test_delete_or_rollback_hook_is_skipped(tmp_path, hook, skipped):
+    directory = scanned(tmp_path, {"a.yaml": manifest("a", f"  annotations: {{helm.sh/hook: '{hook}'}}")})
+    assert [problem.error for problem in directory.problems()] == [False] * skipped
+    assert ("a" not in by_name(directory)) is skipped
