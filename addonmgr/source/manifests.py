@@ -35,6 +35,7 @@ GIVE_UP_AFTER = 100
 _MAX_ERRORS = 20
 _DISK_BLOCK = 4096
 _QUOTED = re.compile(r"""(?<!\w)('(\\.|[^'\\])*'|"[^"]*'[^"]*")""")
+_ENCRYPTED_VALUE = re.compile(r'(?<!\\)"' + re.escape(CIPHERTEXT.decode()))
 _STILL_ENCRYPTED = (
     "it holds a value that SOPS encrypted, in a file without its `sops` section: copy the whole file again"
 )
@@ -208,7 +209,7 @@ class Builder:
                 from addonmgr.source.images import rewrite
 
                 common["mirrored"] = rewrite(body, scope.mirrors)
-            if self._may_hold_ciphertext and f'"{CIPHERTEXT.decode()}' in _encode(body):
+            if self._may_hold_ciphertext and _ENCRYPTED_VALUE.search(_encode(body)):
                 raise Invalid(_STILL_ENCRYPTED)
             mode, warnings = normalise(body, scope.mode)
         except Invalid as invalid:

@@ -112,8 +112,9 @@ def _read(path: str, status: os.stat_result, skips_strays: bool) -> bytes:
 
 def _check_head(head: bytes) -> None:
     # UTF-16 has zero bytes, and so has a manifest that a crash has wiped. The parser judges those.
-    if b"\0" not in head and not (b"apiVersion" in head and b"kind" in head):
-        raise Stray(f"it has no apiVersion and kind in its first {HEAD >> 20} MiB")
+    for word in () if b"\0" in head else ("apiVersion", "kind", "metadata"):
+        if word.encode() not in head:
+            raise Stray(f"it has no {word} in its first {HEAD >> 20} MiB")
 
 
 def _has_writer(descriptor: int) -> bool:

@@ -84,7 +84,7 @@ class Renderings:
         return job
 
     def _load(self, job: _Job, source: Source) -> None:
-        failed = None
+        failed, started = None, time.monotonic()
         try:
             with self._slots:
                 result = source.load()
@@ -98,6 +98,8 @@ class Renderings:
                 job.is_current = True
                 job.result = failure(source.origin, failed) if failed else result
                 job.names = job.names if failed else source.names
-                job.retry_at = time.monotonic() + RETRY_AFTER if failed and failed.retry else math.inf
+                # A program that hangs each time must not keep a core busy.
+                pause = RETRY_AFTER * max(1.0, 2 * (time.monotonic() - started))
+                job.retry_at = time.monotonic() + pause if failed and failed.retry else math.inf
         if self.wake:
             self.wake()

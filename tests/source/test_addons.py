@@ -82,15 +82,15 @@ def test_a_file_that_ends_at_a_disk_block_with_no_newline_may_be_cut(tmp_path, s
     assert directory.files["a.yaml"].may_be_cut is cut
 
 
-AUDIT = json.dumps({"kind": "Event", "apiVersion": "audit.k8s.io/v1", "verb": "get"}) + "\n"
+AUDIT = json.dumps({"kind": "Event", "apiVersion": "audit.k8s.io/v1", "metadata": {}}) + "\n"
 STRAYS = {
     "short log": lambda: '{"level": "info"}\n' * 50,
     "long log": lambda: '{"level": "info"}\n' * 120_000 + '{"lev',
     "audit log": lambda: AUDIT * 120_000,
     "text": lambda: "12:00 started: a: b\n" * 20_000,
-    "many documents": lambda: "kind: a\nof: apiVersion\n---\n" * 120_000,
-    "one YAML document": lambda: "apiVersion: v1\nentries:\n" + "- kind: a\n" * documents.MAX_VALUES,
-    "one JSON document": lambda: '{"apiVersion": "v1", "a": [' + '{"kind": 1},' * 800_000 + "1]}",
+    "many documents": lambda: "kind: a\nof: apiVersion metadata\n---\n" * 120_000,
+    "one YAML document": lambda: "apiVersion: v1\nmetadata:\n" + "- kind: a\n" * documents.MAX_VALUES,
+    "one JSON document": lambda: '{"apiVersion": "v1", "metadata": [' + '{"kind": 1},' * 800_000 + "1]}",
 }
 
 

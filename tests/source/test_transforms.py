@@ -159,3 +159,9 @@ def test_a_plain_object_that_is_only_a_test_delete_or_rollback_hook_is_skipped(t
     directory = scanned(tmp_path, {"a.yaml": manifest("a", f"  annotations: {{helm.sh/hook: '{hook}'}}")})
     assert [problem.error for problem in directory.problems()] == [False] * skipped
     assert ("a" not in by_name(directory)) is skipped
+
+
+def test_a_config_map_may_carry_an_encrypted_file_as_text(tmp_path):
+    carried = json.dumps({"a": "ENC[AES256_GCM,data:x]", "sops": {}})
+    directory = scanned(tmp_path, {"a.yaml": manifest("a", f"data: {{file: '{carried}'}}")})
+    assert bodies(directory)["a"]["data"] == {"file": carried} and not by_name(directory)["a"].sensitive
