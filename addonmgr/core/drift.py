@@ -1,6 +1,6 @@
 """Comparing an object with its manifest, and leaving some of its fields to others."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jsonpatch
@@ -49,21 +49,37 @@ def declared_part(live: Any, manifest: Any) -> Any:
     return live
 
 
-def overlay(live: Any, manifest: Any) -> Any:
-    """Roughly what an apply would make of the two, before any field is dropped."""
-    if isinstance(live, dict) and isinstance(manifest, dict):
-        return live | {key: overlay(live.get(key), value) for key, value in manifest.items()}
-    if isinstance(live, list) and isinstance(manifest, list) and all(map(_merge_key, live + manifest)):
-        keyed = [{_merge_key(item): item for item in items} for items in (live, manifest)]
-        return list(overlay(*keyed).values())
-    return manifest
+def would_change(live: Json, written: Json, body: Json) -> bool:
+    """Whether a write changes what is declared or ours. What a webhook stamps on each write is neither."""
+    if declared_part(live, body) != declared_part(written, body):
+        return True
+    ours = (
+        path
+        for entry in (*fields.entries(live), *fields.entries(written))
+        for path in fields.owned(entry)
+        if fields.our_writes(entry, path) and path[-1] != "."
+    )
+    live, written = content(live), content(written)
+    return any(fields.value_at(live, path) != fields.value_at(written, path) for path in ours)
 
 
-def _merge_key(item: Any) -> str | None:
-    """As the built-in kinds have them. Ports and mounts have names too, but are not merged by those."""
-    if isinstance(item, dict) and (port := item.get("port") or item.get("containerPort")):
-        return f"{port}/{item.get('protocol', 'TCP')}"
-    return str(item["mountPath"]) if isinstance(item, dict) and "mountPath" in item else _name(item)
+def lacking(stored: Any, manifest: Any, path: str = "") -> Iterator[str]:
+    """The manifest's fields that the stored object does not have, as in `spec.items[0].size`."""
+    if isinstance(stored, dict) and isinstance(manifest, dict):
+        for key, value in manifest.items():
+            if key in stored:
+                yield from lacking(stored[key], value, f"{path}{'.' * bool(path)}{key}")
+            elif value:
+                yield f"{path}{'.' * bool(path)}{key}"
+    elif isinstance(stored, list) and isinstance(manifest, list) and len(stored) == len(manifest):
+        for index, pair in enumerate(zip(stored, manifest, strict=True)):
+            yield from lacking(*pair, f"{path}[{index}]")
+
+
+def added_by_hand(live: Json, body: Json) -> set[str]:
+    """Pointers to what people have set with kubectl, and the manifest does not declare."""
+    by_hand = fields.chosen(live, fields.hand_edits) - fields.chosen(live, fields.inherited(live))
+    return {fields.pointer(live, path) for path in by_hand if fields.locate(body, path) is None} - {""}
 
 
 def _name(item: Any) -> str | None:

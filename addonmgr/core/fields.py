@@ -1,17 +1,21 @@
 """Field ownership, as the server records it in `managedFields`."""
 
 import json
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
+from operator import getitem
+from typing import Any, cast
 
-from addonmgr.core.model import FIELD_MANAGER, Json
+from jsonpointer import JsonPointer
+
+from addonmgr.core.model import FIELD_MANAGER, MODE_LABEL, Json
 
 FieldPath = tuple[str, ...]
 """Steps through a `fieldsV1` tree, such as ("f:spec", "f:ports", 'k:{"port":53}')."""
 Choice = Callable[[Json, FieldPath], bool]
 """Whether to take this field from this `managedFields` entry."""
 
-_CREATORS = frozenset({"kubectl-client-side-apply", "kubectl-create", "kubectl-last-applied", "kubectl"})
+_CREATORS = frozenset({"kubectl-client-side-apply", "kubectl-last-applied", "kubectl"})
 _RESTART = "f:kubectl.kubernetes.io/restartedAt"
 
 
@@ -40,15 +44,24 @@ def hand_edits(entry: Json, path: FieldPath) -> bool:
 
 
 def inherited(obj: Json) -> Choice:
-    """What an earlier manifest declared: through our own create, or through kubectl before we adopted it."""
-    adopting = ours(obj) is None
+    """What an earlier manifest declared: in a write of ours that was no apply, or through kubectl.
+
+    `kubectl create` is also how people make an object by hand. kube-addon-manager's have the mode label.
+    """
+    creators = {FIELD_MANAGER}
+    if ours(obj) is None:
+        is_addon = MODE_LABEL in (obj["metadata"].get("labels") or ())
+        creators |= _CREATORS | ({"kubectl-create"} if is_addon else set())
 
     def choose(entry: Json, path: FieldPath) -> bool:
-        manager = entry.get("manager")
-        is_heir = manager == FIELD_MANAGER or (adopting and manager in _CREATORS)
+        is_heir = entry.get("manager") in creators
         return is_heir and not entry.get("subresource") and path[-1] != _RESTART
 
     return choose
+
+
+def our_writes(entry: Json, _path: FieldPath) -> bool:
+    return entry.get("manager") == FIELD_MANAGER and not entry.get("subresource")
 
 
 def paths(tree: Json, above: FieldPath = ()) -> Iterator[FieldPath]:
@@ -85,10 +98,15 @@ def absorbed(obj: Json, api_version: str, choose: Choice) -> list[Json] | None:
         taken |= before - after
         if after:
             rest.append(entry | {"fieldsV1": _tree(after)})
-    if not taken:
-        return None
-    mine = ours(obj) or {"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": api_version}
-    return [mine | {"fieldsType": "FieldsV1", "fieldsV1": _tree(owned(mine) | taken)}, *rest]
+    return with_ours([*filter(is_ours, entries(obj)), *rest], api_version, taken) if taken else None
+
+
+def with_ours(old: list[Json], api_version: str, more: set[FieldPath]) -> list[Json]:
+    """These entries, with more fields in our own."""
+    new = {"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": api_version}
+    mine = next(filter(is_ours, old), new)
+    mine = mine | {"fieldsType": "FieldsV1", "fieldsV1": _tree(owned(mine) | more)}
+    return [mine, *(entry for entry in old if not is_ours(entry))]
 
 
 def _is_emptied(path: FieldPath, before: set[FieldPath], after: set[FieldPath]) -> bool:
@@ -107,6 +125,11 @@ def _tree(leaves: set[FieldPath]) -> Json:
         if node:
             node["."] = {}
     return tree
+
+
+def tree_of(some: Iterable[Json]) -> Json:
+    """What these entries own between them."""
+    return _tree({path for entry in some for path in owned(entry)})
 
 
 def locate(obj: Json, path: FieldPath) -> list[str | int] | None:
@@ -135,21 +158,14 @@ def _key_in(node: Any, step: str) -> str | int | None:
     return None
 
 
-def without(obj: Json, choose: Choice) -> Json:
-    """The object as an apply leaves it once the chosen fields are absorbed. Ours must be up to date."""
-    gone = chosen(obj, choose)
-    staying = {path for entry in entries(obj) for path in owned(entry) if is_ours(entry) or path not in gone}
-    needed = {path[:length] for path in staying if path[-1] != "." for length in range(len(path) + 1)}
-    copy: Json = json.loads(json.dumps(obj))
-    # Outermost first: a list item cannot be found any more once its key is gone.
-    doomed = {path[:length] for path in gone for length in range(1, len(path) + 1)}
-    for path in sorted(doomed, key=len):
-        if path[-1] != "." and path not in needed and (place := locate(copy, path)):
-            parent: Any = copy
-            for key in place[:-1]:
-                parent = parent[key]
-            del parent[place[-1]]
-    return copy
+def value_at(obj: Json, path: FieldPath) -> Any:
+    """None if there is no such field."""
+    place = locate(obj, path)
+    return None if place is None else reduce(getitem, place, cast(Any, obj))
+
+
+def pointer(obj: Json, path: FieldPath) -> str:
+    return str(JsonPointer.from_parts(locate(obj, path) or ()).path)
 
 
 def losers(before: Json, after: Json) -> list[str]:

@@ -1,12 +1,11 @@
 """Makes a manifest mean to server-side apply what it meant to its author."""
 
 import base64
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from addonmgr.core.model import (
     CRD,
-    JOB,
     LAST_APPLIED_ANNOTATION,
     MODE_LABEL,
     PAUSED_ANNOTATION,
@@ -36,18 +35,6 @@ BOOKKEEPING = (
 )
 """Annotations that kubectl and controllers keep for themselves."""
 _EXPORTED = {"labels": (SET_LABEL,), "annotations": BOOKKEEPING}
-_TEMPLATE = ("spec", "template", "spec")
-_POD_SPECS: dict[GroupKind, tuple[str, ...]] = {
-    ("", "Pod"): ("spec",),
-    ("", "PodTemplate"): ("template", "spec"),
-    ("", "ReplicationController"): _TEMPLATE,
-    ("apps", "DaemonSet"): _TEMPLATE,
-    ("apps", "Deployment"): _TEMPLATE,
-    ("apps", "ReplicaSet"): _TEMPLATE,
-    ("apps", "StatefulSet"): _TEMPLATE,
-    JOB: _TEMPLATE,
-    ("batch", "CronJob"): ("spec", "jobTemplate", *_TEMPLATE),
-}
 _WEBHOOKS = ("webhooks", "clientConfig")
 _CA_BUNDLE_HOLDERS: dict[GroupKind, tuple[str, ...]] = {
     ("admissionregistration.k8s.io", "MutatingWebhookConfiguration"): _WEBHOOKS,
@@ -76,11 +63,10 @@ def normalise(body: Json, default_mode: Mode | None = None) -> tuple[Mode | None
         for holder in mappings_at(body, *_CA_BUNDLE_HOLDERS[group_kind]):
             if holder.get("caBundle") == "":
                 del holder["caBundle"]
-    warnings = list(_drop_repeats(body, group_kind))
     aggregated = group == "rbac.authorization.k8s.io" and kind == "ClusterRole" and "aggregationRule" in body
     if aggregated and body.pop("rules", None):
-        warnings.append("its rules are dropped, as the cluster fills them in from aggregationRule")
-    return mode, warnings
+        return mode, ["its rules are dropped, as the cluster fills them in from aggregationRule"]
+    return mode, []
 
 
 def mappings_at(value: Any, *path: str) -> Iterator[Json]:
@@ -161,37 +147,3 @@ def _decode(key: str, text: str) -> bytes:
         raise Invalid(
             f"the value of {key!r} in data is not base64: encode it, or move it to stringData"
         ) from None
-
-
-def _drop_repeats(body: Json, group_kind: GroupKind) -> Iterator[str]:
-    if group_kind == ("", "Service"):
-        for spec in mappings_at(body, "spec"):
-            yield from _keep_last(spec, "ports", _port)
-    elif group_kind in _POD_SPECS:
-        for field in ("initContainers", "containers"):
-            for container in mappings_at(body, *_POD_SPECS[group_kind], field):
-                for warning in (*_keep_last(container, "env", _env), *_keep_last(container, "ports", _port)):
-                    yield f"in container {container.get('name')}, {warning}"
-
-
-def _env(entry: Json) -> str:
-    return f"env {entry['name']}" if "name" in entry else ""
-
-
-def _port(entry: Json) -> str:
-    number = entry.get("containerPort", entry.get("port"))
-    return f"port {number}/{entry.get('protocol') or 'TCP'}" if number else ""
-
-
-def _keep_last(parent: Json, field: str, describe: Callable[[Json], str]) -> list[str]:
-    entries = parent.get(field)
-    if not isinstance(entries, list):
-        return []
-    keys = [describe(entry) if isinstance(entry, dict) else "" for entry in entries]
-    last = {key: index for index, key in enumerate(keys)}
-    dropped = {index: key for index, key in enumerate(keys) if key and last[key] != index}
-    parent[field] = [entry for index, entry in enumerate(entries) if index not in dropped]
-    return [
-        f"{key} is repeated and the last one wins: remove the others"
-        for key in dict.fromkeys(dropped.values())
-    ]

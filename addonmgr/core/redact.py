@@ -34,6 +34,7 @@ _TOKEN = re.compile(
 )
 _WORD = re.compile(r"[A-Z]?[a-z]+(?:[A-Z][a-z]+)*|API|DNS|RFC|IP|A")
 _JOINTS = re.compile(r"\[\d{1,2}\]|[-./:=\[\]']")
+_UNITS = (" bytes", " char", " items")
 _SHORT = 4
 """A word of fewer letters is part of many a value by chance."""
 
@@ -92,7 +93,7 @@ def scrub(message: str, *objects: Json | None, sensitive: bool = False) -> str:
     def judge(token: re.Match[str]) -> str:
         parts = list(filter(None, _JOINTS.split(token[0])))
         # A number is safe only as a count, as in "at most 253 characters".
-        is_count = token[0].isdecimal() and re.match(" [a-z]", message[token.end() : token.end() + 2])
+        is_count = token[0].isdecimal() and message.startswith(_UNITS, token.end())
         is_plain = all(
             part in keys or ((is_count or _WORD.fullmatch(part)) and is_no_value(part)) for part in parts
         )

@@ -1,14 +1,18 @@
 """The pool of connections that one reading of the kubeconfig gives."""
 
 import os
+import ssl
 from collections.abc import Mapping
-from urllib.parse import urlsplit
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
 
 import urllib3
+from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
 
-from addonmgr.kube.errors import NoKubeconfig
-from addonmgr.kube.kubeconfig import Kubeconfig
+from addonmgr.kube.errors import NoKubeconfig, Unreachable
+from addonmgr.kube.kubeconfig import Kubeconfig, stamp_of
+from addonmgr.kube.proxy import proxy_for
 
 CONNECT_TIMEOUT = 4.0
 _IDLE_CONNECTIONS = 16
@@ -19,35 +23,27 @@ class Connection:
     """It uses the client's pool directly, as its request method would encode each body again, in ASCII."""
 
     def __init__(self, kubeconfig: Kubeconfig) -> None:
-        self._stamp = kubeconfig.stamp()
-        configuration, context, self.namespace = kubeconfig.load()
+        stamp = kubeconfig.stamp()
+        loaded, context, self.namespace = kubeconfig.load()
         self.kubeconfig = Kubeconfig(kubeconfig.paths, context)
         """With its context fixed, or `kubectl config use-context` would move a daemon to another cluster."""
-        self.server: str = configuration.host
-        self._files = [configuration.ssl_ca_cert, configuration.cert_file, configuration.key_file]
+        self.server: str = loaded.host
+        self._loaded = loaded
+        self._files = list(filter(None, (loaded.ssl_ca_cert, loaded.cert_file, loaded.key_file)))
+        self._stamp = stamp, stamp_of(self._files)
         # The client's hook that renews a token is slow, and a 401 does that anyway.
-        token = configuration.api_key.get("BearerToken")
+        token = loaded.api_key.get("BearerToken")
         self._credentials = {"Authorization": token} if token else {}
-        configuration.retries = False
-        configuration.keep_alive = True
-        configuration.connection_pool_maxsize = _IDLE_CONNECTIONS
         try:
-            self._pools = RESTClientObject(configuration).pool_manager
-        except (ImportError, urllib3.exceptions.HTTPError):
-            raise NoKubeconfig(
-                "the proxy must be an http:// or https:// URL; check proxy-url and HTTPS_PROXY"
-            ) from None
-        try:
+            self._pools = _pools(loaded, self.server, is_ours=True)
             self.drop_idle()
         except ValueError:
             raise NoKubeconfig(f"the kubeconfig's server {self.server!r} is not a URL; mend it") from None
 
     @property
     def is_outdated(self) -> bool:
-        """Embedded certificates become temporary files, which a cleaner of /tmp may remove."""
-        return self.kubeconfig.stamp() != self._stamp or not all(
-            map(os.path.exists, filter(None, self._files))
-        )
+        """The kubeconfig has changed, or a certificate that it names."""
+        return (self.kubeconfig.stamp(), stamp_of(self._files)) != self._stamp
 
     def drop_idle(self) -> None:
         self._pools.clear()
@@ -58,16 +54,87 @@ class Connection:
             self._route = self._pools.connection_from_url(self.server), urlsplit(self.server).path
 
     def send(
-        self, method: str, target: str, headers: Mapping[str, str], data: bytes | None, timeout: float
+        self,
+        method: str,
+        target: str,
+        headers: Mapping[str, str],
+        data: bytes | None,
+        timeout: float,
+        moved_to: str = "",
     ) -> urllib3.HTTPResponse:
-        pool, base = self._route
+        """`moved_to` is where a redirect leads. It takes the place of the target's path."""
+        (pool, base), credentials = self._route, self._credentials
+        url = base + target
+        if moved_to:
+            pool, url = self._pools, moved_to
+            if urlsplit(url).hostname != urlsplit(self.server).hostname:
+                pool, credentials = _pools(self._loaded, url, is_ours=False), {}
+        # A slow connect counts against a write, which must be over in time.
+        total = None if method == "GET" else timeout
         response: urllib3.HTTPResponse = pool.urlopen(
             method,
-            base + target,
+            url,
             body=data,
-            headers={**headers, **self._credentials},
-            timeout=urllib3.Timeout(connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
+            headers={**headers, **credentials},
+            timeout=urllib3.Timeout(total, connect=min(CONNECT_TIMEOUT, timeout), read=timeout),
             preload_content=False,
             redirect=False,
         )
         return response
+
+    def follow(self, previous: str, location: str) -> str:
+        url = urljoin(previous or self.server, location)
+        if urlsplit(url).scheme not in ("https", urlsplit(self.server).scheme):
+            raise Unreachable(f"{self.server} redirects to an address without TLS, which is not followed")
+        return url
+
+
+def _pools(loaded: Any, server: str, *, is_ours: bool) -> Any:
+    """Only the kubeconfig's own server is shown the client certificate."""
+    settings = Configuration(host=server, proxy="", no_proxy="")
+    settings.retries = False
+    settings.keep_alive = True
+    settings.connection_pool_maxsize = _IDLE_CONNECTIONS
+    settings.verify_ssl = loaded.verify_ssl
+    settings.tls_server_name = loaded.tls_server_name if is_ours else None
+    proxy = loaded.proxy or proxy_for(server, os.environ)
+    try:
+        if proxy:
+            url = urllib3.util.parse_url(proxy)
+            settings.proxy = proxy
+            if url.auth and url.scheme in ("http", "https"):
+                login = unquote(url.auth if ":" in url.auth else f"{url.auth}:")
+                settings.proxy_headers = urllib3.make_headers(
+                    proxy_basic_auth=login, proxy_basic_auth_encoding="utf-8"
+                )
+            if url.scheme == "https":
+                settings.proxy_ssl_context = _tls(loaded, with_certificate=False)
+        pools = RESTClientObject(settings).pool_manager
+    except (ImportError, urllib3.exceptions.HTTPError):
+        raise NoKubeconfig(
+            "the proxy must be an http:// or https:// URL; check proxy-url and HTTPS_PROXY"
+        ) from None
+    if server.startswith("https:"):
+        pools.connection_pool_kw["ssl_context"] = _tls(loaded, with_certificate=is_ours)
+    return pools
+
+
+def _tls(loaded: Any, *, with_certificate: bool) -> ssl.SSLContext:
+    context = urllib3.util.create_urllib3_context(
+        cert_reqs=ssl.CERT_REQUIRED if loaded.verify_ssl else ssl.CERT_NONE
+    )
+    # As Go does, trust an intermediate CA, and one that has no Authority Key Identifier.
+    context.verify_flags = (context.verify_flags | ssl.VERIFY_X509_PARTIAL_CHAIN) & ~ssl.VERIFY_X509_STRICT
+    try:
+        if loaded.ssl_ca_cert:
+            context.load_verify_locations(loaded.ssl_ca_cert)
+        else:
+            context.load_default_certs()
+        if with_certificate and loaded.cert_file:
+            context.load_cert_chain(loaded.cert_file, loaded.key_file, password="")
+    except OSError as error:
+        raise NoKubeconfig(
+            f"cannot read the kubeconfig's certificates ({error.strerror}); "
+            "each must be PEM, and the key must match and have no password"
+        ) from None
+    return context

@@ -1,6 +1,7 @@
 """Finding and loading the way to the cluster."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import yaml
 from kubernetes.client import Configuration
 from kubernetes.config import ConfigException, incluster_config, kube_config
 
+from addonmgr.kube import plugin
 from addonmgr.kube.errors import NoKubeconfig
 
 _POD_NAMESPACE = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
@@ -33,18 +35,12 @@ class Kubeconfig:
         return cls(() if in_pod and not os.path.exists(home) else (home,), context)
 
     def stamp(self) -> tuple[object, ...]:
-        """Changes whenever one of the files does."""
-        stamps = []
-        for path in self.paths:
-            with suppress(OSError):
-                stat = os.stat(path)
-                stamps.append((stat.st_ino, stat.st_size, stat.st_ctime_ns))
-        return tuple(stamps)
+        return stamp_of(self.paths)
 
     def load(self) -> tuple[Any, str | None, str]:
         """The client's configuration, and the context's name and namespace."""
-        # No default host: the client's own is localhost.
-        configuration = Configuration(host="")
+        # No default host: the client's own is localhost. No proxy: its rules are not kubectl's.
+        configuration = Configuration(host="", proxy="")
         name = os.pathsep.join(self.paths) or "the pod's service account"
         try:
             context, namespace = self._load_files(configuration) if self.paths else _load_pod(configuration)
@@ -86,14 +82,25 @@ class Kubeconfig:
         if "tokenFile" in user:
             # kubectl prefers the file, which is the one that gets renewed.
             user.pop("token", None)
+        elif user.get("exec") and not user.get("token"):
+            folder = os.path.dirname(os.path.abspath(loader._user.path))
+            user.update(plugin.credentials(user["exec"], loader._cluster.value, folder))
+        user.pop("exec", None)
         loader.load_and_set(configuration)
-        # After a failing exec plugin or an empty token file, the client would go on anonymously.
-        if user.keys() & {"exec", "tokenFile"} and not (configuration.api_key or configuration.cert_file):
-            raise ConfigException("its exec plugin or token file gave no credentials; try that by hand")
-        if "proxy-url" not in loader._cluster:
-            # As for kubectl, the environment's proxy is not for loopback.
-            configuration.no_proxy = f"{configuration.no_proxy or ''},localhost,127.0.0.0/8,::1"
+        # After an empty token file, the client would go on anonymously.
+        if "tokenFile" in user and not (configuration.api_key or configuration.cert_file):
+            raise ConfigException("its token file gave no credentials")
         return context, str(loader.current_context["context"].get("namespace") or "default")
+
+
+def stamp_of(paths: Iterable[str]) -> tuple[object, ...]:
+    """Changes whenever one of the files does."""
+    stamps = []
+    for path in paths:
+        with suppress(OSError):
+            stat = os.stat(path)
+            stamps.append((stat.st_ino, stat.st_size, stat.st_ctime_ns))
+    return tuple(stamps)
 
 
 def _load_pod(configuration: Any) -> tuple[None, str]:

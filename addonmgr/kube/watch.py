@@ -11,12 +11,13 @@ import urllib3
 from addonmgr.core.model import Json
 from addonmgr.core.pacing import backoff
 from addonmgr.kube.client import METADATA, METADATA_LIST, Client, Query, refusal_from, take_items
-from addonmgr.kube.errors import KubeError, Refused
+from addonmgr.kube.errors import KubeError, Refused, Unwatchable
 
 SPAN = 7
 """Seconds until the server ends a watch. Only that it fails to do so gives a silent one away."""
 GRACE = 1.0
 LONGEST_DELAY = 2.4
+_NO_WATCH = (403, 405, 501)
 
 
 class Observer(Protocol):
@@ -43,13 +44,14 @@ class Watch:
         self._version = ""
         self._relist = True
         self._stopped = False
+        self._unwatchable = False
         self._wake = threading.Event()
         self._response: urllib3.HTTPResponse | None = None
 
     def relist(self, *, at_once: bool) -> None:
         """Otherwise when the current span ends, which spares a new connection."""
         self._relist = True
-        if at_once:
+        if at_once or self._unwatchable:
             self._interrupt()
 
     def stop(self) -> None:
@@ -69,12 +71,17 @@ class Watch:
         while not self._stopped:
             self._wake.clear()
             try:
-                if self._relist:
+                if just_listed := self._relist:
                     self._relist = False
                     self._observer.listed(self._list())
                 if not self._follow:
                     return
-                self._watch()
+                try:
+                    self._watch()
+                except Refused as refusal:
+                    if refusal.status not in _NO_WATCH:
+                        raise
+                    self._do_without(refusal, just_listed)
                 failures = 0
             except KubeError as error:
                 self._relist = True
@@ -87,6 +94,15 @@ class Watch:
                         return
                     self._wake.wait(max(backoff(failures + 1, LONGEST_DELAY), error.retry_after))
                 failures += 1
+
+    def _do_without(self, refusal: Refused, just_listed: bool) -> None:
+        """Only a list that has just worked shows that the refusal is one of watching alone."""
+        if just_listed and not self._unwatchable:
+            self._unwatchable = True
+            self._observer.failed(Unwatchable(str(refusal)))
+        if just_listed and not self._relist and not self._stopped:
+            self._wake.wait()
+        self._relist = True
 
     def _list(self) -> Iterator[Json]:
         for page in self._client.pages(self._path, self._selectors, accept=METADATA_LIST):
@@ -108,10 +124,13 @@ class Watch:
                     self._take(json.loads(line))
             finally:
                 self._response = None
+        self._unwatchable = False
         # A server that is shutting down ends every watch at once, which must not become a busy loop.
         self._wake.wait(0.02)
 
     def _take(self, event: Json) -> None:
+        if "type" not in event:
+            raise Refused(405, "the server answers a watch with a list")
         if event["type"] == "ERROR":
             raise refusal_from(event["object"])
         self._version = event["object"]["metadata"]["resourceVersion"]

@@ -1,4 +1,5 @@
 from addonmgr.core import fields
+from addonmgr.core.merge import Merge
 
 ITEM = 'k:{"name":"x"}'
 
@@ -21,7 +22,7 @@ def test_adoption_takes_the_creators_fields_and_nobody_elses():
         entry("kubectl-rollout", {"f:c": {}}),
         entry("kubectl", {"f:replicas": {}}, subresource="scale"),
     ]
-    obj = holding(entry("kubectl-create", {"f:a": {".": {}, "f:x": {}}}), *others)
+    obj = holding(entry("kubectl-client-side-apply", {"f:a": {".": {}, "f:x": {}}}), *others)
     absorbed = fields.absorbed(obj, "v1", fields.inherited(obj))
     assert owners(absorbed) == {"addonmgr": {"f:a": {".": {}, "f:x": {}}}} | owners(others)
 
@@ -43,7 +44,7 @@ def test_removing_hand_edits_takes_whole_items_and_spares_shared_parents():
         m={"ours": 1, "theirs": 1},
         l=[{"name": "x", "v": 1}, {"name": "y"}],
     )
-    left = fields.without(obj, fields.hand_edits)
+    left = Merge(obj, {"apiVersion": "v1", "metadata": {}, "m": {"ours": 1}}, fields.hand_edits).result
     assert (left["m"], left["l"]) == ({"ours": 1}, [{"name": "y"}])
     assert set(owners(fields.absorbed(obj, "v1", fields.hand_edits))) == {"addonmgr", "operator"}
 

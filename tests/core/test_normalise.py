@@ -84,15 +84,10 @@ def test_an_exported_object_loses_what_the_cluster_added_and_gains_its_mode():
     assert body["metadata"] == {"name": "x", "labels": {MODE_LABEL: "EnsureExists"}}
 
 
-def test_the_last_repeated_env_name_or_port_wins_with_a_warning():
-    env = [{"name": "A", "value": "1"}, {"name": "B"}, {"name": "A", "value": "2"}]
-    ports = [{"containerPort": 53}, *({"containerPort": 53, "protocol": p} for p in ("UDP", "TCP"))]
-    pod = {"initContainers": [{"name": "c", "env": env, "ports": ports}]}
-    body = make("batch/v1 CronJob", {"spec": {"jobTemplate": {"spec": {"template": {"spec": pod}}}}})
-    _, warnings = normalise(body)
-    (container,) = body["spec"]["jobTemplate"]["spec"]["template"]["spec"]["initContainers"]
-    assert container == {"name": "c", "env": env[1:], "ports": ports[1:]}
-    assert [w.split(" is ")[0] for w in warnings] == ["in container c, env A", "in container c, port 53/TCP"]
+def test_repeated_keys_are_kept_as_kubectl_keeps_them():
+    body = make("v1 Pod", {"spec": REPEATS})
+    assert normalise(body) == (None, [])
+    assert body["spec"] == REPEATS
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.objects import config_map
 from tests.support.proxy import PASS, status
+from tests.support.site import addonmgr
 
 
 def plugin(token):
@@ -75,3 +76,19 @@ def test_the_kubeconfigs_proxy_is_used(site, proxy, dead_url, tmp_path):
 def test_a_server_that_is_no_url_is_named(site, tmp_path, server):
     site.kubeconfig = site.cluster.kubeconfig_for(tmp_path / "config", server=server)
     assert "server" in site.command("sync", code=1).err
+
+
+@pytest.mark.parametrize(("command", "code"), [("diff", 1), ("status", 1), ("gpu", 0)])
+def test_a_429_is_waited_out(site, proxy, command, code):
+    site.write("a.yaml", config_map())
+    throttled = set()
+
+    def once(method, path):
+        is_first = (method, path) not in throttled
+        throttled.add((method, path))
+        return status(429, Retry_After=0) if is_first else PASS
+
+    proxy.fault = once
+    args = ["--kubeconfig", site.kubeconfig] if command == "gpu" else site.args
+    done = addonmgr(command, *args, code=code)
+    assert throttled and "injected" not in done.text

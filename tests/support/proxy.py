@@ -93,7 +93,8 @@ class Proxy:
         data = answer.data
         if fault == LOSE_ANSWER:
             raise OSError
-        return self._answer(handler, answer.status, {"Content-Type": answer.headers["Content-Type"]}, data)
+        passed = {key: answer.headers[key] for key in ("Content-Type", "Warning") if key in answer.headers}
+        return self._answer(handler, answer.status, passed, data)
 
     def _answer(self, handler, code, headers, data):
         handler.send_response(code)

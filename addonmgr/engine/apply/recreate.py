@@ -48,6 +48,14 @@ def rehearse(writer: Writer, obj: Json) -> None:
         raise flaw
 
 
+def delete(client: Client, writer: Writer, want: Desired, obj: Json) -> None:
+    """A StatefulSet leaves its pods and claims, for the new one to adopt."""
+    metadata, orphan = obj["metadata"], want.ref.group_kind == ("apps", "StatefulSet")
+    client.delete(writer.path, metadata["uid"], resource_version=metadata["resourceVersion"], orphan=orphan)
+    if orphan and obj["spec"]["selector"] != want.manifest.body()["spec"]["selector"]:
+        writer.warnings.append("its selector changed; delete any old pod that the new one does not match")
+
+
 def is_final(refusal: Refused) -> bool:
     """After any other answer the new object may exist, or the old one would be refused as well."""
     return not refusal.raced and refusal.status not in (429, 502, 503, 504)

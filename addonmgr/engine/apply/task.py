@@ -93,12 +93,14 @@ class ApplyTask:
         if obj and kind == CRD and outcome.state is State.SYNCED:
             condition, message = health(kind, obj)
             if condition is Condition.FAILED:
-                return self._failure(_permanent(f"the server does not accept it: {message}"))
+                return self._failure(_permanent(f"the server does not accept it: {self._said(message)}"))
             if condition is Condition.PROGRESSING:
                 outcome = outcome._replace(state=State.WAITING, message=outcome.message or message)
         if self._job.wants_health and (obj or outcome.state is State.SYNCED):
             outcome = outcome._replace(health=health(kind, obj) if obj else HEALTHY)
-        return Result(outcome._replace(uid=self._live.uid if self._live else ""), True, self._live)
+        warnings = tuple(dict.fromkeys(map(self._said, self._writer.warnings)))
+        outcome = outcome._replace(uid=self._live.uid if self._live else "", warnings=warnings)
+        return Result(outcome, True, self._live)
 
     def _look_and_act(self) -> Outcome:
         if self._job.assume_absent:
@@ -215,15 +217,14 @@ class ApplyTask:
 
     def _apply(self, act: Act, obj: Json) -> Outcome | None:
         try:
-            applied, cure = self._writer.apply(obj)
+            applied, cure = self._writer.apply(obj, dry_run=self._settings.preview)
         except Refused as refusal:
             if refusal.immutable_fields:
                 return self._recreate(obj, refusal)
             if not (self._settings.preview and self._schema_lags):
                 raise
-            applied, cure = None, ""
-        act = act._replace(reason=f"{act.reason}; {cure}" if cure else act.reason)
-        return self._done(act, obj, applied) if applied else self._done(act, *self._writer.estimate(obj))
+            return self._done(act, *self._writer.estimate(obj))
+        return self._done(act._replace(reason=f"{act.reason}; {cure}") if cure else act, obj, applied)
 
     def _recreate(self, obj: Json, refusal: Refused) -> Outcome | None:
         live, fields = summarise(obj), some(refusal.immutable_fields)
@@ -238,7 +239,7 @@ class ApplyTask:
         if not (self._inventory.is_stored(self._want.ref) and self._has_backup):
             raise KubeError("it is not recreated while the inventory cannot be written")
         self._backup.put(obj)
-        self._client.delete(self._writer.path, live.uid, resource_version=live.resource_version)
+        recreate.delete(self._client, self._writer, self._want, obj)
         self._record_ahead(creating=True)
         return None
 

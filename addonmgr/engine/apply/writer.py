@@ -1,59 +1,79 @@
-"""The requests that write one object, and the cures for what server-side apply alone would refuse."""
+"""The requests that write one object: an apply, or a create or replace where an apply will not do."""
 
-import re
-from collections.abc import Iterator
 from contextlib import suppress
-
-from jsonpointer import JsonPointer
+from functools import partial
 
 from addonmgr.core import fields
 from addonmgr.core.catalog import Desired
 from addonmgr.core.drift import (
+    added_by_hand,
     changed_fields,
     content,
     declared_part,
+    lacking,
     left_to_others,
-    overlay,
     take_live_values,
+    would_change,
 )
 from addonmgr.core.fields import Choice, FieldPath
+from addonmgr.core.merge import Merge, fewest
 from addonmgr.core.model import MODE_LABEL, SET_LABEL, Json, Mode
+from addonmgr.core.order import is_custom
 from addonmgr.core.text import some
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
+from addonmgr.kube.owners import require_owners
 from addonmgr.kube.resource import Resource
 
 _NO_OBJECT_HAS_THIS_VERSION = "1"
-_ROLLING_UPDATE = re.compile(r"spec\.(strategy|updateStrategy)\.rollingUpdate")
+_OUR_LABELS = {f"/metadata/labels/{label.replace('/', '~1')}" for label in (MODE_LABEL, SET_LABEL)}
 
 
 class Writer:
     def __init__(self, client: Client, settings: Settings, want: Desired, resource: Resource) -> None:
         self.path = resource.path(want.ref.namespace, want.ref.name)
-        self._resource = resource
+        self.warnings: list[str] = []
+        """The server's, from every request so far."""
+        self._collection = resource.path(want.ref.namespace)
         self._client = client
         self._want = want
         self._set_name = settings.me.set_name
         self._dry_run = settings.preview
-
-    @property
-    def _collection(self) -> str:
-        return self._resource.path(self._want.ref.namespace)
+        self._is_custom = is_custom(want.ref.group_kind)
+        self._apply = partial(client.apply, self.path, warn=self.warnings.append)
+        # A custom resource's apply lets some unknown fields pass. `_checked` warns of those.
+        strict = not self._is_custom
+        self._post = partial(client.create, self._collection, strict=strict, warn=self.warnings.append)
+        self._put = partial(client.replace, self.path, strict=strict, warn=self.warnings.append)
 
     def create(self) -> Json:
         """Never touches an object that exists: that is a conflict."""
-        body = self._want.body(self._set_name)
+        body, dry_run = self._want.body(self._set_name), self._dry_run
+        require_owners(self._client, body)
         if self._want.manifest.mode is Mode.ENSURE_EXISTS:
-            return self._client.create(self._collection, body, dry_run=self._dry_run)
+            return self._post(body, dry_run=dry_run, strict=True)
         # An apply ignores this when it creates, and is held to it when it updates.
-        body["metadata"]["resourceVersion"] = _NO_OBJECT_HAS_THIS_VERSION
-        return self._client.apply(self.path, body, dry_run=self._dry_run)
+        guard = {"metadata": body["metadata"] | {"resourceVersion": _NO_OBJECT_HAS_THIS_VERSION}}
+        try:
+            return self._checked(self._apply(body | guard, dry_run=dry_run))
+        except Refused as refusal:
+            # A policy or an aggregated server may object to the version alone.
+            minds_version = self._is_custom if refusal.raced else "resourceVersion" in str(refusal)
+            if not (refusal.cannot_merge or refusal.denied or minds_version):
+                raise
+        return self._checked(self._claim(self._post(body, dry_run=dry_run), dry_run))
+
+    def _afresh(self) -> Json:
+        """What the manifest alone gives, by a dry run under another name."""
+        body = self._want.body(self._set_name)
+        body["metadata"]["generateName"] = body["metadata"].pop("name")[:40].rstrip(".")
+        return self._client.create(self._collection, body, dry_run=True)
 
     def flaw(self) -> Refused | None:
         """What the server has against the manifest itself, whatever object exists."""
         try:
-            self._client.create(self._collection, self._want.body(self._set_name), dry_run=True)
+            self._post(self._want.body(self._set_name), dry_run=True)
         except Refused as refusal:
             return None if refusal.reason == "AlreadyExists" else refusal
         return None
@@ -75,7 +95,7 @@ class Writer:
 
     def changes_nothing(self, obj: Json) -> bool:
         try:
-            return not changed_fields(obj, self._client.apply(self.path, self.body_for(obj), dry_run=True))
+            return not would_change(obj, self.apply(obj, dry_run=True)[0], self.body_for(obj))
         except Refused as refusal:
             if refusal.status != 422:
                 raise
@@ -98,80 +118,92 @@ class Writer:
             with suppress(Refused):
                 applied = self._client.apply(self.path, body, dry_run=True)
                 differing = changed_fields(declared_part(obj, body), declared_part(applied, body))
-        by_hand = fields.chosen(obj, fields.hand_edits) - fields.chosen(obj, fields.inherited(obj))
-        added = (_pointer(obj, path) for path in by_hand if fields.locate(body, path) is None)
-        return tuple(
-            sorted({*differing, *added} - {"", _pointer_to_label(MODE_LABEL), _pointer_to_label(SET_LABEL)})
-        )
+        return tuple(sorted({*differing, *added_by_hand(obj, body)} - _OUR_LABELS))
 
-    def apply(self, obj: Json) -> tuple[Json | None, str]:
-        """The result, and what it took if that was more than an apply. A preview may have no result."""
+    def apply(self, obj: Json, *, dry_run: bool) -> tuple[Json, str]:
+        """The result, and what it took if that was more than a write."""
         inherited, reverting = fields.inherited(obj), self._want.manifest.policy.revert_hand_edits
 
         def unwanted(entry: Json, path: FieldPath) -> bool:
             return inherited(entry, path) or (reverting and fields.hand_edits(entry, path))
 
-        try:
-            if self._dry_run:
-                return self._preview(obj, unwanted), ""
+        require_owners(self._client, self._want.body(self._set_name))
+        if not dry_run:
             obj = self._absorb(obj, unwanted)
-            return self._client.apply(self.path, self.body_for(obj)), ""
+        body = self.body_for(obj)
+        merge = Merge(obj, body, unwanted)
+        try:
+            # The server's merge makes null of a custom resource's emptied map, and a dry run absorbs nothing.
+            if not (merge.dropped and ((merge.emptied and self._is_custom) or fields.chosen(obj, unwanted))):
+                seen = self._apply(body, dry_run=True) if merge.dropped or dry_run else None
+                if not (seen and self._reset(merge, merge.without(()), seen)):
+                    return self._checked(seen if seen and dry_run else self._apply(body)), ""
         except Refused as refusal:
-            if refusal.status != 422 or refusal.raced or refusal.immutable_fields:
+            if not (refusal.cannot_merge or refusal.conflicting):
                 raise
-            if (strategy := self._strategy_patch(refusal)) and not ((flaw := self.flaw()) and flaw.permanent):
-                cure = "its rolling-update settings go with the old strategy"
-                if self._dry_run:
-                    return None, cure
-                guard = {"metadata": {"uid": obj["metadata"]["uid"]}}
-                return self._client.apply(
-                    self.path, self.body_for(self._client.patch(self.path, guard | strategy))
-                ), cure
-            return self._apply_without_hand_edits(obj, refusal)
+        return self._replace(obj, merge, dry_run)
 
-    def _preview(self, obj: Json, unwanted: Choice) -> Json:
-        applied = self._client.apply(self.path, self.body_for(obj), dry_run=True)
-        trimmed = fields.without(applied, unwanted)
-        if content(trimmed) == content(applied):
-            return applied
-        # Much of what goes is defaults, which the server puts back.
-        return self._client.replace(self.path, trimmed, dry_run=True)
+    def _replace(self, obj: Json, merge: Merge, dry_run: bool) -> tuple[Json, str]:
+        """Writes our own merge. That holds the UID and version that were read, so it overwrites no edit."""
+        doomed, written = self._clear_the_way(merge)
+        if self._reset(merge, new := merge.without(doomed), written) or not dry_run:
+            written = self._claim(self._put(new, dry_run=dry_run), dry_run)
+        by_hand = (path[: len(d)] == d for d in doomed for path in fields.chosen(obj, fields.hand_edits))
+        what = "a hand edit" if any(by_hand) else "a field that the manifest does not set"
+        gone = some(sorted(fields.pointer(obj, path) for path in doomed))
+        return self._checked(written), f"{what} made the apply fail, and is removed: {gone}" if doomed else ""
+
+    def _clear_the_way(self, merge: Merge) -> tuple[list[FieldPath], Json]:
+        """The least that has to go of what others or the server set, and the dry run that proves it."""
+
+        def is_enough(doomed: list[FieldPath]) -> bool:
+            try:
+                return bool(self._client.replace(self.path, merge.without(doomed), dry_run=True))
+            except Refused as refusal:
+                if not refusal.invalid:
+                    raise
+                return False
+
+        try:
+            return [], self._put(merge.result, dry_run=True)
+        except Refused as refusal:
+            # Nothing is removed for a bad manifest, or to get past a policy.
+            if not refusal.conflicting or ((flaw := self.flaw()) and flaw.invalid and flaw.permanent):
+                raise
+            if not (
+                suspects := next(filter(is_enough, merge.suspects(c.field for c in refusal.causes)), None)
+            ):
+                raise
+        doomed = fewest(suspects, is_enough)
+        return doomed, self._put(merge.without(doomed), dry_run=True)
+
+    def _reset(self, merge: Merge, new: Json, seen: Json) -> bool:
+        """Mends `new` where a dropped field would stay, though a new object would not have it."""
+        try:
+            return bool(merge.lingering(seen)) and merge.reset(new, seen, self._afresh())
+        except Refused as refusal:
+            if refusal.status >= 429:
+                raise
+            return False
 
     def _absorb(self, obj: Json, choose: Choice) -> Json:
         entries = fields.absorbed(obj, self._want.manifest.api_version, choose)
         return set_ownership(self._client, self.path, obj, entries) if entries else obj
 
-    def _strategy_patch(self, refusal: Refused) -> Json | None:
-        """The defaulted `rollingUpdate` has no owner, so no apply can remove it."""
-        for cause in refusal.causes:
-            if found := _ROLLING_UPDATE.fullmatch(cause.field):
-                strategy = self._want.manifest.body()["spec"].get(found[1], {})
-                if "type" in strategy and "rollingUpdate" not in strategy:
-                    return {"spec": {found[1]: {"type": strategy["type"], "rollingUpdate": None}}}
-        return None
+    def _claim(self, obj: Json, dry_run: bool) -> Json:
+        """Records a create or replace as an apply. If controllers keep getting there first, the next does."""
+        for _ in range(0 if dry_run else 5):
+            with suppress(Refused):
+                return self._absorb(obj, fields.our_writes)
+            obj = self._client.get(self.path)
+        return obj
 
-    def _apply_without_hand_edits(self, obj: Json, refusal: Refused) -> tuple[Json, str]:
-        """Absorbed edits go with the next apply, so dry runs first prove that these are the cause."""
-        if not fields.chosen(obj, fields.hand_edits) or self._rehearse(obj, obj):
-            raise refusal
-        for choose in _ever_wider(obj, refusal):
-            if (doomed := fields.chosen(obj, choose)) and (
-                after := self._rehearse(obj, fields.without(obj, choose))
-            ):
-                if not self._dry_run:
-                    after = self._client.apply(self.path, self.body_for(self._absorb(obj, choose)))
-                gone = sorted({_pointer(obj, path) for path in doomed if not fields.locate(after, path)})
-                return after, f"a hand edit made the apply fail, and is removed: {some(gone)}"
-        raise refusal
-
-    def _rehearse(self, obj: Json, base: Json) -> Json | None:
-        """What the server makes of the manifest laid over `base`, or None if it refuses that."""
-        try:
-            return self._client.replace(self.path, overlay(base, self.body_for(obj)), dry_run=True)
-        except Refused as refusal:
-            if refusal.status != 422:
-                raise
-            return None
+    def _checked(self, written: Json) -> Json:
+        if self._is_custom and (lost := list(lacking(written, self._want.manifest.body()))):
+            self.warnings.append(
+                f"the server drops unknown fields: {some(lost, 10)}; mend the CRD or the file"
+            )
+        return written
 
 
 def set_ownership(client: Client, path: str, obj: Json, entries: list[Json]) -> Json:
@@ -183,30 +215,3 @@ def set_ownership(client: Client, path: str, obj: Json, entries: list[Json]) -> 
             {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
         ],
     )
-
-
-def _ever_wider(obj: Json, refusal: Refused) -> Iterator[Choice]:
-    """The hand edits beside the refused fields, then those likewise in other list items, then all."""
-    parents = [re.findall(r"[^.\[\]]+", cause.field)[:-1] for cause in refusal.causes]
-
-    def near(*, indexed: bool) -> Choice:
-        def steps(place: list[str]) -> list[str]:
-            return [step for step in place if indexed or not step.isdecimal()]
-
-        def choose(entry: Json, path: FieldPath) -> bool:
-            place = steps(list(map(str, fields.locate(obj, path) or ())))
-            return fields.hand_edits(entry, path) and any(place[: len(p)] == p for p in map(steps, parents))
-
-        return choose
-
-    yield near(indexed=True)
-    yield near(indexed=False)
-    yield fields.hand_edits
-
-
-def _pointer(obj: Json, path: FieldPath) -> str:
-    return str(JsonPointer.from_parts(fields.locate(obj, path) or ()).path)
-
-
-def _pointer_to_label(label: str) -> str:
-    return str(JsonPointer.from_parts(("metadata", "labels", label)).path)

@@ -1,0 +1,57 @@
+import random
+
+import pytest
+
+from addonmgr.core import fields
+from addonmgr.core.merge import Merge, fewest
+
+A, B, X = (f'k:{{"name":"{name}"}}' for name in "abx")
+ITEM = {".": {}, "f:name": {}}
+
+
+def merge(live, new, ours, theirs=None):
+    entries = [
+        {"manager": "addonmgr", "operation": "Apply", "fieldsV1": {"f:spec": ours}},
+        {"manager": "operator", "operation": "Update", "fieldsV1": {"f:spec": theirs or {"f:other": {}}}},
+    ]
+    obj = {"metadata": {"managedFields": entries}, "spec": live}
+    return Merge(obj, {"apiVersion": "v1", "metadata": {}, "spec": new}, fields.inherited(obj))
+
+
+def named(names):
+    return {"l": [{"name": name} for name in names]}
+
+
+@pytest.mark.parametrize(
+    ("live", "new", "ours", "theirs", "expected"),
+    [
+        ({"a": 1, "b": 1, "c": 1}, {"a": 2}, {"f:a": {}, "f:b": {}}, None, {"a": 2, "c": 1}),
+        ({"a": 1}, {}, {"f:a": {}}, {"f:a": {}}, {"a": 1}),
+        ({"m": {"a": 1}}, {"m": {}}, {"f:m": {"f:a": {}}}, None, {"m": {}}),
+        ({"m": {"a": 1, "b": 1}}, {}, {"f:m": {"f:a": {}}}, {"f:m": {"f:b": {}}}, {"m": {"b": 1}}),
+        ({"m": {"a": 1, "b": 1}}, {"m": {"a": 1}}, {"f:z": {}}, {"f:m": {}}, {"m": {"a": 1}}),
+        (named("axb"), named("ba"), {"f:l": {A: ITEM, B: ITEM}}, {"f:l": {X: ITEM}}, named("bax")),
+        (named("axb"), {}, {"f:l": {A: ITEM, B: ITEM}}, {"f:l": {X: ITEM}}, named("x")),
+        (named("abax"), named("aba"), {"f:l": {A: {}, B: ITEM}}, {"f:l": {X: ITEM}}, named("abax")),
+        (named("aba"), named("ba"), {"f:l": {A: {}, B: ITEM}}, None, named("ba")),
+        (named("ax"), named("a"), {"f:z": {}}, {"f:l": {}}, named("a")),
+        ({"l": [1, 2]}, {"l": [3]}, {"f:l": {"v:1": {}}}, {"f:l": {"v:2": {}}}, {"l": [2, 3]}),
+    ],
+)
+def test_the_manifest_is_laid_over_what_others_own(live, new, ours, theirs, expected):
+    assert merge(live, new, ours, theirs).result["spec"] == expected
+
+
+def test_the_suspects_widen_from_the_refused_field():
+    made = merge({"m": {"a": 1, "near": 1}, "far": 1}, {"m": {"a": 1}}, {"f:m": {"f:a": {}}})
+    rings = [[path[-1] for path in ring] for ring in made.suspects(["spec.m.a"])]
+    assert rings == [["f:near"], ["f:near", "f:far"]]
+    assert made.without([("f:spec", "f:m", "f:near")])["spec"] == {"m": {"a": 1}, "far": 1}
+
+
+def test_no_more_is_removed_than_is_needed():
+    dice = random.Random(1)
+    for size in range(1, 60):
+        paths = [(str(number),) for number in range(size)]
+        guilty = set(dice.sample(paths, dice.randint(1, min(size, 3))))
+        assert set(fewest(paths, guilty.issubset)) == guilty
