@@ -28,29 +28,29 @@ def progress() -> Iterator[Callable[[Engine], None]]:
         task = bar.add_task("reading", total=None)
 
         def watch(engine: Engine) -> None:
-            ledger = engine.ledger
-            total = max(len(engine.catalog), len(ledger.outcomes))
-            pending = len(ledger.progressing) + sum(
-                ledger.states[s] for s in (State.FAILED, State.WAITING, State.BLOCKED)
+            outcomes = engine.outcomes
+            total = max(len(engine.catalog), len(outcomes))
+            pending = len(outcomes.progressing) + sum(
+                outcomes.states[s] for s in (State.FAILED, State.WAITING, State.BLOCKED)
             )
-            done = max(len(ledger.outcomes) - pending, 0)
+            done = max(len(outcomes) - pending, 0)
             bar.update(task, completed=done, total=total or None, description=printable(_doing(engine)))
 
         yield watch
 
 
 def _doing(engine: Engine) -> str:
-    ledger = engine.ledger
-    if obstacle := engine.link.obstacle:
+    outcomes = engine.outcomes
+    if obstacle := engine.obstacle:
         return f"waiting: {obstacle}"
     if not engine.ready or engine.in_bulk:
         return "working" if engine.ready else "reading"
-    if ledger.progressing:
-        first = ledger.outcomes[min(ledger.progressing)]
+    if outcomes.progressing:
+        first = outcomes[min(outcomes.progressing)]
         return f"waiting for {first.ref}: {first.health.message if first.health else ''}"
     return (
-        f"retrying {count(ledger.states[State.FAILED], 'object')}"
-        if ledger.states[State.FAILED]
+        f"retrying {count(outcomes.states[State.FAILED], 'object')}"
+        if outcomes.states[State.FAILED]
         else "working"
     )
 
@@ -60,7 +60,7 @@ def _announce_obstacles() -> Callable[[Engine], None]:
     said = set()
 
     def watch(engine: Engine) -> None:
-        if (obstacle := engine.link.obstacle) and str(obstacle) not in said:
+        if (obstacle := engine.obstacle) and str(obstacle) not in said:
             said.add(str(obstacle))
             say(f"waiting: {obstacle}", stderr=True)
 

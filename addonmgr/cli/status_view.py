@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from addonmgr.cli.sync_view import document, show_problems
+from addonmgr.cli.sync_view import document, server_warnings, show_problems
 from addonmgr.cli.terminal import console, print_json, say, text
 from addonmgr.core.health import Condition
 from addonmgr.core.model import Problem
@@ -12,6 +12,7 @@ from addonmgr.core.outcome import Outcome, State, shown
 from addonmgr.core.text import count, some
 from addonmgr.engine.once import Report
 from addonmgr.engine.settings import Settings
+from addonmgr.engine.status import behind_in_words
 from addonmgr.kube.lease import DURATION, Lease
 
 WRONG = (State.FAILED, State.BLOCKED, State.MISSING, State.DRIFTED)
@@ -49,7 +50,18 @@ def _is_unhealthy(outcome: Outcome) -> bool:
 def show_json(server: str, settings: Settings, report: Report, lease: Lease | None) -> None:
     outcomes, report = _split(report)
     leader = {"leader": (lease and lease.node) or None, "leaderIsStale": bool(lease and lease.behind)}
-    print_json(document(server, settings, report, outcomes) | leader | {"stale": bool(report.behind)})
+    nodes = [
+        {
+            "name": node.name,
+            "present": node.present,
+            "behind": bool(node.holdings.behind),
+            "behindOn": node.holdings.behind,
+        }
+        for node in report.nodes
+    ]
+    print_json(
+        document(server, settings, report, outcomes) | leader | {"stale": bool(report.behind), "nodes": nodes}
+    )
 
 
 def show_table(settings: Settings, report: Report, lease: Lease | None) -> None:
@@ -58,15 +70,14 @@ def show_table(settings: Settings, report: Report, lease: Lease | None) -> None:
     outcomes, report = _split(report)
     if report.complete:
         say(f"leader: {_leader(lease)}")
+    for node in report.nodes:
+        state = f"behind on {some(node.holdings.behind)}" if node.holdings.behind else "current"
+        say(f"node {node.name}: {state if node.present else 'not present'}")
     if report.behind:
-        say(
-            f"this node, {settings.me.node}, is stale for or lacks {count(report.behind, 'object')}; "
-            "update its files, or pass --authoritative if they are right",
-            "yellow",
-        )
+        say(f"this node, {settings.me.node}, {behind_in_words(report.behind)}", "yellow")
     if report.hold:
         say(f"pruning is held, as {report.hold}", "yellow")
-    show_problems(report.problems)
+    show_problems(report.problems + server_warnings(report))
     if not outcomes:
         return
     folders = defaultdict(list)
@@ -105,5 +116,5 @@ def _leader(lease: Lease | None) -> str:
     return (
         lease.node
         + silent
-        + (f" (stale for or lacking {count(lease.behind, 'object')})" if lease.behind else "")
+        + (f" (stale for or lacking {count(lease.behind, 'addon')})" if lease.behind else "")
     )

@@ -44,7 +44,7 @@ def show_text(report: Report, unhealthy: list[Outcome]) -> None:
 
 def show_troubles(report: Report) -> None:
     """On standard error: everything that is not as the directory asks, and why."""
-    problems = list(report.problems)
+    problems = _problems(report)
     for outcome in report.outcomes:
         if outcome.state is State.FAILED or outcome.state in _WARNINGS:
             verb = "" if outcome.state in (State.FAILED, State.SKIPPED) else f" is {outcome.state}"
@@ -54,6 +54,18 @@ def show_troubles(report: Report) -> None:
     if report.hold:
         held = [str(outcome.ref) for outcome in report.outcomes if outcome.state is State.HELD]
         say(f"error: pruning is held, as {report.hold} (kept: {some(held)})", "red", stderr=True)
+
+
+def _problems(report: Report) -> list[Problem]:
+    return report.problems + server_warnings(report)
+
+
+def server_warnings(report: Report) -> list[Problem]:
+    return [
+        Problem(outcome.file, outcome.line, f"{outcome.ref}: {warning}", error=False)
+        for outcome in report.outcomes
+        for warning in outcome.warnings
+    ]
 
 
 def show_problems(problems: Iterable[Problem]) -> None:
@@ -72,12 +84,22 @@ def document(server: str, settings: Settings, report: Report, outcomes: Iterable
         "directory": str(settings.addon_path),
         "set": settings.me.set_name,
         "node": settings.me.node,
+        "addons": [
+            {
+                "name": each.name,
+                "revision": each.revision or None,
+                "state": each.state,
+                "objects": each.objects,
+            }
+            for each in report.addons
+        ],
         "objects": [
             {
                 "group": outcome.ref.group,
                 "kind": outcome.ref.kind,
                 "namespace": outcome.ref.namespace,
                 "name": outcome.ref.name,
+                "addon": outcome.addon or None,
                 "file": outcome.file,
                 "mode": outcome.mode,
                 "state": shown(outcome.state),
@@ -87,12 +109,13 @@ def document(server: str, settings: Settings, report: Report, outcomes: Iterable
                     filter(None, (outcome.message, outcome.health and outcome.health.message))
                 ),
                 "fields": outcome.fields,
+                "warnings": outcome.warnings,
             }
             for outcome in outcomes
         ],
         "problems": [
             {"level": "error" if p.error else "warning", "file": p.file, "line": p.line, "message": p.message}
-            for p in report.problems
+            for p in _problems(report)
         ],
         "pruningHeld": report.hold or None,
     }

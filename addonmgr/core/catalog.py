@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from addonmgr.core.model import (
     MODE_LABEL,
@@ -17,6 +17,9 @@ from addonmgr.core.model import (
     SourceFile,
     within,
 )
+
+if TYPE_CHECKING:
+    from addonmgr.core.record import Record
 
 Key = TypeVar("Key")
 
@@ -32,6 +35,13 @@ class Desired(NamedTuple):
     manifest: Manifest
     ignored: tuple[str, ...] = ()
     """Pointers to the fields that are left to others after creation."""
+    revision: str = ""
+    """Its addon's. Empty if this node is behind on that."""
+    release: int | None = None
+    stale: str = ""
+    """Why this node must not write it."""
+    overrides: str | None = None
+    """A recorded digest that it may replace although it is the older manifest, as in a rollback."""
 
     def body(self, set_name: str) -> Json:
         """As it is sent."""
@@ -53,6 +63,7 @@ class Desired(NamedTuple):
 class Catalog:
     def __init__(self, default_namespace: str) -> None:
         self.files: dict[str, SourceFile] = {}
+        self.addon_files: dict[str, set[str]] = {}
         self.definitions: dict[GroupKind, Ref] = {}
         """The CRD in the directory that defines each kind."""
         self.dependencies: Counter[str] = Counter()
@@ -62,6 +73,8 @@ class Catalog:
         self._default_namespace = default_namespace
         self._namespaced: dict[GroupKind, bool] = {}
         self._claims: dict[Ref, tuple[Manifest, ...]] = {}
+        self._last_defined: dict[Ref, str] = {}
+        """For an object that two files declared, the one that has since broken."""
         self._autoscalers: Counter[Ref] = Counter()
         self._recorded_targets: dict[Ref, Ref] = {}
 
@@ -78,10 +91,19 @@ class Catalog:
         """Returns the objects that are now asked for differently, or no longer."""
         before: dict[Ref, Desired | None] = {}
         for path, file in changes.items():
-            for manifest in self.files.pop(path, SourceFile()).manifests:
+            old = self.files.pop(path, SourceFile())
+            for manifest in old.manifests:
                 self._count(manifest, -1, before)
+            self._leave_addon(old.addon, path)
+            if file and _is_broken(file):
+                self._last_defined |= dict.fromkeys(
+                    filter(self.__contains__, map(self._locate, old.manifests)), path
+                )
+            elif _is_broken(old):
+                self._last_defined = {ref: at for ref, at in self._last_defined.items() if at != path}
             if file:
                 self.files[path] = file
+                self.addon_files.setdefault(file.addon, set()).add(path)
                 for manifest in file.manifests:
                     self._count(manifest, +1, before)
         defined = dict(m.defines for file in changes.values() if file for m in file.manifests if m.defines)
@@ -89,6 +111,36 @@ class Catalog:
             {kind: scope for kind, scope in defined.items() if kind not in self._namespaced}
         )
         return [ref for ref, old in before.items() if _differs(old, self.desired(ref))] + moved
+
+    def _leave_addon(self, addon: str, path: str) -> None:
+        if paths := self.addon_files.get(addon):
+            paths.discard(path)
+            if not paths:
+                del self.addon_files[addon]
+
+    def files_of(self, addon: str) -> Iterator[SourceFile]:
+        return (self.files[path] for path in self.addon_files.get(addon, ()))
+
+    def addon_of(self, record: "Record") -> str:
+        """For an object whose manifest is gone. An older release's record names only the file."""
+        if file := self.files.get(record.file):
+            return file.addon
+        if record.addon:
+            return record.addon
+        around = (addon for addon in self.addon_files if within(record.file, addon))
+        return max(around, key=len, default=record.file.partition("/")[0] or record.file)
+
+    def doubt(self, path: str) -> str:
+        return self.files[path].doubt if path in self.files else ""
+
+    def declares(self, path: str, ref: Ref) -> bool:
+        return any(claim.file == path for claim in self._claims.get(ref, ()))
+
+    def broken_twin(self, ref: Ref, recorded_file: str) -> str:
+        """A broken file that defined this object, and so may still be meant to."""
+        paths = (self._last_defined.get(ref, ""), recorded_file)
+        broken = (path for path in paths if path in self.files and _is_broken(self.files[path]))
+        return next((path for path in broken if not self.declares(path, ref)), "")
 
     def learn_scopes(self, namespaced: Mapping[GroupKind, bool]) -> list[Ref]:
         """A kind counts as namespaced until this says otherwise. Returns the refs that came and went."""
@@ -103,9 +155,9 @@ class Catalog:
         old, new = self._recorded_targets.pop(ref, None), _target(ref, scales)
         if new:
             self._recorded_targets[ref] = new
-            _tally(self._autoscalers, new, +1)
+            tally(self._autoscalers, new, +1)
         if old:
-            _tally(self._autoscalers, old, -1)
+            tally(self._autoscalers, old, -1)
         return [] if old == new else [target for target in (old, new) if target]
 
     def move_to(self, default_namespace: str) -> list[Ref]:
@@ -142,9 +194,9 @@ class Catalog:
         elif manifest.defines:
             self.definitions.pop(manifest.defines[0], None)
         if target:
-            _tally(self._autoscalers, target, sign)
+            tally(self._autoscalers, target, sign)
         for folder in manifest.policy.depends_on:
-            _tally(self.dependencies, folder, sign)
+            tally(self.dependencies, folder, sign)
         self.addons += sign * bool(manifest.mode and not manifest.admission)
 
     def _locate(self, manifest: Manifest) -> Ref:
@@ -167,10 +219,15 @@ class Catalog:
                 yield from map(self._locate, file.manifests)
 
 
-def _tally(counts: Counter[Key], key: Key, sign: int) -> None:
+def tally(counts: Counter[Key], key: Key, sign: int) -> None:
     counts[key] += sign
     if not counts[key]:
         del counts[key]
+
+
+def _is_broken(file: SourceFile) -> bool:
+    """A blank file keeps its objects too, but emptying one is a way to move them."""
+    return bool(file.doubt and file.problems)
 
 
 def _target(autoscaler: Ref, scales: tuple[str, ...] | None) -> Ref | None:

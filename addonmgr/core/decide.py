@@ -43,6 +43,8 @@ def hands_off(want: Desired, record: Record | None, me: Identity) -> Rest | None
     """The reasons to leave an object alone that need no look at it."""
     if want.manifest.policy.paused:
         return Rest(State.PAUSED, PAUSED_FOLDER)
+    if want.stale:
+        return Rest(State.STALE, want.stale)
     if node := replaced_by(record, want, me):
         return Rest(
             State.STALE,

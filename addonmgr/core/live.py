@@ -34,6 +34,7 @@ class Live(NamedTuple):
     hand_edited: bool = False
     paused: bool = False
     terminating: bool = False
+    finalizers: tuple[str, ...] = ()
 
 
 def summarise(obj: Json) -> Live:
@@ -56,4 +57,5 @@ def summarise(obj: Json) -> Live:
         hand_edited=any(map(fields.is_by_hand, entries)) and bool(fields.chosen(obj, fields.hand_edits)),
         paused=annotations.get(PAUSED_ANNOTATION, "").lower() == "true",
         terminating="deletionTimestamp" in metadata,
+        finalizers=tuple(metadata.get("finalizers") or ()),
     )

@@ -1,11 +1,14 @@
-"""When each object may next be tried: backoff after failures, and in a fight with another writer."""
+"""When each key may next be tried: backoff after failures, and in a fight with another writer."""
 
 import heapq
+import itertools
 import math
 import random
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from addonmgr.core.model import Ref
+Key = TypeVar("Key", bound=Hashable)
 
 FIRST_DELAY = 0.1
 LONGEST_DELAY = 5.0
@@ -35,65 +38,70 @@ class _Repairs:
     editors: tuple[str, ...] = ()
 
 
-class Pacing:
+class Pacing(Generic[Key]):
     def __init__(self, dice: random.Random = _DICE) -> None:
         self._dice = dice
-        self._failures: dict[Ref, _Failures] = {}
-        self._repairs: dict[Ref, _Repairs] = {}
-        self._alarms: list[tuple[float, Ref]] = []
+        self._failures: dict[Key, _Failures] = {}
+        self._repairs: dict[Key, _Repairs] = {}
+        self._alarms: list[tuple[float, int, Key]] = []
+        self._order = itertools.count()
 
-    def failed(self, ref: Ref, now: float, at_least: float = 0.0) -> None:
-        failures = self._failures.setdefault(ref, _Failures())
+    def failed(self, key: Key, now: float, at_least: float = 0.0) -> None:
+        failures = self._failures.setdefault(key, _Failures())
         failures.count += 1
-        failures.due = self._alarm(ref, now + max(at_least, self._delay(failures)))
+        failures.due = self._alarm(key, now + max(at_least, self._delay(failures)))
 
-    def refused(self, ref: Ref) -> None:
+    def refused(self, key: Key) -> None:
         """Trying again is pointless until something changes."""
-        failures = self._failures.setdefault(ref, _Failures())
+        failures = self._failures.setdefault(key, _Failures())
         failures.count += 1
         failures.due = math.inf
 
-    def succeeded(self, ref: Ref) -> None:
-        self._failures.pop(ref, None)
+    def succeeded(self, key: Key) -> None:
+        self._failures.pop(key, None)
 
-    def forget(self, ref: Ref) -> None:
+    def forget(self, key: Key) -> None:
         """Its manifest changed, so its past says nothing."""
-        self._failures.pop(ref, None)
-        self._repairs.pop(ref, None)
+        self._failures.pop(key, None)
+        self._repairs.pop(key, None)
 
-    def nudge(self, ref: Ref, now: float) -> None:
+    def clear(self) -> None:
+        for remembered in (self._failures, self._repairs, self._alarms):
+            remembered.clear()
+
+    def nudge(self, key: Key, now: float) -> None:
         """It changed in the cluster, which may have cleared the way."""
-        if failures := self._failures.get(ref):
+        if failures := self._failures.get(key):
             # The change may be one that the refused attempt made itself.
             wait = self._delay(failures) if failures.due == math.inf else 0
-            failures.due = self._alarm(ref, now + wait)
+            failures.due = self._alarm(key, now + wait)
 
     def retry(self, now: float, *, refused: bool) -> None:
         """Every failure is due now. Those that were refused for good are too, if asked."""
-        for ref, failures in self._failures.items():
+        for key, failures in self._failures.items():
             if refused or failures.due != math.inf:
-                failures.due = self._alarm(ref, now)
+                failures.due = self._alarm(key, now)
 
-    def repaired(self, ref: Ref, now: float, editors: tuple[str, ...]) -> None:
-        repairs = self._repairs.setdefault(ref, _Repairs())
+    def repaired(self, key: Key, now: float, editors: tuple[str, ...]) -> None:
+        repairs = self._repairs.setdefault(key, _Repairs())
         repairs.count += 1
         repairs.editors = editors or repairs.editors
         excess = repairs.count - FREE_REPAIRS
         truce = backoff(excess, LONGEST_TRUCE, 0.5, self._dice) if excess > 0 else 0
-        repairs.due = self._alarm(ref, now + truce)
-        self._alarm(ref, repairs.due + CALM)
+        repairs.due = self._alarm(key, now + truce)
+        self._alarm(key, repairs.due + CALM)
 
-    def fights(self) -> dict[Ref, tuple[str, ...]]:
+    def fights(self) -> dict[Key, tuple[str, ...]]:
         """The objects whose repairs are being slowed down, with the managers that undo them."""
         return {
-            ref: repairs.editors for ref, repairs in self._repairs.items() if repairs.count > FREE_REPAIRS
+            key: repairs.editors for key, repairs in self._repairs.items() if repairs.count > FREE_REPAIRS
         }
 
-    def attempts(self, ref: Ref) -> int:
-        return self._failures[ref].count if ref in self._failures else 0
+    def attempts(self, key: Key) -> int:
+        return self._failures[key].count if key in self._failures else 0
 
-    def must_wait(self, ref: Ref, now: float) -> bool:
-        return any(ref in paced and paced[ref].due > now for paced in (self._failures, self._repairs))
+    def must_wait(self, key: Key, now: float) -> bool:
+        return any(key in paced and paced[key].due > now for paced in (self._failures, self._repairs))
 
     @property
     def retrying(self) -> bool:
@@ -103,20 +111,20 @@ class Pacing:
     def next_due(self) -> float:
         return self._alarms[0][0] if self._alarms else math.inf
 
-    def take_due(self, now: float) -> list[Ref]:
+    def take_due(self, now: float) -> list[Key]:
         due = []
         while self.next_due <= now:
-            time, ref = heapq.heappop(self._alarms)
-            failures, repairs = self._failures.get(ref), self._repairs.get(ref)
+            time, _, key = heapq.heappop(self._alarms)
+            failures, repairs = self._failures.get(key), self._repairs.get(key)
             if repairs and time == repairs.due + CALM:
-                del self._repairs[ref]
+                del self._repairs[key]
             elif (failures and failures.due == time) or (repairs and repairs.due == time):
-                due.append(ref)
+                due.append(key)
         return due
 
     def _delay(self, failures: _Failures) -> float:
         return backoff(failures.count, LONGEST_DELAY, dice=self._dice)
 
-    def _alarm(self, ref: Ref, time: float) -> float:
-        heapq.heappush(self._alarms, (time, ref))
+    def _alarm(self, key: Key, time: float) -> float:
+        heapq.heappush(self._alarms, (time, next(self._order), key))
         return time

@@ -1,5 +1,6 @@
 """The reasons not to delete an object whose manifest is gone: one rule each, in order."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,12 +10,17 @@ from addonmgr.core.decide import PAUSED_FOLDER, PAUSED_OBJECT
 from addonmgr.core.identity import Identity
 from addonmgr.core.live import Live
 from addonmgr.core.model import CRD, NAMESPACE, PRUNE_ANNOTATION, SET_LABEL, GroupKind, Mode, Ref
-from addonmgr.core.outcome import State
+from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.record import Record, never_held
 from addonmgr.core.text import some
 
 PROTECTED = frozenset({NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim")})
 
+SERVICE: GroupKind = ("", "Service")
+
+_ADMISSION = "admissionregistration.k8s.io"
+_QUOTAS = (("", "ResourceQuota"), ("", "LimitRange"))
+_PORT_OR_ADDRESS = re.compile(r"[0-9a-f.:]*[0-9a-f]")
 _LET_GO = f"delete it by hand, or remove its {SET_LABEL} label to end this warning"
 
 
@@ -27,7 +33,7 @@ class Unapplied(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class Context:
     """What the rules need to know about the directory as a whole."""
 
     me: Identity
@@ -44,15 +50,30 @@ class Surroundings:
     occupants: Mapping[Ref, Ref] = field(default_factory=dict)
     """For a Namespace or a CRD, an object of this set that would go with it."""
     only_kinds: Collection[GroupKind] | None = None
+    held: Callable[[Ref], bool] = field(default=lambda _ref: False)
+    """Whether this node's directory has held an object, although its record does not say so."""
+    behind: Callable[[str], str] = field(default=lambda _addon: "")
+    """Why this node is behind on an addon."""
+    waiting: Mapping[str, str] = field(default_factory=dict)
+    """By addon, why its removal waits for other nodes."""
+    refused: Mapping[str, list[Outcome]] = field(default_factory=dict)
+    """By addon, its new or changed manifests that could not be applied."""
+
+
+Surroundings = Context
+"""Its name in the first release."""
 
 
 class Candidate(NamedTuple):
     ref: Ref
     record: Record
     live: Live
-    around: Surroundings
+    around: Context
     legacy: bool = False
     """kube-addon-manager left it, and the record is made up for the occasion."""
+    addon: str = ""
+    ports: Collection[str] | None = None
+    """For a Service that has been read: its addresses and node ports."""
 
 
 class Keep(NamedTuple):
@@ -64,6 +85,8 @@ class Keep(NamedTuple):
     """It is not this set's object."""
     unsure: bool = False
     """The reason can lapse through a mere move of files, so the prune delay has yet to start."""
+    passing: bool = False
+    """The reason is usual for a moment, so it is told only once the prune delay is over."""
 
 
 def is_paused(c: Candidate) -> Keep | None:
@@ -74,12 +97,17 @@ def is_paused(c: Candidate) -> Keep | None:
 
 def was_never_here(c: Candidate) -> Keep | None:
     """Its manifest may only have yet to reach this node."""
-    if never_held(c.record, c.around.me):
+    if never_held(c.record, c.around.me) and not c.around.held(c.ref):
         return Keep(
             f"this node's directory never held it (synced by {some(c.record.nodes)}); "
             "copy its manifest here, or pass --authoritative to prune it"
         )
     return None
+
+
+def node_is_behind(c: Candidate) -> Keep | None:
+    reason = "" if c.legacy or c.record.released else c.around.behind(c.addon)
+    return Keep(reason, unsure=True) if reason else None
 
 
 def file_is_in_doubt(c: Candidate) -> Keep | None:
@@ -94,14 +122,15 @@ def file_is_in_doubt(c: Candidate) -> Keep | None:
 
 def may_be_mistyped(c: Candidate) -> Keep | None:
     """A slip in a manifest's kind or namespace looks like one object removed and another added."""
-    for (ref, manifest, _), served in c.around.unapplied.get(c.ref.name, ()):
+    for (ref, manifest, *_), served in c.around.unapplied.get(c.ref.name, ()):
         same_file = c.legacy or manifest.file == c.record.file
         is_unknown_twin = not served and (
             same_file or (ref.kind, ref.namespace) == (c.ref.kind, c.ref.namespace)
         )
         if is_unknown_twin or (ref.kind == c.ref.kind and (same_file or not manifest.namespace)):
             return Keep(
-                f"{manifest.file} has {ref}, which is not applied and may be meant for it", unsure=True
+                f"{manifest.file} has {ref}, which is not applied; its namespace or kind may be mistyped",
+                unsure=True,
             )
     return None
 
@@ -155,12 +184,38 @@ def holds_user_data(c: Candidate) -> Keep | None:
 
 
 def holds_other_addons(c: Candidate) -> Keep | None:
-    if occupant := c.around.occupants.get(c.ref):
-        return Keep(
-            f"it still has objects that are in the directory or kept, such as {occupant}; remove those first",
-            unsure=True,
-        )
-    return None
+    occupant = c.around.occupants.get(c.ref)
+    return occupied_by(occupant) if occupant else None
+
+
+def occupied_by(occupant: Ref) -> Keep:
+    reason = f"it still has objects that are in the directory or kept, such as {occupant}; remove those first"
+    return Keep(reason, unsure=True)
+
+
+def another_node_holds_it(c: Candidate) -> Keep | None:
+    reason = "" if c.legacy else c.around.waiting.get(c.addon)
+    return Keep(reason, passing=True) if reason else None
+
+
+def its_addon_is_refused(c: Candidate) -> Keep | None:
+    """The refused manifest may be what replaces it. What may cause the refusal is pruned all the same."""
+    refusals = () if c.legacy else c.around.refused.get(c.addon, ())
+    if not refusals or c.ref.group == _ADMISSION or c.ref.group_kind in _QUOTAS:
+        return None
+    taken = {
+        found
+        for each in refusals
+        if "already allocated" in each.message
+        for found in _PORT_OR_ADDRESS.findall(each.message)
+    }
+    if c.ref.group_kind == SERVICE and taken and (c.ports is None or taken.intersection(c.ports)):
+        return None
+    first = refusals[0]
+    return Keep(
+        f"{first.ref} in {first.file} could not be applied, and may be what replaces it; "
+        "mend that manifest, or to prune anyway, remove that manifest or delete this object with kubectl"
+    )
 
 
 def is_off_the_prune_list(c: Candidate) -> Keep | None:
@@ -188,6 +243,7 @@ def _for_good(c: Candidate, reason: str) -> Keep:
 RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
     is_paused,
     was_never_here,
+    node_is_behind,
     file_is_in_doubt,
     may_be_mistyped,
     awaits_its_successor,
@@ -200,6 +256,8 @@ RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
     holds_other_addons,
     is_off_the_prune_list,
     was_out_of_the_old_tools_reach,
+    another_node_holds_it,
+    its_addon_is_refused,
 )
 
 

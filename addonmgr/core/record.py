@@ -6,6 +6,7 @@ from addonmgr.core.catalog import Desired
 from addonmgr.core.identity import Identity
 from addonmgr.core.live import Live
 from addonmgr.core.model import Mode
+from addonmgr.core.timeline import is_lower
 
 HISTORY = 8
 """How many replaced manifests are remembered per object."""
@@ -16,7 +17,7 @@ Item = TypeVar("Item")
 
 
 class Record(NamedTuple):
-    """The names of these fields are the stored format."""
+    """The names of these fields are the stored format. `shard.py` says where each is stored."""
 
     file: str = ""
     plural: str = ""
@@ -39,18 +40,36 @@ class Record(NamedTuple):
     scales: tuple[str, ...] = ()
     """An autoscaler's target. That one's replicas stay its own even while its file cannot be read."""
     saved: bool = False
-    """It is being recreated, and the old object is in the stash."""
+    """It is being recreated, and the old object has a backup."""
     refused: str = ""
     """The digest of a manifest that recreating was tried for in vain."""
     released: bool = False
     """Its manifest is gone and it was kept, so another set may take it."""
     gone: bool = False
     """Only `replaced` is left, so that a stale node does not bring the object back."""
+    addon: str = ""
+    revision: str = ""
+    """That of its addon when it was last changed or pruned."""
+    by: str = ""
+    """The node that did so."""
+    release: int | None = None
+    warnings: tuple[str, ...] = ()
+    """What the server warned of when it took the manifest."""
+    sensitive: bool = False
+    after_finalizers: bool = False
+    """Its manifest went together with that of a custom resource, which has to be gone first."""
+    unknown: str = ""
+    """What a later release has stored, as JSON."""
+
+
+def is_applied(record: Record | None, want: Desired) -> bool:
+    """Whether this manifest is the one that was last applied."""
+    return bool(record and record.digest and record.digest == want.manifest.digest)
 
 
 def replaced_by(record: Record | None, want: Desired, me: Identity) -> str:
     """The other node that has replaced this manifest, which makes this node stale for it."""
-    if not record or not record.replaced or me.authoritative:
+    if not record or not record.replaced or me.authoritative or want.overrides == record.digest:
         return ""
     node = dict(record.replaced).get(want.manifest.digest, me.node)
     return "" if node == me.node else node
@@ -58,13 +77,6 @@ def replaced_by(record: Record | None, want: Desired, me: Identity) -> str:
 
 def never_held(record: Record, me: Identity) -> bool:
     return me.node not in record.nodes and not me.authoritative
-
-
-def is_behind(record: Record | None, want: Desired | None, me: Identity) -> bool:
-    """Whether another node may know this object better: this one's manifest is stale, or has yet to come."""
-    if want:
-        return bool(replaced_by(record, want, me))
-    return bool(record and not record.gone and not record.released and never_held(record, me))
 
 
 def noted(record: Record | None, want: Desired, plural: str, me: Identity) -> Record:
@@ -82,6 +94,9 @@ def noted(record: Record | None, want: Desired, plural: str, me: Identity) -> Re
         nodes=record.nodes if me.node in record.nodes else (*record.nodes, me.node)[-NODES:],
         released=False,
         gone=False,
+        addon=manifest.addon,
+        sensitive=manifest.sensitive,
+        after_finalizers=False,
     )
 
 
@@ -105,7 +120,15 @@ def synced(record: Record, want: Desired, live: Live, me: Identity) -> Record:
     if not reconciled and manifest.runs_once and record.digest and record.uid == live.uid:
         # The changed manifest has yet to run.
         return record._replace(fields="")
-    return replacing(record, manifest.digest, me)._replace(
+    if record.digest != manifest.digest:
+        record = record._replace(revision=want.revision, by=me.node, warnings=())
+    record = replacing(record, manifest.digest, me)
+    if want.revision and is_lower(record.release, want.release):
+        # The node that brings a release answers for all of it, and so may go on to correct it.
+        record = record._replace(by=me.node, replaced=tuple((old, me.node) for old, _ in record.replaced))
+    return record._replace(
+        revision=record.revision or want.revision,
+        release=want.release if want.revision else record.release,
         mode=str(manifest.mode),
         uid=live.uid,
         digest=manifest.digest,
@@ -122,15 +145,24 @@ def at_rest(
     """When there is nothing to send, which can also mean that the object is paused, stale or blocked."""
     if in_sync:
         return synced(noted(record, want, plural, me), want, in_sync, me)
-    if record and not record.gone and not replaced_by(record, want, me):
+    if record and not record.gone and not want.stale and not replaced_by(record, want, me):
         return noted(record, want, plural, me)
     return record
 
 
-def forgotten(record: Record, me: Identity, removed: bool) -> Record | None:
+def forgotten(
+    record: Record, me: Identity, removed: bool, revision: str = "", release: int | None = None
+) -> Record | None:
     """`removed` says that this node took the manifest away, which replaces it like any other change."""
     history = (replacing(record, "", me) if removed else record).replaced
-    return Record(replaced=history, gone=True) if history else None
+    if not history:
+        return None
+    tombstone = Record(replaced=history, gone=True, addon=record.addon, unknown=record.unknown)
+    return (
+        tombstone._replace(revision=revision, by=me.node, release=release)
+        if removed and revision
+        else tombstone
+    )
 
 
 def merged(base: Record | None, mine: Record | None, theirs: Record | None) -> Record | None:
@@ -142,8 +174,9 @@ def merged(base: Record | None, mine: Record | None, theirs: Record | None) -> R
     base = base or Record()
     winner = mine if mine.uid and (mine.uid, mine.digest) != (base.uid, base.digest) else theirs
     return winner._replace(
-        nodes=_merged_items(base.nodes, mine.nodes, theirs.nodes),
+        nodes=_merged_items(base.nodes, mine.nodes, theirs.nodes)[-NODES:],
         replaced=_merged_items(base.replaced, mine.replaced, theirs.replaced)[-HISTORY:],
+        unknown=theirs.unknown,
         # Whose write came last is unknown, so the object is compared with its manifest again.
         stamp=winner.stamp if mine.stamp == theirs.stamp else "",
     )

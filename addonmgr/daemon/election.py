@@ -3,13 +3,12 @@
 import os
 import secrets
 import threading
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import digest
+from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.kube import lease as leases
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError, Refused
@@ -22,25 +21,27 @@ LOOK_EVERY = 1.0
 
 
 class Election:
-    def __init__(
-        self, client: Client, me: Identity, behind: Callable[[], int | None], wake: Callable[[], None]
-    ) -> None:
-        """`behind` gives None until this node knows its directory and the inventory."""
+    def __init__(self, client: Client, me: Identity, scheduler: Scheduler, process: str = "") -> None:
+        self.behind: tuple[int, bool] | None = None
+        """As `Engine.behind` gives it."""
         self.lease = Lease()
         self.error = ""
         self._client = client
         self._set_name = me.set_name
         self._neighbours = f"{me.node}_{_process_table()}-"
-        self._holder = f"{self._neighbours}{os.getpid()}"
-        self._behind = behind
-        self._wake = wake
+        self._holder = f"{self._neighbours}{process or os.getpid()}"
+        self._now = scheduler.now
+        self._wake = scheduler.post
         self._seen_at = 0.0
         self._write_until = 0.0
         self._stop = threading.Event()
         self._turn = threading.Lock()
 
     def leads(self) -> bool:
-        return time.monotonic() < self._write_until and not self._stop.is_set()
+        return self._now() < self._write_until and not self._stop.is_set()
+
+    def lease_left(self) -> float:
+        return self._write_until - WRITE_FOR + DURATION - self._now()
 
     @property
     def other_leader(self) -> str:
@@ -48,16 +49,20 @@ class Election:
 
     def run(self) -> None:
         while not self._stop.is_set():
-            before = self.leads(), self.lease.holder, self.error
-            try:
-                with self._turn:
-                    self._take_turn()
-                self.error, pause = "", RENEW_EVERY if self.leads() else LOOK_EVERY
-            except KubeError as error:
-                self.error, pause = f"cannot use the Lease: {error}", max(LOOK_EVERY, error.retry_after)
-            if before != (self.leads(), self.lease.holder, self.error):
-                self._wake()
-            self._stop.wait(pause)
+            self._stop.wait(self.step())
+
+    def step(self) -> float:
+        """Returns the pause before the next."""
+        before = self.leads(), self.lease.holder, self.error
+        try:
+            with self._turn:
+                self._take_turn()
+            self.error, pause = "", RENEW_EVERY if self.leads() else LOOK_EVERY
+        except KubeError as error:
+            self.error, pause = f"cannot use the Lease: {error}", max(LOOK_EVERY, error.retry_after)
+        if before != (self.leads(), self.lease.holder, self.error):
+            self._wake()
+        return pause
 
     def resign(self, timeout: float) -> None:
         self._stop.set()
@@ -73,7 +78,10 @@ class Election:
                         )
 
     def _take_turn(self) -> None:
-        if self.leads() and self._try(self.lease.held_by(self._holder, self._behind() or 0)):
+        # A leader shows how far behind it is only once it would give way, so that nobody asks before.
+        known = self.behind
+        shown = known[0] * known[1] if known else 0
+        if self.leads() and self._try(self.lease.held_by(self._holder, shown)):
             return
         lease = leases.read(self._client, self._set_name)
         if not lease.version and self.other_leader:
@@ -81,22 +89,22 @@ class Election:
             lease = self.lease._replace(version="", behind=0)
         # Not the version: a follower's bid changes that, and must not keep a dead leader's Lease alive.
         if (lease.holder, lease.renewed) != (self.lease.holder, self.lease.renewed):
-            self._seen_at = time.monotonic()
-        self.lease, behind = lease, self._behind()
+            self._seen_at = self._now()
+        self.lease = lease
         if lease.holder != self._holder:
             self._write_until = 0.0
         if self._stop.is_set():
             return
-        if lease.holder == self._holder and lease.successor and behind:
+        if lease.holder == self._holder and lease.successor and shown:
             self._write_until = 0.0
             self._try(lease.held_by(lease.successor))
         elif lease.holder in ("", self._holder) or self._has_lapsed(lease):
-            self._try(lease.held_by(self._holder, behind or 0))
-        elif behind is not None and behind < lease.behind and not lease.successor:
+            self._try(lease.held_by(self._holder, shown))
+        elif known and known[0] < lease.behind and not lease.successor:
             self._try(lease._replace(successor=self._holder))
 
     def _try(self, lease: Lease) -> bool:
-        sent = time.monotonic()
+        sent = self._now()
         try:
             self.lease = leases.write(self._client, self._set_name, lease)
         except Refused as refusal:
@@ -106,14 +114,14 @@ class Election:
         if lease.holder == self._holder:
             self._write_until = sent + WRITE_FOR
         if not lease.successor:
-            self._seen_at = time.monotonic()
+            self._seen_at = self._now()
         return True
 
     def _has_lapsed(self, lease: Lease) -> bool:
         pid = lease.holder.removeprefix(self._neighbours)
         # Our own predecessor, if its process has ended, cannot be writing any more.
         is_dead = lease.holder.startswith(self._neighbours) and pid.isdecimal() and not _exists(int(pid))
-        return is_dead or time.monotonic() > self._seen_at + DURATION
+        return is_dead or self._now() > self._seen_at + DURATION
 
 
 def _process_table() -> str:

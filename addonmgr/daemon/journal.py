@@ -58,6 +58,9 @@ class Journal:
         self._hold = ""
 
     def outcome(self, old: Outcome | None, new: Outcome) -> None:
+        for warning in new.warnings:
+            if not old or warning not in old.warnings:
+                self._line(logging.WARNING, "warning", new, warning)
         if new.action:
             details = {"fields": list(new.fields[:20]), "managers": list(new.editors)}
             self._line(logging.INFO, new.action, new, new.message, **{k: v for k, v in details.items() if v})
@@ -71,9 +74,8 @@ class Journal:
             self._line(logging.DEBUG, new.state, new, new.message)
 
     def _line(self, level: int, event: str, outcome: Outcome, reason: str, **details: object) -> None:
-        self._log.log(
-            level, str(event), object=str(outcome.ref), file=outcome.place, reason=reason, **details
-        )
+        about = {"object": str(outcome.ref), "addon": outcome.addon, "file": outcome.place}
+        self._log.log(level, str(event), **about, reason=reason, **details)
 
     def problems(self, problems: Iterable[Problem], hold: str) -> None:
         standing = {Problem(p.file, p.line, gist(p.message), p.error): p for p in problems}

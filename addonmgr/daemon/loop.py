@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from addonmgr.core.model import Problem
 from addonmgr.core.outcome import Outcome
-from addonmgr.core.text import count
 from addonmgr.daemon import memory
 from addonmgr.daemon.election import Election
 from addonmgr.daemon.events import Events
 from addonmgr.daemon.journal import Journal
 from addonmgr.daemon.standing import Standing
 from addonmgr.daemon.systemd import Systemd
+from addonmgr.engine import status
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.mailbox import Mailbox
 from addonmgr.engine.settings import Settings
@@ -96,7 +96,7 @@ class Daemon:
 
         def listen(old: Outcome | None, new: Outcome) -> None:
             self._journal.outcome(old, new)
-            events.consider(old, new, engine.link.served)
+            events.consider(old, new, engine.discovery.served)
 
         engine = Engine(self.settings, client, self._mailbox, listen)
         if self.monitor:
@@ -104,8 +104,8 @@ class Daemon:
         self._mailbox.spawn(events.run)
         election = None
         if self.elect:
-            election = Election(client, self.settings.me, engine.count_behind, self._mailbox.post)
-            client.may_write = election.leads
+            election = Election(client, self.settings.me, self._mailbox)
+            client.may_write, client.lease_left = election.leads, election.lease_left
             self._mailbox.spawn(election.run)
         try:
             self._loop(engine, client, election)
@@ -140,8 +140,10 @@ class Daemon:
             is_unreported = now < report_due
             if not is_unreported:
                 report_due = now + _REPORT_EVERY
+                if election:
+                    election.behind = engine.behind()
                 if client.is_outdated:
-                    engine.link.rediscover()
+                    engine.discovery.refresh()
                 self._report(self._standing(engine, election), now)
             wake = report_due if is_unreported else now + _HEARTBEAT
             self._mailbox.deliver(
@@ -159,17 +161,12 @@ class Daemon:
             engine.deactivate()
 
     def _standing(self, engine: Engine, election: Election | None) -> Standing:
-        problems, obstacle = engine.problems(), engine.link.obstacle
+        problems, obstacle = list(status.problems(engine)), engine.obstacle
         waiting_for = str(obstacle or "")
         if election and election.error and not obstacle:
             problems.append(Problem("", 0, election.error))
-        if engine.behind and not engine.active:
-            message = (
-                "this node is stale for, or lacks, "
-                f"{count(len(engine.behind), 'object')} that another has synced; "
-                "update its files, or pass --authoritative if they are right"
-            )
-            problems.append(Problem("", 0, message, error=False))
+        if behind := engine.rollout.behind:
+            problems.append(Problem("", 0, f"this node {status.behind_in_words(behind)}", error=False))
         if not waiting_for and engine.reading and not self.settings.addon_path.exists():
             waiting_for = engine.reading.hold
         idle = engine.idle
@@ -178,9 +175,9 @@ class Daemon:
             self.log.info("watching", objects=len(engine.catalog))
         leader = election.other_leader if election else ""
         ready = not waiting_for and (self._was_idle if engine.active else bool(idle and leader))
-        states = +engine.ledger.states
+        states = +engine.outcomes.states
         return Standing(
-            waiting_for, engine.active, leader, idle, ready, states, problems, engine.hold, len(engine.behind)
+            waiting_for, engine.active, leader, idle, ready, states, problems, engine.hold, len(behind)
         )
 
     def _report(self, standing: Standing, now: float) -> None:

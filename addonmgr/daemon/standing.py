@@ -31,7 +31,7 @@ class Standing:
     def __str__(self) -> str:
         if self.waiting_for:
             return f"waiting: {self.waiting_for}"
-        stale = [f"behind on {count(self.behind, 'object')}"] if self.behind else []
+        stale = [f"behind on {count(self.behind, 'addon')}"] if self.behind else []
         if not self.leading:
             return "; ".join(
                 [f"following {self.leader}" if self.leader else "waiting: for the Lease", *stale]

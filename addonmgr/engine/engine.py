@@ -1,333 +1,370 @@
 """The one path from a directory to the cluster. Every command drives this loop."""
 
-import itertools
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from addonmgr.core.catalog import Catalog
+from addonmgr.core.cut import CutFiles
 from addonmgr.core.live import Live
-from addonmgr.core.model import CRD, NAMESPACE, Problem, Ref
+from addonmgr.core.model import CRD, NAMESPACE, GroupKind, Ref
+from addonmgr.core.order import is_custom
 from addonmgr.core.outcome import Outcome, State
-from addonmgr.core.pacing import Pacing
-from addonmgr.core.record import Record, is_behind
-from addonmgr.engine.apply.planner import Applying
-from addonmgr.engine.cluster.cache import Mirror
-from addonmgr.engine.cluster.discovery import Link
-from addonmgr.engine.mailbox import Mailbox
-from addonmgr.engine.outcomes import Ledger, Result
-from addonmgr.engine.problems import standing_problems
-from addonmgr.engine.prune.planner import Pruning
+from addonmgr.core.rollout import Rollout
+from addonmgr.engine.apply.planner import ApplyPlanner
+from addonmgr.engine.cluster.cache import Cache
+from addonmgr.engine.cluster.discovery import Discovery
+from addonmgr.engine.cluster.watches import Watches
+from addonmgr.engine.inventory.nodes import Nodes
+from addonmgr.engine.inventory.persistence import Persistence
+from addonmgr.engine.inventory.store import Inventory
+from addonmgr.engine.inventory.unrecorded import share_unrecorded
+from addonmgr.engine.outcomes import Listener, Outcomes, Result
+from addonmgr.engine.prune.hold import DirectoryHold
+from addonmgr.engine.prune.planner import PrunePlanner
 from addonmgr.engine.reader import Changes, Reader, Reading
-from addonmgr.engine.runtime.queue import Queue, Task
+from addonmgr.engine.runtime.lanes import Task
+from addonmgr.engine.runtime.queue import Queue
+from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Settings
-from addonmgr.engine.workshop import Workshop
 from addonmgr.kube.client import Client
-from addonmgr.kube.discovery import Served
-from addonmgr.kube.errors import Fenced, KubeError, Refused, Unreachable
+from addonmgr.kube.errors import Fenced, KubeError
 
-_PLANS_PER_STEP = 200
-"""So that a repair gets its turn in the middle of a large change."""
+_UNAPPLIED = (State.FAILED, State.WAITING, State.BLOCKED)
 
 
 class Engine:
-    """Other threads only post to the mailbox. The caller delivers that, and calls `step` in between."""
+    """Other threads only post to the scheduler. The caller delivers that, and calls `step` in between."""
 
     def __init__(
         self,
         settings: Settings,
         client: Client,
-        mailbox: Mailbox,
-        listener: Callable[[Outcome | None, Outcome], None],
+        scheduler: Scheduler,
+        listener: Listener,
+        *,
+        watches: type[Watches] = Watches,
+        reader: type[Reader] = Reader,
     ) -> None:
         self.active = False
-        """A follower reads the directory and the inventory, and no more."""
-        self.behind: set[Ref] = set()
-        """The objects that another node may know better."""
+        """A follower reads the directory, the inventory and the other nodes, and no more."""
         self.reading: Reading | None = None
         self.attempted: Callable[[Outcome, float], None] = lambda _outcome, _seconds: None
         """Told of each task's outcome, and how long after it was queued that came."""
-        self.ledger = Ledger(listener)
-        self.catalog = Catalog(client.namespace)
-        self.link = Link(settings, client, mailbox, self._discovered, self._records_changed)
-        self._settings = settings
-        self._mailbox = mailbox
-        self._reader = Reader(settings, mailbox, self._read)
-        self._mirror = Mirror(
-            client, settings.me.set_name, mailbox, self._live_changed, self._mark, self._watch_failed
-        )
-        self._queue, self._pacing = Queue(daemon=settings.daemon), Pacing()
-        self._shop = Workshop(
-            settings, client, self.catalog, self.link, self._mirror, self._queue, self._pacing, self.ledger
-        )
-        self._applying = Applying(self._shop)
-        self._pruning = Pruning(self._shop, self._reader, mailbox)
-        self._dirty: dict[Ref, None] = {}
-        self._urgent: dict[Ref, None] = {}
-        self._overtaken: set[Ref] = set()
-        """Changed, here or there, while their task ran."""
-        self._rewritten: set[Ref] = set()
+        self.settings = settings
+        self._scheduler = scheduler
         self._started = False
+        me, daemon, watching = settings.me, settings.daemon, watches(client, scheduler)
+        self.outcomes = Outcomes(listener)
+        self.catalog = Catalog(client.namespace)
+        self.cut_files = CutFiles(self.catalog)
+        self.rollout = Rollout(me, self.catalog, daemon=daemon, prune_delay=settings.prune_delay)
+        # More requests at once finish sooner, but a repair then shares the CPU with more.
+        self.queue: Queue[Ref, Result] = Queue(scheduler, width=8 if daemon else 16)
+        self.discovery = Discovery(client, scheduler, self._discovered)
+        self.cache = Cache(watching, me.set_name, self._live_changed, self._listed, self.discovery)
+        self.inventory = Inventory(client, me.set_name, scheduler)
+        self.persistence = Persistence(self.inventory, scheduler)
+        self.nodes = Nodes(watching, me, self.rollout, daemon=daemon, preview=settings.preview)
+        self._reader = reader(settings, scheduler, self._read)
+        self._directory = DirectoryHold(settings, self._reader)
+        parts = settings, self.rollout, self.cache, self.inventory, self.queue, self.outcomes
+        self._applies = ApplyPlanner(*parts)
+        self.prunes = PrunePlanner(*parts, self._directory)
+        self._watch = self.persistence.watch(watching, self.discovery) if daemon else None
+        self._reader.start(watching=daemon)
+
+    @property
+    def obstacle(self) -> KubeError | None:
+        """Why nothing can be done."""
+        return self.inventory.refusal or self.discovery.outage or self.persistence.error or self.nodes.error
 
     @property
     def ready(self) -> bool:
-        return self.link.ready and self.reading is not None
+        return bool(
+            self.persistence.ready and self.nodes.ready and self.discovery.served.kinds and self.reading
+        )
 
     @property
     def in_bulk(self) -> bool:
         """Some manifest has yet to have its first attempt."""
-        return bool(self._dirty or self._queue.in_bulk or self._mirror.listing)
+        return bool(self.queue.untried) or self.cache.listing
 
     @property
     def has_tried_everything(self) -> bool:
         """Each object has an outcome, prunes included."""
-        is_planned = self._applying.gates.are_checked and self._pruning.settled
+        is_planned = self._applies.settled and self.prunes.settled and not self.queue.is_pruning
         return self.ready and self._started and not self.in_bulk and (is_planned or not self.active)
 
     @property
     def idle(self) -> bool:
         """Nothing is left but what waits for a retry, a delay or a change."""
-        return self.has_tried_everything and not self._urgent and self._queue.empty
+        return self.has_tried_everything and self.queue.idle
 
     @property
-    def retrying(self) -> bool:
-        return self._pacing.retrying
+    def saved(self) -> bool:
+        return self.persistence.saved and self.nodes.saved
 
     @property
     def hold(self) -> str:
-        return self._pruning.hold if self.active else ""
+        return self.prunes.hold if self.active else ""
 
     @property
     def due(self) -> float:
-        """When `step` has something to do even if no letter comes."""
-        if not self.ready:
-            return self.link.due
-        if self._dirty or self._urgent or self._gates_are_due:
-            return 0.0
-        if not self.active:
-            return self.link.due
-        return min(
-            self.link.due,
-            self._pacing.next_due,
-            self._pruning.due,
-            self._queue.due if not self.link.outage else self.link.due,
+        """When `step` has something to do even if nothing is posted."""
+        due = [self.discovery.request.due, self.persistence.due, self.nodes.due]
+        if self.ready:
+            due += [self.rollout.due, *((self.queue.due, self.prunes.due) if self.active else ())]
+        return min(due)
+
+    def behind(self) -> tuple[int, bool] | None:
+        """On how many addons this node is behind, and whether a leader should give way for that."""
+        return (
+            (len(self.rollout.behind), self.rollout.should_give_way(self._scheduler.now()))
+            if self._started
+            else None
         )
-
-    @property
-    def _gates_are_due(self) -> bool:
-        return self.active and not self.in_bulk and not self._applying.gates.are_checked
-
-    def count_behind(self) -> int | None:
-        """None until that is known. Any thread may ask."""
-        return len(self.behind) if self._started and not self._dirty else None
-
-    def problems(self) -> list[Problem]:
-        """All that stands and is not one object's outcome."""
-        return list(standing_problems(self._shop, self.reading, self.hold))
 
     def activate(self) -> None:
         self.active, self._started = True, False
-        self.link.begin(saving=not self._settings.preview)
+        self.persistence.begin(writing=not self.settings.preview)
+        self.nodes.reload()
 
     def deactivate(self) -> None:
-        self.active = False
-        self.link.end()
-        self._mirror.keep_only(Served())
-        self._queue.clear()
-        for ref in self.ledger.outcomes:
-            self._pacing.forget(ref)
-            self._applying.forget(ref)
-        self.ledger.clear()
+        self.active = self.inventory.is_writer = False
+        self.cache.keep_only(())
+        self.queue.clear()
+        for ref in self.outcomes:
+            self._applies.forget(ref)
+        self.outcomes.reset()
 
     def resync(self, *, at_once: bool = False) -> None:
         """Reads everything again, in case an event was lost."""
         self._reader.walk()
-        self.link.refresh()
-        self.link.inventory.corruption = ""
-        in_use = {ref.group_kind for ref in self.ledger.outcomes}
+        self.discovery.refresh(0)
+        self.persistence.reload()
+        self.nodes.resync(at_once=at_once)
+        self.inventory.corruption = ""
         if not self.in_bulk:
-            self._mirror.keep_only(self.link.served, in_use)
-        self._mirror.relist(at_once=at_once)
-        self._pacing.retry(time.monotonic(), refused=True)
-        if at_once or self._pruning.has_legacy:
-            self._pruning.survey.ask()
+            self.cache.keep_only({ref.group_kind for ref in self.outcomes})
+        self.cache.relist(at_once=at_once)
+        self.queue.backoff.retry(self._scheduler.now(), refused=True)
+        self.prunes.resync(at_once=at_once)
 
     def drain(self, patience: float) -> None:
         """Starts nothing more, but lets the requests under way finish and saves the inventory."""
-        link, deadline = self.link, time.monotonic() + patience
-        while (now := time.monotonic()) < deadline:
-            if not self._queue.running and (link.settled or link.obstacle or link.inventory.write_error):
+        deadline = self._scheduler.now() + patience
+        while (now := self._scheduler.now()) < deadline:
+            if self.ready and self._started:
+                self._review(now)
+            is_saved = self.nodes.saved and (self.persistence.saved or self.inventory.write_error)
+            if not self.queue.running and (is_saved or self.obstacle):
                 return
-            link.step(now, in_bulk=bool(self._queue.running) and now < deadline - patience / 2)
-            self._mailbox.deliver(now + 0.02)
+            self._communicate(now, in_bulk=bool(self.queue.running) and now < deadline - patience / 2)
+            self._scheduler.deliver(now + 0.02)
 
     def close(self) -> None:
         self._reader.close()
-        self.link.close()
-        self._mirror.keep_only(Served())
+        self.nodes.close()
+        if self._watch:
+            self._watch.stop()
+        self.cache.keep_only(())
 
     def step(self, now: float) -> None:
         if self.ready:
             self._catch_up()
-            self._plan(now)
+            self._review(now)
         if self.ready and self.active:
-            if self._gates_are_due:
-                self._applying.open_gates(now)
-            self._pruning.step(now, ready=not self.in_bulk and self._applying.gates.are_checked)
-            for task in () if self.link.outage else self._queue.take(now, staged=not self._dirty):
-                self._mirror.looking(task.ref)
-                self._mailbox.spawn(partial(self._work, task))
-        self.link.step(now, in_bulk=self.in_bulk)
+            for ref in self.queue.pop(now):
+                self._plan(ref, now)
+            while (
+                not self._applies.settled and (outcomes := self._applies.check_dependencies(now)) is not None
+            ):
+                self._conclude(outcomes)
+            if self._applies.settled or self.settings.daemon:
+                self._conclude(self.prunes.step(now))
+            for task in self.queue.start(now, paused=bool(self.discovery.outage)):
+                self._scheduler.spawn(partial(self._work, task))
+            self._review(now)
+        self._communicate(now, in_bulk=self.in_bulk)
+
+    def _communicate(self, now: float, *, in_bulk: bool) -> None:
+        self.discovery.step(now)
+        self.persistence.step(now, in_bulk=in_bulk)
+        self.nodes.step(now, judged=self._started)
 
     def _catch_up(self) -> None:
-        inventory = self.link.inventory
-        self._mark(self.catalog.move_to(inventory.namespace))
+        inventory, settings = self.inventory, self.settings
+        self._changed(self.catalog.move_to(inventory.namespace))
         if not self._started:
-            self._started = True
-            self._mirror.follow = self._settings.daemon or (
-                not self._settings.preview and (self._settings.wait or bool(self.catalog.dependencies))
-            )
             # For the kinds that the server does not list just now.
-            self.catalog.learn_scopes(
-                {ref.group_kind: bool(ref.namespace) for ref in inventory} | self.link.served.scopes()
+            scopes = {ref.group_kind: bool(ref.namespace) for ref in inventory}
+            moved = self.catalog.learn_scopes(scopes | self.discovery.served.scopes())
+            awaits = (
+                settings.wait
+                or self.catalog.dependencies
+                or any(
+                    is_custom(ref.group_kind) and ref not in self.catalog and inventory.holds(ref)
+                    for ref in inventory
+                )
             )
-            self._mark([*self.catalog, *inventory])
-            for ref in inventory:
-                self._note_autoscaler(ref)
-            self._pruning.survey.ask()
+            self.cache.follow = settings.daemon or (bool(awaits) and not settings.preview)
+            self._started = True
+            self._changed(dict.fromkeys([*moved, *self.catalog, *inventory, *inventory.take_changes()]))
+            self.prunes.search.ask()
 
-    def _plan(self, now: float) -> None:
-        self._urgent.update(dict.fromkeys(self._pacing.take_due(now)))
-        batch = [
-            *itertools.islice(self._urgent, _PLANS_PER_STEP),
-            *itertools.islice(self._dirty, _PLANS_PER_STEP),
-        ]
-        for ref in dict.fromkeys(batch):
-            self._urgent.pop(ref, None)
-            self._dirty.pop(ref, None)
+    def _review(self, now: float) -> None:
+        """Brings the verdict on each addon up to date, which has to come before any planning."""
+        if self.active and not self.settings.preview:
+            share_unrecorded(self.inventory, self.rollout, self.settings.me.node)
+        for ref, by_another in self.inventory.take_changes().items():
+            self._track(ref, now, afresh=by_another)
+            if by_another:
+                self._add([ref])
+                self.cut_files.recheck()
+        if changes := self.cut_files.review(self.inventory.records):
+            self._take_files(changes)
+        self._add(self.rollout.review(now, self.inventory.key.value, active=self.active))
+
+    def _changed(self, refs: Collection[Ref]) -> None:
+        now = self._scheduler.now()
+        for ref in refs if self._started else ():
             self._track(ref, now)
-            if ref in self._queue.running:
-                self._overtaken.add(ref)
-            elif self.active and (want := self.catalog.desired(ref)):
-                self._applying.plan(want, now)
-            elif self.active:
-                self._applying.forget(ref)
-                if ref in self._pruning:
-                    self._pruning.plan_later(ref)
-                else:
-                    self._shop.let_go(ref)
+        self._add(refs)
 
-    def _track(self, ref: Ref, now: float) -> None:
-        self._pruning.track(ref, now)
-        record = self._note_autoscaler(ref)
-        if is_behind(record, self.catalog.desired(ref), self._settings.me):
-            self.behind.add(ref)
+    def _add(self, refs: Iterable[Ref]) -> None:
+        refs = list(refs)
+        if self.active and self._started:
+            self.queue.add(refs)
+
+    def _track(self, ref: Ref, now: float, *, afresh: bool = False) -> None:
+        record = self.inventory.get(ref)
+        self.rollout.track(ref, record)
+        self.prunes.track(ref, now, afresh=afresh)
+        self._add(self.catalog.note_autoscaler(ref, record.scales if record else ()))
+
+    def _plan(self, ref: Ref, now: float) -> None:
+        if want := self.catalog.desired(ref):
+            if outcome := self._applies.plan(want, now):
+                self._conclude([outcome])
+        elif ref in self.prunes:
+            self._applies.forget(ref)
+            self.prunes.plan_later(ref)
         else:
-            self.behind.discard(ref)
+            self._let_go(ref)
 
-    def _note_autoscaler(self, ref: Ref) -> Record | None:
-        record = self.link.inventory.get(ref)
-        self._mark(self.catalog.note_autoscaler(ref, record.scales if record else ()))
-        return record
+    def _conclude(self, outcomes: Iterable[Outcome]) -> None:
+        """There is nothing to send for these objects."""
+        for outcome in outcomes:
+            self.queue.cancel(outcome.ref)
+            self.queue.backoff.succeeded(outcome.ref)
+            self._enter(outcome)
 
-    def _work(self, task: Task) -> None:
+    def _enter(self, outcome: Outcome) -> None:
+        ref, was = outcome.ref, self.outcomes.state(outcome.ref)
+        if ref in self.catalog:
+            if (was in _UNAPPLIED or outcome.state in _UNAPPLIED) and outcome.state is not was:
+                self.prunes.reconsider()
+            record = self.inventory.get(ref)
+            if record and record.warnings and not (outcome.action or outcome.warnings):
+                outcome = outcome._replace(warnings=record.warnings)
+        self.outcomes.enter(outcome)
+
+    def _let_go(self, ref: Ref) -> None:
+        """Neither the directory nor the inventory has it any more."""
+        self._applies.forget(ref)
+        self.queue.cancel(ref)
+        self.queue.backoff.forget(ref)
+        self.cache.drop(ref)
+        self.outcomes.drop(ref)
+
+    def _work(self, task: Task[Ref, Result]) -> None:
         try:
             result = task.work()
         except Exception as bug:
             # One strange object must not stop the others. The text is left out, as it may quote a Secret.
             error = KubeError(f"addonmgr has a bug ({type(bug).__name__}) with this object; please report it")
             error.permanent = True
-            result = Result(Outcome(task.ref, State.FAILED, str(error)), error=error)
-        self._mailbox.post(partial(self._finish, result, task.queued))
+            result = Result(Outcome(task.key, State.FAILED, str(error), addon=task.group), error=error)
+        self._scheduler.post(partial(self._finish, result, task.queued))
 
     def _finish(self, result: Result, queued: float) -> None:
-        outcome, error, now = result.outcome, result.error, time.monotonic()
-        ref = outcome.ref
-        self._queue.finish(ref)
-        self._mirror.looked(ref, result.known, result.live)
-        self._applying.finished(result)
-        # Then a failure was that of a manifest that is no more.
-        was_rewritten = ref in self._rewritten
-        self._rewritten.discard(ref)
-        if ref in self._overtaken:
-            self._overtaken.discard(ref)
-            self._urgent[ref] = None
+        outcome, now, ref = result.outcome, self._scheduler.now(), result.outcome.ref
+        run = self.queue.finish(ref)
+        self.cache.store(ref, result.known, result.live, overtaken=run.overtaken)
         if not self.active:
             return
-        if isinstance(error, Fenced):
-            self._pacing.failed(ref, now)
+        if isinstance(result.error, Fenced):
+            self.queue.backoff.failed(ref, now)
             return
         self.attempted(outcome, now - queued)
-        was = self.ledger.state(ref)
-        self.ledger.enter(outcome)
-        if not was_rewritten:
+        if not run.outdated:
+            self._applies.finished(result)
             self._pace(result, now)
-        self._track(ref, now)
-        if ref in self.catalog:
-            if was in (State.FAILED, State.WAITING, State.BLOCKED) and outcome.state is not was:
-                self._pruning.reconsider()
-        else:
-            self._pruning.looked_at(ref)
-            if self._settings.daemon and ref not in self._pruning:
-                self._shop.let_go(ref)
+        self._enter(outcome)
+        if ref not in self.catalog:
+            self._track(ref, now)
+            self.prunes.finished(result, now)
+            if self.settings.daemon and ref not in self.prunes:
+                self._let_go(ref)
 
     def _pace(self, result: Result, now: float) -> None:
-        outcome, error, ref = result.outcome, result.error, result.outcome.ref
-        if self._settings.preview:
+        outcome, error, ref, backoff = result.outcome, result.error, result.outcome.ref, self.queue.backoff
+        if self.settings.preview:
             return
         if error and error.permanent:
-            self._pacing.refused(ref)
+            backoff.refused(ref)
         elif error or outcome.state is State.WAITING:
-            self._pacing.failed(ref, now, error.retry_after if error else 0.0)
+            backoff.failed(ref, now, error.retry_after if error else 0.0)
         else:
-            self._pacing.succeeded(ref)
+            backoff.succeeded(ref)
         if error and not error.permanent:
-            self._watch_failed(error)
-        if outcome.drift and self._mirror.follow:
-            self._pacing.repaired(ref, now, outcome.editors)
+            self.discovery.suspect(error)
+        if outcome.drift and self.cache.follow:
+            backoff.repaired(ref, now, outcome.editors)
         if outcome.action and ref.group_kind in (NAMESPACE, CRD):
-            self._pacing.retry(now, refused=self._settings.daemon)
-
-    def _mark(self, refs: Iterable[Ref]) -> None:
-        self._dirty.update(dict.fromkeys(refs))
+            backoff.retry(now, refused=self.settings.daemon)
 
     def _read(self, changes: Changes, reading: Reading) -> None:
         self.reading = reading
-        had = set(self.catalog.dependencies)
-        changed = self.catalog.update(changes)
-        for ref in changed:
-            self._pacing.forget(ref)
-            self._queue.cancel(ref)
-        self._rewritten.update(ref for ref in changed if ref in self._queue.running)
-        self._mark(changed)
-        # Their health matters from now on.
-        for folder in set(self.catalog.dependencies) - had:
-            self._mark(self.catalog.refs_in(folder))
-        if changes:
-            self._applying.gates.recheck()
-        self._pruning.read(reading, time.monotonic())
+        self.cut_files.take(changes)
+        self._take_files(changes)
 
-    def _records_changed(self, refs: list[Ref]) -> None:
-        for ref in refs if self._started else ():
-            self._pruning.track(ref, time.monotonic(), afresh=True)
-        self._mark(refs)
+    def _take_files(self, changes: Changes) -> None:
+        catalog, reading = self.catalog, self.reading
+        assert reading
+        had = set(catalog.dependencies)
+        addons = {file.addon for path in changes for file in (catalog.files.get(path), changes[path]) if file}
+        changed = catalog.update(changes)
+        self._directory.read(reading, self._scheduler.now(), is_empty=not catalog.addons)
+        self.rollout.see_directory(addons, reading.release, self._directory.reason)
+        if self.active and self._started:
+            self.queue.reset(changed)
+        # Whether a file is in doubt matters to the objects that it no longer has, and to their twins.
+        self._changed([*changed, *self.prunes, *self.outcomes.in_state(State.FAILED)] if changes else ())
+        # Their health matters from now on.
+        for folder in set(catalog.dependencies) - had:
+            self._add(catalog.refs_in(folder))
+        if changes:
+            self._applies.recheck()
+        if self.active:
+            self.prunes.reconsider()
 
     def _live_changed(self, ref: Ref, old: Live | None, new: Live | None) -> None:
         if old and (not new or new.uid != old.uid):
-            self._pacing.succeeded(ref)
+            self.queue.backoff.succeeded(ref)
         elif new and new._replace(resource_version="") != (old and old._replace(resource_version="")):
-            self._pacing.nudge(ref, time.monotonic())
-        self._urgent[ref] = None
+            self.queue.backoff.nudge(ref, self._scheduler.now())
+        if self.active:
+            self.queue.add([ref], urgent=True)
 
-    def _discovered(self, served: Served, recovered: bool) -> None:
-        self._mark(self.catalog.learn_scopes(served.scopes()))
-        self._mirror.keep_only(served)
-        self._pacing.retry(time.monotonic(), refused=False)
-        self._mark(ref for ref, outcome in self.ledger.outcomes.items() if outcome.state is State.FAILED)
-        self._pruning.reconsider()
+    def _listed(self, kind: GroupKind, dropped: Collection[Ref]) -> None:
+        self._add([*dropped, *sorted(self.queue.unpark(kind))])
+
+    def _discovered(self, recovered: bool) -> None:
+        self._changed(self.catalog.learn_scopes(self.discovery.served.scopes()))
+        self.cache.keep_only()
+        self.queue.backoff.retry(self._scheduler.now(), refused=False)
+        self._add(self.outcomes.in_state(State.FAILED))
+        self.prunes.reconsider()
         if recovered:
-            self._mirror.relist(at_once=True)
-
-    def _watch_failed(self, error: KubeError) -> None:
-        if not isinstance(error, Refused) or error.unserved or error.status == 401:
-            self.link.rediscover(0.1 if isinstance(error, Unreachable) else 1.0)
+            self.cache.relist(at_once=True)

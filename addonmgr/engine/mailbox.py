@@ -1,33 +1,39 @@
-"""How other threads hand things to the one that decides."""
+"""The real `Scheduler`: threads, and a queue through which they reach the one that decides."""
 
-import math
+import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Generic, NoReturn, TypeVar
+from typing import NoReturn
 
-from addonmgr.core.pacing import backoff
-from addonmgr.kube.errors import KubeError
-
-Value = TypeVar("Value")
+from addonmgr.engine.runtime.scheduler import Item
 
 _BATCH = 256
 _SPARE_THREADS = 16
-_LONGEST_DELAY = 1.6
+_PARALLEL = 4
 
 
 class Mailbox:
+    now = staticmethod(time.monotonic)
+
     def __init__(self) -> None:
-        self._letters: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self.dice = random.Random()
+        self._posted: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._spare: list[SimpleQueue[Callable[[], object]]] = []
         """The inbox of each thread that has nothing to do."""
 
-    def post(self, letter: Callable[[], object] = lambda: None) -> None:
-        """Has the deciding thread call this. Safe in a signal handler."""
-        self._letters.put(letter)
+    def post(self, call: Callable[[], object] = lambda: None) -> None:
+        """Safe in a signal handler."""
+        self._posted.put(call)
+
+    def deliver(self, until: float) -> None:
+        with suppress(Empty):
+            self._posted.get(timeout=min(max(until - self.now(), 0), 60))()
+            for _ in range(_BATCH):
+                self._posted.get_nowait()()
 
     def spawn(self, work: Callable[[], object]) -> None:
         """At once, on a thread that never delays the exit. A bug is raised in the deciding thread."""
@@ -47,61 +53,28 @@ class Mailbox:
                 return
             self._spare.append(inbox)
 
-    def deliver(self, until: float) -> None:
-        """Waits for a letter or this monotonic time, then calls those that have come."""
-        with suppress(Empty):
-            self._letters.get(timeout=min(max(until - time.monotonic(), 0), 60))()
-            for _ in range(_BATCH):
-                self._letters.get_nowait()()
+    def parallel(self, work: Callable[[Item], object], items: Collection[Item]) -> None:
+        """An executor would not do: the process waits for its threads at exit, and a request can hang."""
+        todo = iter(list(items))
+        errors: list[Exception] = []
+
+        def serve() -> None:
+            try:
+                for item in todo:
+                    if not errors:
+                        work(item)
+            except Exception as error:
+                errors.append(error)
+
+        helpers = [threading.Thread(target=serve, daemon=True) for _ in range(min(len(items), _PARALLEL) - 1)]
+        for helper in helpers:
+            helper.start()
+        serve()
+        for helper in helpers:
+            helper.join()
+        if errors:
+            raise errors[0]
 
 
 def _raise(error: Exception) -> NoReturn:
     raise error
-
-
-class Chore(Generic[Value]):
-    """Background work that runs one at a time, however often it is asked for, and until it succeeds."""
-
-    def __init__(
-        self, mailbox: Mailbox, work: Callable[[], Value], done: Callable[[Value], object] = lambda _: None
-    ) -> None:
-        self.error: KubeError | None = None
-        self.running = False
-        self._mailbox = mailbox
-        self._work = work
-        self._done = done
-        self._asked = math.inf
-        self._not_before = 0.0
-        self._failures = 0
-
-    @property
-    def due(self) -> float:
-        return math.inf if self.running else max(self._asked, self._not_before)
-
-    @property
-    def pending(self) -> bool:
-        return self.running or self._asked != math.inf
-
-    def ask(self, when: float = 0.0) -> None:
-        self._asked = min(self._asked, when)
-
-    def step(self, now: float) -> None:
-        if self.due <= now:
-            self.running, self._asked = True, math.inf
-            self._mailbox.spawn(self._run)
-
-    def _run(self) -> None:
-        try:
-            self._mailbox.post(partial(self._succeeded, self._work()))
-        except KubeError as error:
-            self._mailbox.post(partial(self._failed, error))
-
-    def _succeeded(self, value: Value) -> None:
-        self.running, self.error, self._failures = False, None, 0
-        self._done(value)
-
-    def _failed(self, error: KubeError) -> None:
-        self.running, self.error = False, error
-        self._failures += 1
-        self._not_before = time.monotonic() + max(backoff(self._failures, _LONGEST_DELAY), error.retry_after)
-        self.ask()

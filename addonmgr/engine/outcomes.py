@@ -10,7 +10,10 @@ from addonmgr.core.model import Ref
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.kube.errors import KubeError
 
-_NO_HEADWAY = (State.FAILED, State.WAITING, State.DRIFTED)
+Listener = Callable[[Outcome | None, Outcome], None]
+"""Told an object's last outcome and its new one."""
+
+_NO_PROGRESS = (State.FAILED, State.WAITING, State.DRIFTED)
 
 
 class Result(NamedTuple):
@@ -21,47 +24,55 @@ class Result(NamedTuple):
     """Whether `live` is what the cluster now holds."""
     live: Live | None = None
     error: KubeError | None = None
+    again: bool = False
+    """It was kept for a reason that can end without an event."""
 
 
-class Ledger:
-    def __init__(self, listener: Callable[[Outcome | None, Outcome], None]) -> None:
-        self.outcomes: dict[Ref, Outcome] = {}
+class Outcomes(dict[Ref, Outcome]):
+    def __init__(self, listener: Listener) -> None:
         self.states: Counter[State] = Counter()
         self.progressing: set[Ref] = set()
-        self.revision = 0
+        self.unsynced: set[Ref] = set()
+        self.version = 0
         """Moves when any object's state or health does."""
-        self.headway = 0
+        self.progress = 0
         """Moves with anything that is not just another try."""
         self._listener = listener
 
     def state(self, ref: Ref) -> State | None:
-        return self.outcomes[ref].state if ref in self.outcomes else None
+        return self[ref].state if ref in self else None
+
+    def in_state(self, state: State) -> list[Ref]:
+        """For any state but `synced`."""
+        return sorted(ref for ref in self.unsynced if self[ref].state is state) if self.states[state] else []
 
     def enter(self, outcome: Outcome) -> None:
-        old = self.outcomes.get(outcome.ref)
+        ref, old = outcome.ref, self.get(outcome.ref)
         if outcome == old and not outcome.action:
             return
-        if old:
-            self.states[old.state] -= 1
-        self.outcomes[outcome.ref] = outcome
+        self._remove(ref)
+        self[ref] = outcome
         self.states[outcome.state] += 1
+        if outcome.state is not State.SYNCED:
+            self.unsynced.add(ref)
         if outcome.health and outcome.health.condition is Condition.PROGRESSING:
-            self.progressing.add(outcome.ref)
-        else:
-            self.progressing.discard(outcome.ref)
+            self.progressing.add(ref)
         if not old or outcome.action or (old.state, old.health) != (outcome.state, outcome.health):
-            self.revision += 1
-            self.headway += not old or not (outcome.drift or outcome.state in _NO_HEADWAY)
+            self.version += 1
+            self.progress += not old or not (outcome.drift or outcome.state in _NO_PROGRESS)
         self._listener(old, outcome)
 
     def drop(self, ref: Ref) -> None:
-        if old := self.outcomes.get(ref):
-            if old.state not in (State.GONE, State.KEPT):
-                self.enter(Outcome(ref, State.GONE, file=old.file))
-            self.states[self.outcomes.pop(ref).state] -= 1
-            self.progressing.discard(ref)
+        if (old := self.get(ref)) and old.state not in (State.GONE, State.KEPT):
+            self.enter(Outcome(ref, State.GONE, file=old.file, addon=old.addon))
+        self._remove(ref)
 
-    def clear(self) -> None:
-        self.outcomes.clear()
-        self.states.clear()
-        self.progressing.clear()
+    def reset(self) -> None:
+        for ref in list(self):
+            self._remove(ref)
+
+    def _remove(self, ref: Ref) -> None:
+        if old := self.pop(ref, None):
+            self.states[old.state] -= 1
+            self.progressing.discard(ref)
+            self.unsynced.discard(ref)

@@ -1,15 +1,15 @@
 """Reads the directories on a thread of its own, so that parsing never delays a repair."""
 
 import math
+import os
 import threading
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from addonmgr.core.model import Problem, SourceFile
-from addonmgr.engine.mailbox import Mailbox
 from addonmgr.engine.offline import directories
+from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Settings
 
 if TYPE_CHECKING:
@@ -22,24 +22,28 @@ class Reading(NamedTuple):
     problems: list[Problem]
     hold: str
     """Why pruning must be held."""
-    busy: bool
-    """A file is being written, or may be about to be."""
+    busy: str
+    """A file that is being written, or a folder whose settings are."""
     walked: tuple[float, float]
     """When the last full walk began and ended."""
+    release: int | None = None
 
 
 class Reader:
     def __init__(
-        self, settings: Settings, mailbox: Mailbox, deliver: Callable[[Changes, Reading], None]
+        self, settings: Settings, scheduler: Scheduler, deliver: Callable[[Changes, Reading], None]
     ) -> None:
-        self._mailbox = mailbox
+        self._scheduler = scheduler
         self._deliver = deliver
-        self._watching = settings.daemon
-        self._directories = directories(settings.addon_path, settings.admission_path)
+        self._directories = directories(settings.addon_path, settings.admission_path, settings.vars_file)
+        self._watchers: list[Watcher] = []
         self._wake = threading.Event()
         self._walk = True
+        self._walked = 0.0, 0.0
         self._closed = False
-        mailbox.spawn(self._run)
+
+    def start(self, *, watching: bool) -> None:
+        self._scheduler.spawn(partial(self._run, watching))
 
     def walk(self) -> None:
         self._walk = True
@@ -52,32 +56,35 @@ class Reader:
         self._closed = True
         self._wake.set()
 
-    def _run(self) -> None:
-        watchers: list[Watcher] = []
-        if self._watching:
+    def _run(self, watching: bool) -> None:
+        if watching:
             from addonmgr.source import watcher
 
-            watchers = [watcher.Watcher(directory, self._wake.set) for directory in self._directories]
-        walked = (0.0, 0.0)
+            self._watchers = [watcher.Watcher(directory, self._wake.set) for directory in self._directories]
         while not self._closed:
             self._wake.clear()
-            if self._walk:
-                self._walk = False
-                now = time.monotonic()
-                scans = [w.rescan(now) for w in watchers] or [d.scan() for d in self._directories]
-                walked = (now, time.monotonic())
-            else:
-                scans = [w.poll(time.monotonic()) for w in watchers]
-            changes = {path: file for scan in scans for path, file in scan.items()}
-            self._mailbox.post(partial(self._deliver, changes, self._reading(watchers, walked)))
-            due = min((w.due for w in watchers), default=math.inf)
-            self._wake.wait(None if due == math.inf else due - time.monotonic())
-        for each in watchers:
+            self.read()
+            due = min((w.due for w in self._watchers), default=math.inf)
+            self._wake.wait(None if due == math.inf else due - self._scheduler.now())
+        for each in self._watchers:
             each.close()
 
-    def _reading(self, watchers: "list[Watcher]", walked: tuple[float, float]) -> Reading:
+    def read(self) -> None:
+        watchers, now = self._watchers, self._scheduler.now()
+        if self._walk:
+            self._walk = False
+            scans = [w.rescan(now) for w in watchers] or [d.scan() for d in self._directories]
+            self._walked = now, self._scheduler.now()
+        else:
+            scans = [w.poll(now) for w in watchers]
+        changes = {path: file for scan in scans for path, file in scan.items()}
+        self._scheduler.post(partial(self._deliver, changes, self._reading()))
+
+    def _reading(self) -> Reading:
+        watchers, addons = self._watchers, self._directories[0]
         problems = [problem for directory in self._directories for problem in directory.problems()]
         problems += [Problem("", 0, w.problem, error=False) for w in watchers if w.problem]
         hold = next(filter(None, (directory.hold() for directory in self._directories)), "")
-        busy = any(w.busy for w in watchers) or any(d.undecided for d in self._directories if watchers)
-        return Reading(problems, hold, busy, walked)
+        busy = [os.path.basename(path) for w in watchers for path in w.busy]
+        busy += [f"{folder or '.'}/" for d in self._directories if watchers for folder in d.undecided]
+        return Reading(problems, hold, min(busy, default=""), self._walked, addons.release)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from addonmgr.core.model import GroupKind
+from addonmgr.core.model import GroupKind, Ref
 from addonmgr.kube.client import JSON, Client
 from addonmgr.kube.errors import Refused
 from addonmgr.kube.resource import Resource
@@ -24,6 +24,17 @@ class Served:
 
     def preferred(self, kind: GroupKind) -> Resource | None:
         return next(iter(self.kinds.get(kind, {}).values()), None)
+
+    def why_not(self, ref: Ref, api_version: str, crd: Ref | None) -> str:
+        """Why this object's kind is not served, with the remedy. `crd` defines it, in the directory."""
+        if ref.group in self.failing:
+            return f"the API group {ref.group} does not answer; check its APIService"
+        if crd:
+            return f"the server does not serve {ref.kind} in {api_version} yet; see {crd}"
+        others = [each for (_, kind), versions in self.kinds.items() if kind == ref.kind for each in versions]
+        remedy = f"set apiVersion to {' or '.join(others[:3])}" if others else "check the spelling"
+        add = ", or add its CRD" if "." in ref.group else ""
+        return f"the server has no kind {ref.kind} in {api_version}; {remedy}{add}"
 
     def scopes(self) -> dict[GroupKind, bool]:
         return {kind: each.namespaced for kind, versions in self.kinds.items() for each in versions.values()}

@@ -17,7 +17,7 @@ _SUCCESSOR = "addonmgr/successor"
 class Lease(NamedTuple):
     holder: str = ""
     behind: int = 0
-    """How many objects the holder is stale for, or lacks."""
+    """How many addons the holder is behind on, if it would give way. The first release counts objects."""
     successor: str = ""
     """A follower that is less behind, and asks to take over."""
     acquired: str = ""

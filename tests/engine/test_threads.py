@@ -1,9 +1,9 @@
 import threading
 
 import pytest
+from addonmgr.engine.runtime.parallel import together
 
 from addonmgr.engine.mailbox import Mailbox
-from addonmgr.engine.runtime.parallel import together
 from tests.support.cluster import eventually
 
 

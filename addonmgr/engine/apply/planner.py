@@ -1,172 +1,235 @@
-"""Plans the objects that have a manifest: concludes what needs no request, and queues the rest."""
+"""Plans the objects that have a manifest: an outcome where no request is needed, or else a task."""
 
-import time
+import math
+from functools import cache, partial
 
 from addonmgr.core import record as records
-from addonmgr.core.catalog import Desired
+from addonmgr.core.catalog import Catalog, Desired
 from addonmgr.core.decide import Act, Rest, decide, hands_off
 from addonmgr.core.health import HEALTHY, Health, has_status
 from addonmgr.core.live import Live
 from addonmgr.core.model import GroupKind, Mode, Ref, within
 from addonmgr.core.order import apply_stage
-from addonmgr.core.outcome import State
-from addonmgr.engine.apply.dependencies import Gates
+from addonmgr.core.outcome import Action, Outcome, State
+from addonmgr.core.record import Record, is_applied
+from addonmgr.core.redact import hide_values
+from addonmgr.core.rollout import Rollout
+from addonmgr.engine.apply.dependencies import obstacle
 from addonmgr.engine.apply.task import ApplyTask, Job, outcome_of
-from addonmgr.engine.apply.unserved import plan_unserved
-from addonmgr.engine.outcomes import Result
-from addonmgr.engine.runtime.queue import Lane, Task
-from addonmgr.engine.settings import Purpose
-from addonmgr.engine.workshop import Workshop
+from addonmgr.engine.cluster.cache import Cache
+from addonmgr.engine.inventory.store import Inventory
+from addonmgr.engine.outcomes import Outcomes, Result
+from addonmgr.engine.runtime.lanes import Lane, Task
+from addonmgr.engine.runtime.queue import Queue
+from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.resource import Resource
 
+_DEPENDENCIES = "dependencies"
+_QUIET_TRIES = 3
+"""A kind is looked for this often before that counts as a failure, and twice as often if its CRD is here."""
 
-class Applying:
-    def __init__(self, shop: Workshop) -> None:
-        self.gates = Gates(shop)
-        self._shop = shop
+
+class ApplyPlanner:
+    def __init__(
+        self,
+        settings: Settings,
+        rollout: Rollout,
+        cache: Cache,
+        inventory: Inventory,
+        queue: Queue[Ref, Result],
+        outcomes: Outcomes,
+    ) -> None:
+        self._settings = settings
+        self._rollout = rollout
+        self._catalog: Catalog = rollout.catalog
+        self._cache = cache
+        self._inventory = inventory
+        self._queue = queue
+        self._outcomes = outcomes
         self._measured: dict[Ref, tuple[str, Health]] = {}
         """Each object's health, with the resourceVersion at which it was read."""
         self._refused: dict[Ref, str] = {}
         self._redefined: dict[GroupKind, float] = {}
+        self._checked_version = -1
+        self._unchecked_since = math.inf
+
+    @property
+    def settled(self) -> bool:
+        """No object waits for its dependencies to be checked."""
+        return not self._queue.parked(_DEPENDENCIES) or self._checked_version == self._outcomes.version
+
+    def recheck(self) -> None:
+        self._checked_version = -1
 
     def forget(self, ref: Ref) -> None:
-        self.gates.waiting.discard(ref)
         self._measured.pop(ref, None)
         self._refused.pop(ref, None)
 
     def finished(self, result: Result) -> None:
-        ref = result.outcome.ref
+        ref, want = result.outcome.ref, self._catalog.desired(result.outcome.ref)
         self._refused.pop(ref, None)
-        if result.error and result.error.permanent and (want := self._shop.catalog.desired(ref)):
+        if want and result.error and result.error.permanent:
             self._refused[ref] = want.manifest.digest
+            if not is_applied(self._inventory.get(ref), want):
+                self._rollout.refused(want.manifest.addon)
+        elif want and (result.outcome.action or result.outcome.warnings) and not result.error:
+            self._inventory.update(ref, lambda old: old and old._replace(warnings=result.outcome.warnings))
         if result.live and result.outcome.health:
             self._measured[ref] = result.live.resource_version, result.outcome.health
-        if ref not in self.gates.waiting:
-            self.gates.recheck()
+        if ref not in self._queue.parked(_DEPENDENCIES):
+            self.recheck()
 
-    def open_gates(self, now: float) -> None:
-        for want, blocker in self.gates.check():
-            self._plan(want, now, blocker)
-
-    def plan(self, want: Desired, now: float) -> None:
-        shop, ref, manifest = self._shop, want.ref, want.manifest
-        self.gates.waiting.discard(ref)
-        self.gates.recheck()
+    def plan(self, want: Desired, now: float) -> Outcome | None:
+        """None if the object is left with the queue."""
+        ref, manifest, record = want.ref, want.manifest, self._inventory.get(want.ref)
+        self.recheck()
         if problem := want.problem:
-            shop.link.inventory.update(
-                ref, lambda old: old and (old if old.gone else old._replace(file=manifest.file))
-            )
-            shop.conclude(outcome_of(want, State.FAILED if problem.error else State.SKIPPED, problem.message))
-        elif manifest.policy.depends_on and self._is_new(want) and shop.settings.purpose is not Purpose.DIFF:
-            self.gates.waiting.add(ref)
-            shop.queue.cancel(ref)
-        else:
-            self._plan(want, now, "")
+            if record and not record.gone and not self._catalog.declares(record.file, ref):
+                self._inventory.update(ref, lambda old: old and old._replace(file=manifest.file))
+            return outcome_of(want, State.FAILED if problem.error else State.SKIPPED, problem.message)
+        if not is_applied(record, want):
+            if twin := self._catalog.broken_twin(ref, record.file if record else ""):
+                return outcome_of(
+                    want, State.FAILED, f"{twin} defined it too, and is broken; mend or remove that"
+                )
+            if manifest.policy.depends_on and self._settings.purpose is not Purpose.DIFF:
+                self._queue.park(ref, _DEPENDENCIES)
+                return None
+        return self._plan(want, record, now, "")
 
-    def _is_new(self, want: Desired) -> bool:
-        record = self._shop.link.inventory.get(want.ref)
-        return not record or record.digest != want.manifest.digest
+    def check_dependencies(self, now: float) -> list[Outcome] | None:
+        """Plans each object that waits, with what blocks it. None until what came before has been tried."""
+        self._unchecked_since = min(self._unchecked_since, now)
+        if not self._queue.has_tried(self._unchecked_since if self._settings.daemon else math.inf):
+            return None
+        outcomes = []
+        self._checked_version, self._unchecked_since = self._outcomes.version, math.inf
+        find = cache(
+            partial(obstacle, catalog=self._catalog, inventory=self._inventory, outcomes=self._outcomes)
+        )
+        for ref in sorted(self._queue.unpark(_DEPENDENCIES)):
+            if want := self._catalog.desired(ref):
+                blocker = next(filter(None, map(find, want.manifest.policy.depends_on)), "")
+                if blocker or ref in self._queue.running:
+                    self._queue.park(ref, _DEPENDENCIES)
+                if ref not in self._queue.running and (
+                    outcome := self._plan(want, self._inventory.get(ref), now, blocker)
+                ):
+                    outcomes.append(outcome)
+        return outcomes
 
-    def _plan(self, want: Desired, now: float, blocker: str) -> None:
-        shop, ref, manifest = self._shop, want.ref, want.manifest
-        record = shop.link.inventory.get(ref)
-        resource = shop.link.served.exactly(ref.group_kind, manifest.api_version)
+    def _plan(self, want: Desired, record: Record | None, now: float, blocker: str) -> Outcome | None:
+        want = self._rollout.desired(want, record)
+        ref, manifest, me = want.ref, want.manifest, self._settings.me
+        resource = self._cache.discovery.served.exactly(ref.group_kind, manifest.api_version)
         if not resource:
-            rest = hands_off(want, record, shop.settings.me) or (
-                Rest(State.BLOCKED, blocker) if blocker else None
-            )
-            return shop.conclude(outcome_of(want, *rest)) if rest else plan_unserved(shop, want, now)
+            rest = hands_off(want, record, me) or (Rest(State.BLOCKED, blocker) if blocker else None)
+            return outcome_of(want, *rest) if rest else self._plan_unserved(want, now)
         # A list can spare only a recorded object its request, and may cost a read of the whole kind.
-        if (record or shop.mirror.follow) and not shop.mirror.is_listed(ref, resource):
-            return shop.queue.expect(ref, apply_stage(ref.group_kind, manifest.admission), now)
-
-        known, live = shop.mirror.get(ref)
-        if known:
-            decision: Act | Rest | None = decide(want, record, live, shop.settings.me, blocker)
-        else:
-            decision = hands_off(want, record, shop.settings.me)
-        is_stashed = record and record.saved
+        if (record or self._cache.follow) and not self._cache.is_listed(resource):
+            self._queue.expect(ref, apply_stage(ref.group_kind, manifest.admission), ref.group_kind)
+            return None
+        known, live = self._cache.get(ref)
+        decision = decide(want, record, live, me, blocker) if known else hands_off(want, record, me)
+        has_backup = record and record.saved
         if (
             isinstance(decision, Rest)
-            and not is_stashed
+            and not has_backup
             and not self._needs_a_look(want, decision, known, live)
         ):
-            return self._conclude(want, resource, decision, live)
-        if shop.pacing.must_wait(ref, now):
-            shop.queue.cancel(ref)
-            if isinstance(decision, Act) and shop.ledger.state(ref) is State.SYNCED:
-                shop.ledger.enter(outcome_of(want, State.DRIFTED, decision.reason))
+            return self._at_rest(want, resource, decision, live)
+        if self._queue.backoff.must_wait(ref, now):
+            self._queue.cancel(ref)
+            if isinstance(decision, Act) and self._outcomes.state(ref) is State.SYNCED:
+                self._outcomes.enter(outcome_of(want, State.DRIFTED, decision.reason))
             return None
         writes = isinstance(decision, Act) or (decision is None and not blocker)
-        is_new = writes and self._is_new(want)
-        return self._queue(want, resource, blocker, now, unseen=not known and not record, is_new=is_new)
+        is_new = writes and not is_applied(record, want)
+        self._put(want, resource, blocker, now, unseen=not known and not record, is_new=is_new)
+        return None
 
     def _needs_a_look(self, want: Desired, rest: Rest, known: bool, live: Live | None) -> bool:
-        shop, manifest = self._shop, want.manifest
-        if rest.state is State.WAITING or (rest.state is State.SYNCED and shop.pacing.attempts(want.ref)):
-            return True
-        if (
-            rest.state is State.SYNCED
-            and manifest.defines
-            and not shop.link.served.preferred(manifest.defines[0])
+        ref, manifest = want.ref, want.manifest
+        is_unserved = manifest.defines and not self._cache.discovery.served.preferred(manifest.defines[0])
+        if rest.state is State.WAITING or (
+            rest.state is State.SYNCED and (is_unserved or self._queue.backoff.attempts(ref))
         ):
             return True
-        if shop.settings.purpose is Purpose.STATUS and manifest.mode is Mode.ENSURE_EXISTS and live:
+        if self._settings.purpose is Purpose.STATUS and manifest.mode is Mode.ENSURE_EXISTS and live:
             return True
         if not self._wants_health(want):
             return False
-        if not live or not has_status(want.ref.group_kind):
+        if not live or not has_status(ref.group_kind):
             return not known
-        return want.ref not in self._measured or self._measured[want.ref][0] != live.resource_version
+        return ref not in self._measured or self._measured[ref][0] != live.resource_version
 
     def _wants_health(self, want: Desired) -> bool:
-        settings = self._shop.settings
-        if settings.wait or settings.purpose is Purpose.STATUS:
+        if self._settings.wait or self._settings.purpose is Purpose.STATUS:
             return True
-        return any(within(want.manifest.file, folder) for folder in self._shop.catalog.dependencies)
+        return any(within(want.manifest.file, folder) for folder in self._catalog.dependencies)
 
-    def _conclude(self, want: Desired, resource: Resource, rest: Rest, live: Live | None) -> None:
-        shop = self._shop
-        in_sync = live if rest.state is State.SYNCED else None
-        shop.link.inventory.update(
-            want.ref, lambda old: records.at_rest(old, want, resource.plural, in_sync, shop.settings.me)
-        )
-        health = None
+    def _at_rest(self, want: Desired, resource: Resource, rest: Rest, live: Live | None) -> Outcome:
+        in_sync, me = live if rest.state is State.SYNCED else None, self._settings.me
+        self._inventory.update(want.ref, lambda old: records.at_rest(old, want, resource.plural, in_sync, me))
+        outcome = outcome_of(want, *rest)
         if self._wants_health(want) and (live or rest.state is State.SYNCED):
-            health = self._measured[want.ref][1] if live and has_status(want.ref.group_kind) else HEALTHY
-        shop.conclude(outcome_of(want, *rest)._replace(health=health))
+            is_measured = live and has_status(want.ref.group_kind)
+            return outcome._replace(health=self._measured[want.ref][1] if is_measured else HEALTHY)
+        return outcome
 
-    def _queue(
+    def _put(
         self, want: Desired, resource: Resource, blocker: str, now: float, *, unseen: bool, is_new: bool
     ) -> None:
-        shop, ref, manifest = self._shop, want.ref, want.manifest
-        me, inventory = shop.settings.me, shop.link.inventory
+        ref, manifest, settings = want.ref, want.manifest, self._settings
         was_refused = self._refused.get(ref) == manifest.digest
-        # Recorded for the whole batch now, so that each shard is stored once and not once per object.
-        ahead = (
-            is_new
-            and not was_refused
-            and inventory.update(
-                ref,
-                lambda old: records.replacing(
-                    records.noted(old, want, resource.plural, me), manifest.digest, me
-                ),
+
+        def intended(old: Record | None) -> Record:
+            return records.replacing(
+                records.noted(old, want, resource.plural, settings.me), manifest.digest, settings.me
             )
-        )
+
         job = Job(
             want,
             resource,
             blocker=blocker,
-            assume_absent=unseen and is_new and manifest.mode is Mode.RECONCILE and not shop.settings.preview,
-            recorded_ahead=ahead,
+            assume_absent=unseen and is_new and manifest.mode is Mode.RECONCILE and not settings.preview,
+            # For the whole batch now, so that each shard is stored once and not once per object.
+            recorded_ahead=is_new and not was_refused and self._inventory.update(ref, intended),
             was_refused=was_refused,
             wants_health=self._wants_health(want),
-            namespace_is_coming=Ref("", "Namespace", "", ref.namespace) in shop.catalog,
+            namespace_is_coming=Ref("", "Namespace", "", ref.namespace) in self._catalog,
         )
-        last = shop.ledger.state(ref)
-        if last is State.FAILED and shop.pacing.attempts(ref):
+        last = self._outcomes.state(ref)
+        if last is State.FAILED and self._queue.backoff.attempts(ref):
             lane = Lane.RETRY
         else:
             lane = Lane.STAGED if is_new or last is None else Lane.REPAIR
-        converger = ApplyTask(shop.settings, shop.client, inventory, self._redefined, job, time.monotonic)
-        shop.queue.put(Task(ref, lane, apply_stage(ref.group_kind, manifest.admission), converger.run, now))
+        task = ApplyTask(settings, self._cache.client, self._inventory, self._redefined, job, self._queue.now)
+        stage = apply_stage(ref.group_kind, manifest.admission)
+        self._queue.put(Task(ref, lane, stage, task.run, now, manifest.addon))
+
+    def _plan_unserved(self, want: Desired, now: float) -> Outcome | None:
+        """For a kind, or a version, that the server does not serve, or not yet."""
+        ref, settings, backoff = want.ref, self._settings, self._queue.backoff
+        discovery, crd = self._cache.discovery, self._catalog.definitions.get(ref.group_kind)
+        is_coming = crd and self._outcomes.state(crd) not in (State.FAILED, State.SKIPPED, State.PAUSED)
+        if is_coming and settings.preview:
+            outcome = outcome_of(want, State.MISSING, f"it does not exist, nor is {crd} served yet")
+            after = hide_values(None, want.body(settings.me.set_name), sensitive=want.manifest.sensitive)[1]
+            return outcome._replace(action=Action.CREATED, after=after)
+        failure = outcome_of(
+            want, State.FAILED, discovery.served.why_not(ref, want.manifest.api_version, crd)
+        )
+        # A CRD's group always has a dot, so nothing can add a kind to a group without one.
+        if settings.preview or "." not in ref.group or (crd and not is_coming and not settings.daemon):
+            return failure
+        if is_coming and ref.group not in discovery.served.failing:
+            self._queue.expect(ref, apply_stage(ref.group_kind, want.manifest.admission))
+        else:
+            self._queue.cancel(ref)
+        is_early = backoff.attempts(ref) < _QUIET_TRIES * (2 if is_coming else 1)
+        if not backoff.must_wait(ref, now):
+            discovery.refresh(0.1 if is_early else 1.0)
+            backoff.failed(ref, now)
+        self._outcomes.enter(failure._replace(state=State.WAITING) if is_early else failure)
+        return None

@@ -1,15 +1,15 @@
 """What the cluster last said about our objects. It only ever saves a request: each write looks for itself."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
 from addonmgr.core.live import Live, summarise
-from addonmgr.core.model import SET_LABEL, GroupKind, Json, Ref
-from addonmgr.engine.mailbox import Mailbox
-from addonmgr.kube.client import Client
-from addonmgr.kube.discovery import Served
-from addonmgr.kube.errors import KubeError
+from addonmgr.core.model import SET_LABEL, GroupKind, Json, Problem, Ref
+from addonmgr.engine.cluster.discovery import Discovery
+from addonmgr.engine.cluster.watches import Watches
+from addonmgr.engine.runtime.scheduler import Scheduler
+from addonmgr.kube.errors import KubeError, Refused, Unwatchable
 from addonmgr.kube.resource import Resource
 from addonmgr.kube.watch import Watch
 
@@ -23,17 +23,17 @@ class _Kind:
     watch: Watch = field(init=False)
     listed: bool = False
     error: KubeError | None = None
+    unwatchable: Unwatchable | None = None
     objects: dict[Ref, Live | None] = field(default_factory=dict)
     """None for one that is known not to exist."""
-    waiting: list[Ref] = field(default_factory=list)
 
 
 @dataclass
-class _Feed:
+class _Informer:
     """Summarises on the watch's thread, and hands the rest to the deciding one."""
 
     resource: Resource
-    mailbox: Mailbox
+    scheduler: Scheduler
     on_list: Callable[[dict[Ref, Live]], None]
     on_change: Callable[[Ref, Live | None], None]
     on_error: Callable[[KubeError], None]
@@ -41,15 +41,14 @@ class _Feed:
 
     def listed(self, objects: Iterator[Json]) -> None:
         self._last = dict(map(self._summarise, objects))
-        self.mailbox.post(partial(self.on_list, self._last))
+        self.scheduler.post(partial(self.on_list, self._last))
 
     def changed(self, obj: Json, deleted: bool) -> None:
-        self.mailbox.post(
-            partial(self.on_change, self.resource.ref_of(obj), None if deleted else summarise(obj))
-        )
+        live = None if deleted else summarise(obj)
+        self.scheduler.post(partial(self.on_change, self.resource.ref_of(obj), live))
 
     def failed(self, error: KubeError) -> None:
-        self.mailbox.post(partial(self.on_error, error))
+        self.scheduler.post(partial(self.on_error, error))
 
     def _summarise(self, obj: Json) -> tuple[Ref, Live]:
         """A resync finds nearly everything as the last one did."""
@@ -59,60 +58,55 @@ class _Feed:
         return ref, last if last and is_same else summarise(obj)
 
 
-class Mirror:
+class Cache:
     def __init__(
         self,
-        client: Client,
+        watches: Watches,
         set_name: str,
-        mailbox: Mailbox,
         changed: Callable[[Ref, Live | None, Live | None], None],
-        listed: Callable[[Collection[Ref]], None],
-        failed: Callable[[KubeError], None],
+        listed: Callable[[GroupKind, Collection[Ref]], None],
+        discovery: Discovery,
     ) -> None:
+        """`listed` is called when a kind's first list has come or failed, and when its watch ends."""
         self.follow = False
         """Whether to watch after listing."""
-        self._client = client
+        self.discovery = discovery
+        self.client, self.scheduler = watches.client, watches.scheduler
+        self._watches = watches
         self._set_name = set_name
-        self._mailbox = mailbox
         self._changed = changed
         self._listed = listed
-        self._failed = failed
         self._kinds: dict[GroupKind, _Kind] = {}
         self._named: dict[Ref, Watch] = {}
-        self._overtaken: dict[Ref, bool] = {}
 
     @property
     def listing(self) -> bool:
         return any(not kind.listed for kind in self._kinds.values())
 
-    def errors(self) -> dict[GroupKind, KubeError]:
-        return {name: kind.error for name, kind in self._kinds.items() if kind.error}
+    def problems(self) -> Iterator[Problem]:
+        for (_, name), kind in self._kinds.items():
+            is_denied = isinstance(kind.error, Refused) and kind.error.status == 403
+            if error := kind.unwatchable or (is_denied and kind.error):
+                yield Problem("", 0, f"edits to a {name} are found only by the resync: {error}", error=False)
 
-    def is_listed(self, ref: Ref, resource: Resource) -> bool:
-        """If not, the object is passed to `listed` once its kind has been, or cannot be."""
-        kind = self._kinds.get(ref.group_kind)
+    def is_listed(self, resource: Resource) -> bool:
+        """The first call for a kind starts its list."""
+        kind = self._kinds.get(resource.group_kind)
         if kind is None:
-            kind = self._kinds[ref.group_kind] = _Kind(resource)
+            kind = self._kinds[resource.group_kind] = _Kind(resource)
+            handlers = (partial(self._take_list, kind), partial(self._take, kind), partial(self._fail, kind))
+            informer = _Informer(resource, self.scheduler, *handlers)
             selectors = {"labelSelector": f"{SET_LABEL}={self._set_name}"}
-            on_list, on_error = partial(self._take_list, kind), partial(self._take_error, kind)
-            feed = _Feed(resource, self._mailbox, on_list, partial(self._take, kind), on_error)
-            kind.watch = Watch(self._client, resource.path(), selectors, feed, follow=self.follow)
-            self._mailbox.spawn(kind.watch.run)
-        if not kind.listed:
-            kind.waiting.append(ref)
+            kind.watch = self._watches.start(resource.path(), selectors, informer, follow=self.follow)
         return kind.listed
 
     def get(self, ref: Ref) -> tuple[bool, Live | None]:
         """Whether anything is known, and what. One missing from a list may only have lost our label."""
-        objects: Mapping[Ref, Live | None] = kind.objects if (kind := self._kinds.get(ref.group_kind)) else {}
-        return ref in objects, objects.get(ref)
+        kind = self._kinds.get(ref.group_kind)
+        return (ref in kind.objects, kind.objects.get(ref)) if kind else (False, None)
 
-    def looking(self, ref: Ref) -> None:
-        self._overtaken[ref] = False
-
-    def looked(self, ref: Ref, known: bool, live: Live | None) -> None:
-        """A watch that spoke meanwhile either knows better, or will speak again."""
-        overtaken = self._overtaken.pop(ref, True)
+    def store(self, ref: Ref, known: bool, live: Live | None, *, overtaken: bool) -> None:
+        """Takes what a task saw. A watch that has overtaken the task knows better, or will speak again."""
         if not (kind := self._kinds.get(ref.group_kind)):
             return
         if not known:
@@ -137,16 +131,16 @@ class Mirror:
             if kind.error:
                 self._take_list(kind, {}, kind.error)
 
-    def keep_only(self, served: Served, in_use: Collection[GroupKind] | None = None) -> None:
+    def keep_only(self, in_use: Collection[GroupKind] | None = None) -> None:
         """Ends the watches of kinds that have moved on the server, or that nothing uses any more."""
         for name, kind in list(self._kinds.items()):
-            moved = served.exactly(name, kind.resource.api_version) != kind.resource
+            moved = self.discovery.served.exactly(name, kind.resource.api_version) != kind.resource
             if moved or (in_use is not None and name not in in_use):
                 kind.watch.stop()
                 del self._kinds[name]
                 for ref in [ref for ref in self._named if ref.group_kind == name]:
                     self._unwatch(ref)
-                self._listed([*kind.objects, *kind.waiting])
+                self._listed(name, kind.objects)
 
     def _watch_by_name(self, kind: _Kind, ref: Ref) -> None:
         def take(_ref: Ref, live: Live | None) -> None:
@@ -154,22 +148,16 @@ class Mirror:
                 self._take(kind, ref, live)
 
         name = "".join("\\" + c if c in "\\,=" else c for c in ref.name)
-        feed = _Feed(
-            kind.resource, self._mailbox, lambda found: take(ref, found.get(ref)), take, self._failed
-        )
+        handlers = (lambda found: take(ref, found.get(ref)), take, self.discovery.suspect)
+        informer = _Informer(kind.resource, self.scheduler, *handlers)
         path = kind.resource.path(ref.namespace)
-        self._named[ref] = Watch(
-            self._client, path, {"fieldSelector": f"metadata.name={name}"}, feed, follow=True
-        )
-        self._mailbox.spawn(self._named[ref].run)
+        self._named[ref] = self._watches.start(path, {"fieldSelector": f"metadata.name={name}"}, informer)
 
     def _unwatch(self, ref: Ref) -> None:
         if watch := self._named.pop(ref, None):
             watch.stop()
 
     def _take(self, kind: _Kind, ref: Ref, live: Live | None) -> None:
-        if ref in self._overtaken:
-            self._overtaken[ref] = True
         old = kind.objects.pop(ref, None)
         if live:
             kind.objects[ref] = live
@@ -181,16 +169,18 @@ class Mirror:
         if not kind.listed:
             kind.objects.update(found)
             kind.listed = True
-            waiting, kind.waiting = kind.waiting, []
-            return self._listed(waiting)
+            self._listed(kind.resource.group_kind, ())
+            return
         for ref in [ref for ref in kind.objects if ref not in found and ref not in self._named]:
             self._take(kind, ref, None)
         for ref, live in found.items():
             self._take(kind, ref, live)
-        return None
 
-    def _take_error(self, kind: _Kind, error: KubeError) -> None:
+    def _fail(self, kind: _Kind, error: KubeError) -> None:
+        if isinstance(error, Unwatchable):
+            kind.unwatchable = error
+            return
         if not kind.listed:
             self._take_list(kind, {})
         kind.error = error
-        self._failed(error)
+        self.discovery.suspect(error)

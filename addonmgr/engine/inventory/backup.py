@@ -1,4 +1,4 @@
-"""Where an object waits while it is recreated, so that a crash or a change of leader cannot lose it."""
+"""Where an object is kept while it is recreated, so that a crash or a change of leader cannot lose it."""
 
 import base64
 import gzip

@@ -9,7 +9,8 @@ from addonmgr.core import shard as stored
 from addonmgr.core.model import Json, Ref
 from addonmgr.core.record import Record, merged, same
 from addonmgr.core.shard import INVENTORY_LABEL, INVENTORY_NAMESPACE, SHARDS, TOMBSTONES
-from addonmgr.engine.runtime.parallel import together
+from addonmgr.engine.inventory.key import RevisionKey
+from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.kube.client import METADATA, METADATA_LIST, WRITE_TIMEOUT, Client
 from addonmgr.kube.errors import Fenced, KubeError, Refused
 from addonmgr.kube.resource import SECRETS
@@ -30,6 +31,7 @@ class _Shard:
     version: str = ""
     """Empty if the Secret does not exist."""
     namespace: str = ""
+    unknown: tuple[Json, Json] = ({}, {})
     damaged: bool = False
     records: dict[Ref, Record] = field(default_factory=dict)
     pending: dict[Ref, Record | None] = field(default_factory=dict)
@@ -45,17 +47,19 @@ class _Shard:
 class Inventory:
     """Safe to share between threads. `load`, `save` and `settle` send requests, and nothing else does."""
 
-    def __init__(self, client: Client, set_name: str, changed: Callable[[list[Ref]], None]) -> None:
+    def __init__(self, client: Client, set_name: str, scheduler: Scheduler) -> None:
         self.selector = {"labelSelector": f"{INVENTORY_LABEL}={set_name}"}
         self.write_error = ""
         self.corruption = ""
         """Stays set once the damage is mended, until someone has reported it."""
         self.refusal: UnknownFormat | None = None
-        self.restores = False
-        """Whether a shard that is lost is written again from memory."""
+        self.is_writer = False
+        """Only a writer saves, and writes a lost shard again from memory."""
+        self.key = RevisionKey(client, set_name)
         self._client = client
         self._set_name = set_name
-        self._changed = changed
+        self._scheduler = scheduler
+        self._changes: dict[Ref, bool] = {}
         self._first_namespace = client.namespace
         self._lock = threading.Lock()
         """Also for reading: a change takes a record out before it puts it back."""
@@ -78,6 +82,11 @@ class Inventory:
         with self._lock:
             return iter([ref for shard in self._shards for ref in shard.records])
 
+    def records(self) -> list[tuple[Ref, Record]]:
+        """Without the pruned objects' history."""
+        with self._lock:
+            return [each for shard in self._shards for each in shard.records.items() if not each[1].gone]
+
     def get(self, ref: Ref) -> Record | None:
         with self._lock:
             return self._shards[stored.index_of(ref)].records.get(ref)
@@ -89,9 +98,18 @@ class Inventory:
 
     def knows(self, metadata: Json) -> bool:
         """Whether this version of a shard is the one in memory."""
-        return any(
-            (s.name, s.version) == (metadata["name"], metadata["resourceVersion"]) for s in self._shards
-        )
+        known = [(self.key.name, self.key.version), *((shard.name, shard.version) for shard in self._shards)]
+        return (metadata["name"], metadata["resourceVersion"]) in known
+
+    def take_changes(self) -> dict[Ref, bool]:
+        """The objects whose record has changed since the last call; True if another process changed it."""
+        with self._lock:
+            changes, self._changes = self._changes, {}
+        return changes
+
+    def unstored(self) -> dict[Ref, Record]:
+        with self._lock:
+            return {ref: s.records[ref] for s in self._shards for ref in s.pending if ref in s.records}
 
     def update(self, ref: Ref, change: Callable[[Record | None], Record | None]) -> bool:
         """In memory. Returns whether that left something new to store."""
@@ -101,6 +119,7 @@ class Inventory:
             new = change(old)
             if differs := not same(old, new):
                 shard.pending.setdefault(ref, old)
+                self._changes.setdefault(ref, False)
                 # To the end, so that the oldest tombstones come first.
                 shard.records.pop(ref, None)
             if new:
@@ -115,19 +134,23 @@ class Inventory:
             with shard.busy:
                 self._reload(shard)
 
-        together(reload, [shard for shard in self._shards if versions.pop(shard.name, "") != shard.version])
+        self._scheduler.parallel(
+            reload, [shard for shard in self._shards if versions.pop(shard.name, "") != shard.version]
+        )
+        key_version = versions.pop(self.key.name, "")
         for name in versions:
             # A later format may have more shards than this one.
             with suppress(stored.Corrupt):
                 self._decode(self._client.get(SECRETS.path(INVENTORY_NAMESPACE, name)))
         self.refusal = None
+        self.key.load(key_version, create=self.is_writer, timeout=PATIENCE)
 
     def save(self) -> None:
         def save(shard: _Shard) -> None:
             with shard.busy:
                 self._save(shard, WRITE_TIMEOUT)
 
-        together(save, self._unsaved_shards())
+        self._scheduler.parallel(save, self._unsaved_shards())
         self.write_error = ""
 
     def settle(self, ref: Ref, *, recheck: bool) -> None:
@@ -171,9 +194,9 @@ class Inventory:
     def _path(self, shard: _Shard) -> str:
         return SECRETS.path(INVENTORY_NAMESPACE, shard.name)
 
-    def _decode(self, secret: Json) -> tuple[str, dict[Ref, Record]]:
+    def _decode(self, secret: Json) -> stored.Content:
         try:
-            return stored.decode(secret)
+            return stored.read(secret)
         except stored.NewerFormat as error:
             self.refusal = UnknownFormat(str(error))
             raise self.refusal from None
@@ -183,17 +206,18 @@ class Inventory:
         theirs: dict[Ref, Record] | None = None
         try:
             if secret:
-                shard.namespace, theirs = self._decode(secret)
+                shard.namespace, theirs, shard.unknown = self._decode(secret)
         except stored.Corrupt as error:
             self.corruption = f"{error}, so it is rebuilt; what only it recorded will not be pruned"
         with self._lock:
             shard.version = secret["metadata"]["resourceVersion"] if secret else ""
             shard.damaged = bool(secret) and theirs is None
-            if theirs is None and self.restores:
+            if theirs is None and self.is_writer:
                 shard.pending, changed = dict.fromkeys(shard.records), []
             else:
-                changed = _merge(shard, theirs or {}, writing=self.restores)
-        self._changed(changed)
+                changed = _merge(shard, theirs or {}, writing=self.is_writer)
+            self._changes.update(dict.fromkeys(changed, True))
+        self._scheduler.post()
 
     def _save(self, shard: _Shard, timeout: float) -> None:
         for conflicts_left in reversed(range(_CONFLICTS)):
@@ -214,9 +238,10 @@ class Inventory:
         with self._lock:
             for ref in [ref for ref, record in shard.records.items() if record.gone][:-TOMBSTONES]:
                 del shard.records[ref]
+                self._changes.setdefault(ref, False)
             records = dict(shard.records)
         namespace = self.namespace
-        secret = stored.encode(self._set_name, shard.index, namespace, records)
+        secret = stored.encode(self._set_name, shard.index, namespace, records, shard.unknown)
         if shard.version:
             secret["metadata"]["resourceVersion"] = shard.version
             answer = self._client.replace(self._path(shard), secret, accept=METADATA, timeout=timeout)
@@ -247,7 +272,7 @@ def _merge(shard: _Shard, theirs: dict[Ref, Record], *, writing: bool) -> list[R
                 shard.pending[ref] = theirs.get(ref)
         if writing and mine and new and mine.digest == new.digest:
             # Two writers that call its file differently would otherwise correct each other for ever.
-            new = new._replace(file=mine.file, ignored=mine.ignored)
+            new = new._replace(file=mine.file, addon=mine.addon, ignored=mine.ignored)
         if same(mine, new):
             new = mine
         else:

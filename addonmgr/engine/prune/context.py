@@ -4,37 +4,61 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from addonmgr.core.model import CRD, NAMESPACE, Mode, Ref
-from addonmgr.core.outcome import State
-from addonmgr.core.prune import Surroundings, Unapplied
+from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.prune import Context, Unapplied
+from addonmgr.core.record import is_applied
+from addonmgr.core.rollout import Rollout
+from addonmgr.engine.inventory.store import Inventory
+from addonmgr.engine.outcomes import Outcomes
 from addonmgr.engine.prune import legacy
-from addonmgr.engine.workshop import Workshop
+from addonmgr.engine.settings import Settings
 from addonmgr.kube.discovery import Served
 
 
-def describe_directory(shop: Workshop, paused: Callable[[str], bool]) -> Surroundings:
-    unapplied, blocked = defaultdict(list), set()
-    namespaces = set()
-    for ref in shop.catalog:
-        outcome = shop.ledger.outcomes.get(ref)
-        record = shop.link.inventory.get(ref)
-        if record and record.mode == Mode.RECONCILE and not record.admission:
-            namespaces.add(ref.name if ref.group_kind == NAMESPACE else ref.namespace)
+def gather(
+    settings: Settings,
+    rollout: Rollout,
+    inventory: Inventory,
+    served: Served,
+    outcomes: Outcomes,
+    untried: Iterable[Ref],
+    paused: Callable[[str], bool],
+) -> Context:
+    catalog, blocked = rollout.catalog, set()
+    unapplied: defaultdict[str, list[Unapplied]] = defaultdict(list)
+    refused: defaultdict[str, list[Outcome]] = defaultdict(list)
+    for want in filter(None, map(catalog.desired, sorted({*outcomes.unsynced, *untried}))):
+        ref, outcome, record = want.ref, outcomes.get(want.ref), inventory.get(want.ref)
         # In a preview, a missing object is one that would be created.
         if outcome and outcome.state in (State.SYNCED, State.MISSING):
             continue
         if outcome and outcome.state is State.BLOCKED:
             blocked.add(outcome.file.rpartition("/")[0])
-        if not (record and record.uid) and (want := shop.catalog.desired(ref)):
-            unapplied[ref.name].append(Unapplied(want, bool(shop.link.served.preferred(ref.group_kind))))
-    return Surroundings(
-        shop.settings.me,
-        doubts={path: file.doubt for path, file in shop.catalog.files.items() if file.doubt},
+        if outcome and outcome.state in (State.FAILED, State.WAITING) and not is_applied(record, want):
+            refused[want.manifest.addon].append(outcome)
+        if not (record and record.uid):
+            unapplied[ref.name].append(Unapplied(want, bool(served.preferred(ref.group_kind))))
+    return Context(
+        settings.me,
+        doubts={path: file.doubt for path, file in catalog.files.items() if file.doubt},
         paused=paused,
         blocked=blocked,
         unapplied=unapplied,
-        namespaces=namespaces,
-        only_kinds=legacy.kinds(shop.settings) if shop.settings.prune_override else None,
+        only_kinds=legacy.kinds(settings) if settings.prune_override else None,
+        held=rollout.removals.has_held,
+        behind=lambda addon: rollout.verdict(addon).behind,
+        waiting=rollout.removals.waiting,
+        refused=refused,
     )
+
+
+def namespaces_in_use(refs: Iterable[Ref], inventory: Inventory) -> set[str]:
+    """By Reconcile objects, which is where kube-addon-manager pruned."""
+    return {
+        ref.name if ref.group_kind == NAMESPACE else ref.namespace
+        for ref in refs
+        if (record := inventory.get(ref)) and record.mode == Mode.RECONCILE and not record.admission
+    }
 
 
 def holders(served: Served, ref: Ref) -> Iterator[Ref]:
@@ -43,7 +67,3 @@ def holders(served: Served, ref: Ref) -> Iterator[Ref]:
         yield Ref(*NAMESPACE, "", ref.namespace)
     if "." in ref.group and (resource := served.preferred(ref.group_kind)):
         yield Ref(*CRD, "", f"{resource.plural}.{ref.group}")
-
-
-def occupants(served: Served, refs: Iterable[Ref]) -> dict[Ref, Ref]:
-    return {holder: ref for ref in refs for holder in holders(served, ref)}

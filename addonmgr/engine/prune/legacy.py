@@ -12,7 +12,7 @@ from addonmgr.core.model import (
     Mode,
     Ref,
 )
-from addonmgr.engine.runtime.parallel import together
+from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import METADATA_LIST, Client
 from addonmgr.kube.discovery import Served
@@ -61,11 +61,13 @@ def is_legacy(obj: Json) -> bool:
     )
 
 
-def survey(client: Client, served: Served, among: Iterable[GroupKind]) -> dict[Ref, str]:
+def search(
+    client: Client, scheduler: Scheduler, served: Served, among: Iterable[GroupKind]
+) -> dict[Ref, str]:
     """Each one's UID."""
     found = {}
 
-    def search(resource: Resource) -> None:
+    def search_kind(resource: Resource) -> None:
         for selector in _ITS_SELECTORS:
             # From the server's cache, or every Pod in the cluster would be read from etcd.
             query = {"labelSelector": selector, "resourceVersion": "0"}
@@ -77,5 +79,5 @@ def survey(client: Client, served: Served, among: Iterable[GroupKind]) -> dict[R
                 if refusal.status not in (403, 404):
                     raise
 
-    together(search, list(filter(None, map(served.preferred, among))))
+    scheduler.parallel(search_kind, list(filter(None, map(served.preferred, among))))
     return found

@@ -1,225 +1,305 @@
-"""Plans the objects whose manifest is gone: when each is due, and whether pruning is held."""
+"""Plans the objects whose manifest is gone: when each is due, and why it waits."""
 
-import heapq
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from addonmgr.core import record as records
 from addonmgr.core.live import Live
-from addonmgr.core.model import Ref
-from addonmgr.core.order import prune_stage
-from addonmgr.core.outcome import State
-from addonmgr.core.prune import Candidate, Surroundings, reason_to_keep
+from addonmgr.core.model import CRD, NAMESPACE, Ref
+from addonmgr.core.order import is_custom, prune_stage
+from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.prune import Candidate, Context, reason_to_keep
 from addonmgr.core.record import Record
-from addonmgr.engine.mailbox import Chore, Mailbox
-from addonmgr.engine.prune import legacy
-from addonmgr.engine.prune.context import describe_directory, holders, occupants
-from addonmgr.engine.prune.task import Deleter, kept, outcome_of
-from addonmgr.engine.reader import Reader, Reading
-from addonmgr.engine.runtime.queue import Lane, Task
-from addonmgr.engine.workshop import Workshop
+from addonmgr.core.rollout import Rollout
+from addonmgr.core.text import some
+from addonmgr.engine.cluster.cache import Cache
+from addonmgr.engine.inventory.store import Inventory
+from addonmgr.engine.outcomes import Outcomes, Result
+from addonmgr.engine.prune import context, legacy
+from addonmgr.engine.prune.hold import DirectoryHold
+from addonmgr.engine.prune.task import PruneTask, kept, outcome_of
+from addonmgr.engine.runtime.background import Background
+from addonmgr.engine.runtime.lanes import Lane, Task
+from addonmgr.engine.runtime.queue import Queue
+from addonmgr.engine.settings import Settings
 
-WALK_LIFE = 5.0
-"""How long a full walk of the directory vouches for a manifest's absence."""
+_PRUNE = "prune"
 _GATHER = 0.2
 """Files that were removed together are pruned together, and so in order."""
 _LEGACY = "kube-addon-manager applied it, and it has no manifest; `addonmgr sync --prune-legacy` deletes it"
 
 
-class Pruning:
-    def __init__(self, shop: Workshop, reader: Reader, mailbox: Mailbox) -> None:
-        self._shop = shop
-        self._reader = reader
-        self._reading = Reading([], "", True, (0.0, 0.0))
+class _Batch(NamedTuple):
+    """All candidates, judged together."""
+
+    candidates: dict[Ref, Candidate]
+    doomed: frozenset[Ref]
+    """Those that no rule keeps, and that still exist."""
+    finalizing: list[Candidate]
+    """Of those, the custom resources that have a finalizer."""
+    excess: str
+    """Why they are too many."""
+
+
+class PrunePlanner:
+    def __init__(
+        self,
+        settings: Settings,
+        rollout: Rollout,
+        cache: Cache,
+        inventory: Inventory,
+        queue: Queue[Ref, Result],
+        outcomes: Outcomes,
+        directory: DirectoryHold,
+    ) -> None:
+        self._settings = settings
+        self._rollout = rollout
+        self._cache = cache
+        self._inventory = inventory
+        self._queue = queue
+        self._outcomes = outcomes
+        self._directory = directory
         self._absent: dict[Ref, float | None] = {}
         """Since when; None while it is not even sure that the manifest is gone."""
+        self._returned: set[Ref] = set()
+        self._returned_at = self._round_due = 0.0
         self._legacy: dict[Ref, str] = {}
-        self._todo: set[Ref] = set()
-        self._alarms: list[tuple[float, Ref]] = []
-        self._around: Surroundings | None = None
-        self._directory_hold = self._last_hold = ""
-        self._hold_lifted = 0.0
-        self._walk_asked = 0.0
-        self.survey = Chore(
-            mailbox,
-            lambda: legacy.survey(shop.client, shop.link.served, legacy.kinds(shop.settings)),
-            self._take_survey,
+        self._batch: _Batch | None = None
+        self._last_hold = ""
+        self._asked_at = math.inf
+        self.search = Background(
+            cache.scheduler,
+            lambda: legacy.search(
+                cache.client, cache.scheduler, cache.discovery.served, legacy.kinds(settings)
+            ),
+            self._take_legacy,
         )
 
     def __contains__(self, ref: Ref) -> bool:
         return ref in self._absent or ref in self._legacy
 
-    @property
-    def hold(self) -> str:
-        """Why nothing is pruned, if there is anything to prune."""
-        has_candidates = self._absent or (self._legacy and self._shop.settings.prune_legacy)
-        return (self._directory_hold or self._shop.link.inventory.write_error) if has_candidates else ""
+    def __iter__(self) -> Iterator[Ref]:
+        return iter([*self._absent, *self._legacy])
 
     @property
-    def has_legacy(self) -> bool:
-        return bool(self._legacy)
+    def hold(self) -> str:
+        """Why something that would be pruned is not, through no property of its own."""
+        return self._last_hold or next(
+            (self._outcomes[ref].message for ref in self._outcomes.in_state(State.HELD)), ""
+        )
+
+    @property
+    def awaits_finalizers(self) -> bool:
+        batch = self._batch
+        return bool(batch and batch.finalizing and self.hold and not batch.excess and not self._last_hold)
 
     @property
     def settled(self) -> bool:
-        # A survey that fails costs only a warning, unless its finds were to be deleted.
-        is_surveying = self.survey.pending and (self._shop.settings.prune_legacy or not self.survey.error)
-        return not self._todo and not is_surveying
+        # A search that fails costs only a warning, unless its finds were to be deleted.
+        is_searching = self.search.pending and (self._settings.prune_legacy or not self.search.error)
+        return not self._queue.parked(_PRUNE) and not is_searching
 
     @property
     def due(self) -> float:
-        return min(self._alarms[0][0] + _GATHER if self._alarms else math.inf, self.survey.due)
+        is_unsaid = self._absent and not self._last_hold
+        return min(self.search.due, self._directory.say_busy_at if is_unsaid else math.inf)
 
     def track(self, ref: Ref, now: float, *, afresh: bool = False) -> None:
         """To be told of every object that may have become a candidate, or stopped being one."""
-        is_recorded = self._shop.link.inventory.holds(ref)
-        if ref in self._shop.catalog or is_recorded:
+        is_wanted, is_recorded = ref in self._rollout.catalog, self._inventory.holds(ref)
+        if is_wanted or is_recorded:
             self._legacy.pop(ref, None)
-        if ref in self._shop.catalog or not is_recorded:
-            self._absent.pop(ref, None)
-            self._around = None
-            if ref not in self._legacy:
-                self._todo.discard(ref)
-        elif afresh or ref not in self._absent:
-            self._absent[ref] = now
+        if is_recorded and not is_wanted:
+            if afresh or ref not in self._absent:
+                self._absent[ref], self._batch = now, None
+        elif ref in self._absent:
+            del self._absent[ref]
+            if is_wanted and ref not in self._returned:
+                # A copy is under way. Once for each, so that a file that comes and goes stops nothing.
+                self._returned.add(ref)
+                self._returned_at = now
+            if not self._absent:
+                self._returned.clear()
+            self._looked_at(ref)
 
-    def looked_at(self, ref: Ref) -> None:
-        """It may have been all that kept its Namespace or its CRD."""
-        for holder in holders(self._shop.link.served, ref):
-            if self._shop.ledger.state(holder) is State.KEPT:
+    def resync(self, *, at_once: bool) -> None:
+        if at_once or self._legacy:
+            self.search.ask()
+
+    def finished(self, result: Result, now: float) -> None:
+        ref = result.outcome.ref
+        self._looked_at(ref)
+        if result.again and self._settings.daemon:
+            self._queue.add_after(ref, now + min(2 + (now - (self._absent.get(ref) or now)) / 10, 60))
+
+    def _looked_at(self, ref: Ref) -> None:
+        """It may have been all that kept its Namespace, its CRD or its operator."""
+        for holder in context.holders(self._cache.discovery.served, ref):
+            if self._outcomes.state(holder) is State.KEPT and holder in self:
                 self.plan_later(holder)
+        if self._batch and any(each.ref == ref for each in self._batch.finalizing):
+            self.reconsider()
 
     def plan_later(self, ref: Ref) -> None:
-        self._shop.queue.cancel(ref)
-        self._todo.add(ref)
-        self._around = None
-
-    def read(self, reading: Reading, now: float) -> None:
-        self._reading = reading
-        if not reading.busy:
-            settings = self._shop.settings
-            hold = reading.hold
-            if not hold and not self._shop.catalog.addons and not settings.allow_empty:
-                hold = (
-                    f"the directory {settings.addon_path} holds no addons; pass --allow-empty to prune anyway"
-                )
-            if self._directory_hold and not hold:
-                self._hold_lifted = now
-            self._directory_hold = hold
-        self.reconsider()
+        self._queue.park(ref, _PRUNE)
+        self._batch = None
 
     def reconsider(self) -> None:
-        """Withdraws every delete that is queued, since it was planned for other surroundings."""
-        for ref in (*self._absent, *self._legacy):
+        """Withdraws every delete that is queued, since the facts that it was planned on have changed."""
+        for ref in self:
             self.plan_later(ref)
 
-    def step(self, now: float, *, ready: bool) -> None:
-        """`ready` says that every manifest has had its first attempt."""
-        self.survey.step(now)
-        if self._alarms and self._alarms[0][0] + _GATHER <= now:
-            while self._alarms and self._alarms[0][0] <= now:
-                self._todo.add(heapq.heappop(self._alarms)[1])
-        if self.hold != self._last_hold:
-            self._last_hold = self.hold
+    def step(self, now: float) -> Iterator[Outcome]:
+        self.search.step(now)
+        has_candidates = self._absent or (self._legacy and self._settings.prune_legacy)
+        hold = (self._directory.at(now) or self._inventory.write_error) if has_candidates else ""
+        if hold != self._last_hold:
+            self._last_hold = hold
             self.reconsider()
-        is_read = not self._reading.busy and self._walk_asked <= self._reading.walked[0]
-        if ready and self._todo and is_read and self._all_listed():
-            todo, self._todo = self._todo, set()
-            for ref in sorted(todo):
-                if ref in self and ref not in self._shop.queue.running:
-                    self._plan(ref, now)
+        if not self._queue.parked(_PRUNE):
+            self._asked_at = math.inf
+            return
+        # Whatever replaces an object is tried first. Changes that come later do not put the prune off.
+        self._asked_at = min(self._asked_at, now)
+        is_tried = self._queue.has_tried(self._asked_at if self._settings.daemon else math.inf)
+        if is_tried and (hold or self._directory.is_read) and self._all_listed():
+            batch = self._batch = self._batch or self._judge()
+            self._asked_at = math.inf
+            for ref in sorted(self._queue.unpark(_PRUNE)):
+                candidate = None if ref in self._queue.running else batch.candidates.get(ref)
+                if candidate and (outcome := self._plan(candidate, batch, now)):
+                    yield outcome
+                elif ref in self._queue.running:
+                    self._queue.add([ref])
 
     def _all_listed(self) -> bool:
-        shop = self._shop
-        samples = {ref.group_kind: ref for ref in self._todo if ref in self._absent}
-        served = [(ref, shop.link.served.preferred(kind)) for kind, ref in samples.items()]
-        listed = [shop.mirror.is_listed(ref, resource) for ref, resource in served if resource]
+        served = map(self._cache.discovery.served.preferred, {ref.group_kind for ref in self._absent})
+        listed = [self._cache.is_listed(resource) for resource in served if resource]
         return all(listed)
 
-    def _plan(self, ref: Ref, now: float) -> None:
-        shop, settings = self._shop, self._shop.settings
-        self._around = self._around or self._surroundings()
-        if not (candidate := self._candidate(ref, self._around)):
-            return None
-        record = candidate.record
-        if self.hold and (settings.prune_legacy or not candidate.legacy):
-            return shop.conclude(outcome_of(ref, record, State.HELD, self.hold))
-        keep = reason_to_keep(candidate)
-        if candidate.legacy and not settings.prune_legacy:
-            # While a file cannot be read, its objects would all look left over.
-            if self._directory_hold:
-                return shop.let_go(ref)
-            return shop.conclude(
-                kept(candidate, keep) if keep else outcome_of(ref, record, State.KEPT, _LEGACY)
+    def _judge(self) -> _Batch:
+        settings, served, catalog = self._settings, self._cache.discovery.served, self._rollout.catalog
+        facts = self._rollout, self._inventory, served, self._outcomes, self._queue.untried
+        around = context.gather(settings, *facts, self._directory.paused)
+        if self._legacy:
+            around = replace(around, namespaces=context.namespaces_in_use(catalog, self._inventory))
+        candidates = {ref: candidate for ref in self if (candidate := self._candidate(ref, around))}
+        if any(ref.group_kind in (NAMESPACE, CRD) for ref in candidates):
+            staying = [*catalog, *(ref for ref in self._absent if self._may_stay(candidates.get(ref)))]
+            occupants = {holder: ref for ref in staying for holder in context.holders(served, ref)}
+            around = replace(around, occupants=occupants)
+            candidates = {ref: each._replace(around=around) for ref, each in candidates.items()}
+        doomed = [
+            each
+            for ref, each in candidates.items()
+            if (settings.prune_legacy or not each.legacy)
+            and self._cache.get(ref) != (True, None)
+            and not reason_to_keep(each)
+        ]
+        count, excess = sum(not each.live.terminating for each in doomed), ""
+        if 0 < settings.max_prune < count:
+            excess = (
+                f"{count} objects would be deleted, which is more than --max-prune {settings.max_prune}; "
+                "if that is meant, run `addonmgr sync --max-prune 0`"
             )
-        _, live = shop.mirror.get(ref)
-        if keep and keep.unsure and not candidate.legacy:
-            self._absent[ref] = None
-        if keep and live and not keep.forget and (record.released or not keep.release):
-            return shop.conclude(kept(candidate, keep))
-        if live and live.terminating and not keep:
-            return shop.conclude(outcome_of(ref, record, State.GONE, "it is being deleted"))
-        if not (keep and keep.unsure) and not self._is_surely_absent(candidate, now):
-            return None
-        if shop.pacing.must_wait(ref, now):
-            return None
-        inventory = shop.link.inventory
-        ahead = bool(live and not keep) and inventory.update(
-            ref, lambda old: old and records.replacing(old, "", settings.me)
-        )
-        deleter = Deleter(settings, shop.client, inventory, shop.link.served, candidate, ahead)
-        lane = Lane.RETRY if shop.pacing.attempts(ref) else Lane.STAGED
-        return shop.queue.put(Task(ref, lane, prune_stage(ref.group_kind), deleter.run, now))
+        finalizing = [each for each in doomed if each.live.finalizers and is_custom(each.ref.group_kind)]
+        return _Batch(candidates, frozenset(each.ref for each in doomed), finalizing, excess)
 
-    def _is_surely_absent(self, candidate: Candidate, now: float) -> bool:
-        """Absent for the whole delay, and still so in a walk that began after that: events can be lost."""
-        ref, delay = candidate.ref, self._shop.settings.prune_delay
-        since = self._absent.get(ref, 0.0)
-        if since is None:
-            since = self._absent[ref] = now
-        due = max(since, self._hold_lifted) + delay
-        began, ended = self._reading.walked
-        if now < due:
-            message = f"its manifest is gone; waiting {delay:g}s for it to come back"
-            if self._shop.ledger.state(ref) is not State.GONE:
-                self._shop.conclude(outcome_of(ref, candidate.record, State.ABSENT, message))
-            heapq.heappush(self._alarms, (due, ref))
-            return False
-        if began < due or now > ended + WALK_LIFE:
-            self._todo.add(ref)
-            if self._walk_asked != now:
-                self._walk_asked = now
-                self._reader.walk()
-            return False
-        return True
-
-    def _candidate(self, ref: Ref, around: Surroundings) -> Candidate | None:
-        me = self._shop.settings.me
-        uid = self._legacy.get(ref)
-        record = Record(uid=uid, nodes=(me.node,)) if uid else self._shop.link.inventory.get(ref)
+    def _candidate(self, ref: Ref, around: Context) -> Candidate | None:
+        me, uid = self._settings.me, self._legacy.get(ref)
+        record = Record(uid=uid, nodes=(me.node,)) if uid else self._inventory.get(ref)
         if not record:
             return None
         # Until the object has been seen, only the rules that need no look at it can speak.
-        live = self._shop.mirror.get(ref)[1] or Live(
-            record.uid, set_name=me.set_name, managed=True, prune="true"
-        )
-        return Candidate(ref, record, live, around, legacy=bool(uid))
+        live = self._cache.get(ref)[1] or Live(record.uid, set_name=me.set_name, managed=True, prune="true")
+        return Candidate(ref, record, live, around, bool(uid), self._rollout.catalog.addon_of(record))
 
-    def _surroundings(self) -> Surroundings:
-        around = describe_directory(self._shop, self._reader.paused)
-        candidates = filter(None, (self._candidate(ref, around) for ref in self._absent))
-        staying = [candidate.ref for candidate in candidates if self._may_stay(candidate)]
-        return replace(around, occupants=occupants(self._shop.link.served, [*self._shop.catalog, *staying]))
-
-    def _may_stay(self, candidate: Candidate) -> bool:
-        if self._shop.ledger.state(candidate.ref) is State.GONE:
+    def _may_stay(self, candidate: Candidate | None) -> bool:
+        if not candidate or self._outcomes.state(candidate.ref) is State.GONE:
             return False
-        is_seen, _ = self._shop.mirror.get(candidate.ref)
-        return not is_seen or bool(reason_to_keep(candidate))
+        return not self._cache.get(candidate.ref)[0] or bool(reason_to_keep(candidate))
 
-    def _take_survey(self, found: dict[Ref, str]) -> None:
-        for ref in self._legacy.keys() - found.keys():
-            self._shop.let_go(ref)
-        catalog, inventory = self._shop.catalog, self._shop.link.inventory
+    def _plan(self, candidate: Candidate, batch: _Batch, now: float) -> Outcome | None:
+        ref, record, settings = candidate.ref, candidate.record, self._settings
+        keep, (_, live) = reason_to_keep(candidate), self._cache.get(ref)
+        if candidate.legacy and not settings.prune_legacy:
+            # While a file cannot be read, its objects would all look left over.
+            if self._directory.reason:
+                self._outcomes.drop(ref)
+                return None
+            return kept(candidate, keep) if keep else outcome_of(candidate, State.KEPT, _LEGACY)
+        if self._last_hold:
+            return outcome_of(candidate, State.HELD, self._last_hold)
+        if keep and keep.unsure and not candidate.legacy:
+            self._absent[ref] = None
+        if keep and live and not (keep.forget or keep.passing) and (record.released or not keep.release):
+            return kept(candidate, keep)
+        if live and live.terminating and not keep:
+            return outcome_of(candidate, State.GONE, "it is being deleted")
+        if not (keep and keep.unsure):
+            if (since := self._absent.get(ref, 0.0)) is None:
+                since = self._absent[ref] = now
+            due = max(since, self._directory.lifted, self._returned_at) + settings.prune_delay
+            if now < due:
+                return self._delay(candidate, due)
+            if keep and keep.passing:
+                return kept(candidate, keep)
+            if self._queue.has_first_attempts(candidate.addon) or not self._directory.vouches(due, now):
+                self._queue.park(ref, _PRUNE)
+                return None
+        if ref in batch.doomed and (reason := batch.excess or self._finalizer_in_the_way(candidate, batch)):
+            return outcome_of(candidate, State.HELD, reason)
+        if not self._queue.backoff.must_wait(ref, now):
+            self._put(candidate, batch, now, deletes=bool(live and not keep))
+        return None
+
+    def _delay(self, candidate: Candidate, due: float) -> Outcome | None:
+        if not due <= self._round_due <= due + _GATHER:
+            self._round_due = due + _GATHER
+        self._queue.add_after(candidate.ref, self._round_due)
+        if self._outcomes.state(candidate.ref) is State.GONE:
+            return None
+        message = f"its manifest is gone; waiting {self._settings.prune_delay:g}s for it to come back"
+        return outcome_of(candidate, State.ABSENT, message)
+
+    def _finalizer_in_the_way(self, candidate: Candidate, batch: _Batch) -> str:
+        """An operator has to outlive the custom resources that are pruned with it."""
+        ref = candidate.ref
+        for each in batch.finalizing:
+            is_with_it = (
+                not each.live.terminating
+                or candidate.record.after_finalizers
+                or each.addon == candidate.addon
+            )
+            is_later = prune_stage(ref.group_kind) > prune_stage(each.ref.group_kind)
+            if is_with_it and is_later and (each.live.terminating or not self._settings.preview):
+                self._inventory.update(ref, lambda old: old and old._replace(after_finalizers=True))
+                return (
+                    f"{each.ref} has to be gone first, and waits for {some(each.live.finalizers)}; "
+                    "if that does not end, see its operator's log, or remove the finalizer"
+                )
+        return ""
+
+    def _put(self, candidate: Candidate, batch: _Batch, now: float, *, deletes: bool) -> None:
+        ref, rollout, me = candidate.ref, self._rollout, self._settings.me
+        task = PruneTask(
+            self._settings,
+            self._cache.client,
+            self._inventory,
+            self._cache.discovery.served,
+            candidate,
+            batch.doomed,
+            (rollout.removal_revision(candidate.addon, candidate.record), rollout.release),
+            deletes and self._inventory.update(ref, lambda old: old and records.replacing(old, "", me)),
+        )
+        lane = Lane.RETRY if self._queue.backoff.attempts(ref) else Lane.PRUNE
+        self._queue.put(Task(ref, lane, prune_stage(ref.group_kind), task.run, now, candidate.addon))
+
+    def _take_legacy(self, found: dict[Ref, str]) -> None:
+        self._queue.add(self._legacy.keys() - found.keys())
+        catalog, inventory = self._rollout.catalog, self._inventory
         self._legacy = {
             ref: uid for ref, uid in found.items() if ref not in catalog and not inventory.holds(ref)
         }

@@ -1,5 +1,6 @@
 """Prunes one object, unless a fresh look gives a reason to keep it. This runs on a worker thread."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from addonmgr.core import record as records
@@ -7,13 +8,14 @@ from addonmgr.core.drift import content
 from addonmgr.core.live import Live, summarise
 from addonmgr.core.model import CRD, JOB, NAMESPACE, Json, Ref
 from addonmgr.core.outcome import Action, Outcome, State
-from addonmgr.core.prune import Candidate, Keep, reason_to_keep
-from addonmgr.core.record import Record
+from addonmgr.core.prune import SERVICE, Candidate, Keep, occupied_by, reason_to_keep
 from addonmgr.core.redact import hide_values, scrub
 from addonmgr.engine.inventory.backup import Backup
 from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.outcomes import Result
+from addonmgr.engine.prune.context import holders
 from addonmgr.engine.prune.legacy import is_legacy
+from addonmgr.engine.prune.pods import user_of
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.discovery import Served
@@ -24,24 +26,37 @@ _RACES = 8
 _LINGERING = (NAMESPACE, CRD, ("", "Pod"))
 
 
-def outcome_of(ref: Ref, record: Record, state: State, message: str = "") -> Outcome:
-    return Outcome(ref, state, message, file=record.file, mode=record.mode, uid=record.uid)
+def outcome_of(candidate: Candidate, state: State, message: str = "") -> Outcome:
+    ref, record = candidate.ref, candidate.record
+    return Outcome(
+        ref, state, message, file=record.file, mode=record.mode, uid=record.uid, addon=candidate.addon
+    )
 
 
 def kept(candidate: Candidate, keep: Keep) -> Outcome:
     message = keep.reason if candidate.legacy else f"it has no manifest, but {keep.reason}"
-    return outcome_of(candidate.ref, candidate.record, keep.state, message)
+    return outcome_of(candidate, keep.state, message)
+
+
+def _ports(ref: Ref, obj: Json) -> list[str]:
+    spec = obj["spec"] if ref.group_kind == SERVICE else {}
+    ports = (spec.get("healthCheckNodePort"), *(port.get("nodePort") for port in spec.get("ports", ())))
+    return [*spec.get("clusterIPs", ()), *map(str, filter(None, ports))]
 
 
 @dataclass
-class Deleter:
+class PruneTask:
     settings: Settings
     client: Client
     inventory: Inventory
     served: Served
     candidate: Candidate
     """Its `live` may be out of date, or a guess."""
-    recorded_ahead: bool = False
+    doomed: Collection[Ref]
+    """All that is to be pruned."""
+    version: tuple[str, int | None]
+    """The revision and the release to record for its removal."""
+    recorded_ahead: bool
     _obj: Json | None = None
     _tried: Live | None = None
     """The object as it was when a delete was last sent."""
@@ -56,11 +71,12 @@ class Deleter:
                         raise
             raise KubeError("it keeps changing between being looked at and being deleted")
         except KubeError as error:
-            message = f"it has no manifest, but cannot be pruned: {scrub(str(error), self._obj)}"
+            said = scrub(str(error), self._obj, sensitive=self.candidate.record.sensitive)
+            message = f"it has no manifest, but cannot be pruned: {said}"
             return Result(self._outcome(State.FAILED, message), error=error)
 
     def _outcome(self, state: State, message: str = "") -> Outcome:
-        return outcome_of(self.candidate.ref, self.candidate.record, state, message)
+        return outcome_of(self.candidate, state, message)
 
     def _prune(self) -> Result:
         ref, me = self.candidate.ref, self.settings.me
@@ -73,14 +89,17 @@ class Deleter:
         if not obj or (self.candidate.legacy and not is_legacy(obj)):
             return self._gone()
         live = summarise(obj)
-        if keep := reason_to_keep(self.candidate._replace(live=live)):
+        if keep := reason_to_keep(self.candidate._replace(live=live, ports=_ports(ref, obj))):
             return self._keep(keep, live)
         if live.terminating:
             return Result(self._outcome(State.GONE, "it is being deleted"), True, live)
+        if keep := self._still_needed():
+            return self._keep(keep, live)._replace(again=True)
         reason = "kube-addon-manager left it" if self.candidate.legacy else "its manifest is gone"
         if self.settings.preview:
             outcome = self._outcome(State.DRIFTED, reason)
-            return Result(outcome._replace(action=Action.PRUNED, before=hide_values(content(obj), None)[0]))
+            before = hide_values(content(obj), None, sensitive=self.candidate.record.sensitive)[0]
+            return Result(outcome._replace(action=Action.PRUNED, before=before))
 
         # Stored first, so that a node that still has the file does not take the deletion for drift.
         self.inventory.update(ref, lambda old: old and records.replacing(old, "", me))
@@ -97,15 +116,39 @@ class Deleter:
         pruned = self._outcome(State.GONE, reason)._replace(action=Action.PRUNED)
         if obj["metadata"].get("finalizers") or ref.group_kind in _LINGERING:
             # The record stays until the object has gone.
-            return Result(pruned)
+            return Result(pruned, True, live._replace(terminating=True))
         self._forget()
         return Result(pruned, True, None)
+
+    def _still_needed(self) -> Keep | None:
+        """The reasons to keep it that lie in other objects, which are read now."""
+        ref, around = self.candidate.ref, self.candidate.around
+        if workload := user_of(ref, self.client, self.served, self.doomed):
+            return Keep(f"pods of {workload} still use it; it is pruned once they have been replaced")
+        is_holder = ref.group_kind in (NAMESPACE, CRD)
+        for inner, record in self.inventory.records() if is_holder else ():
+            resource = self.served.preferred(inner.group_kind)
+            if not resource or ref not in holders(self.served, inner):
+                continue
+            obj = self.client.find(resource.path(inner.namespace, inner.name), accept=METADATA)
+            if not obj or (live := summarise(obj)).terminating:
+                continue
+            # A preview has not deleted what would go first.
+            if not self.settings.preview or reason_to_keep(Candidate(inner, record, live, around)):
+                return occupied_by(inner)
+        return None
 
     def _was_synced_meanwhile(self) -> bool:
         if self.candidate.legacy:
             return self.inventory.holds(self.candidate.ref)
         planned, now = self.candidate.record, self.inventory.get(self.candidate.ref)
-        return not now or now._replace(replaced=planned.replaced, stamp=planned.stamp) != planned
+        return (
+            not now
+            or now._replace(
+                replaced=planned.replaced, stamp=planned.stamp, after_finalizers=planned.after_finalizers
+            )
+            != planned
+        )
 
     def _prove_the_kind_gone(self) -> None:
         """An API server that is starting, or whose extension is down, also leaves kinds out."""
@@ -137,5 +180,6 @@ class Deleter:
             if self.candidate.record.saved and not self.settings.preview:
                 Backup(self.client, self.settings.me.set_name, self.candidate.ref).discard()
             self.inventory.update(
-                self.candidate.ref, lambda old: old and records.forgotten(old, self.settings.me, replaced)
+                self.candidate.ref,
+                lambda old: old and records.forgotten(old, self.settings.me, replaced, *self.version),
             )

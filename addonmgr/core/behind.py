@@ -1,0 +1,93 @@
+"""Whether a node is behind on one addon. docs/nodes.md gives these rules in words."""
+
+import math
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from addonmgr.core.node import Node, Position
+from addonmgr.core.timeline import Timeline, is_lower
+
+
+class Difference(NamedTuple):
+    """How the directory differs from what was last applied, for one object. Many objects share one."""
+
+    wanted: bool = True
+    """False if the directory lacks the object."""
+    revision: str = ""
+    """Under which the object was last applied or pruned."""
+    by: str = ""
+    release: int | None = None
+    replaced_by: str = ""
+    """The node that has replaced the manifest which the directory holds."""
+    ran: bool = False
+    """While this process watched, the directory had what the cluster has now, and then left it."""
+
+
+class Arrival(NamedTuple):
+    """How the directory came to hold its revision of an addon."""
+
+    revision: str = ""
+    watched: bool = False
+    """It changed to this under a running daemon."""
+    returned: bool = False
+    """This node has held it before."""
+
+
+def conflicts(revision: str, differences: Iterable[Difference], timeline: Timeline) -> list[Difference]:
+    """The differences in which this revision would undo a later one."""
+    entry = timeline.entries.get(revision)
+    place = entry.place if entry else math.inf
+
+    def undoes(difference: Difference) -> bool:
+        applied = timeline.place_of(difference.revision)
+        is_rolled_back = entry and entry.rollback and 0 < applied < place
+        return applied > place or bool(difference.replaced_by and not is_rolled_back)
+
+    return list(filter(undoes, differences)) if revision else []
+
+
+def is_rollback(
+    arrival: Arrival,
+    undone: Collection[Difference],
+    timeline: Timeline,
+    node: str,
+    release: int | None,
+    *,
+    newer_is_held: bool,
+) -> bool:
+    """Whether the node means to undo these, as opposed to having old files."""
+    undone = [each for each in undone if not is_lower(each.release, release)]
+    is_own_work = all({each.by, each.replaced_by} <= {"", node} for each in undone)
+    entry = timeline.entries.get(arrival.revision)
+    is_newest = not entry or all(timeline.place_of(each.revision) <= entry.place for each in undone)
+    if (
+        arrival.watched
+        and all(each.ran for each in undone)
+        and (arrival.returned or (is_own_work and is_newest))
+    ):
+        return True
+    return not undone or (is_own_work and not newer_is_held)
+
+
+def holds_newer(
+    other: Node, addon: str, revision: str, undone: Collection[Difference], timeline: Timeline
+) -> bool | None:
+    """Whether another node holds what this revision would undo. None if it has nothing of the addon."""
+    applied = {each.revision for each in undone}
+    if held := other.holdings.addons.get(addon):
+        earliest = min(map(timeline.place_of, applied))
+        return held.revision != revision and timeline.place_of(held.revision) >= earliest
+    # Its folder may have another name there.
+    return any(held.revision in applied for held in other.holdings.addons.values()) or None
+
+
+def is_ahead(other: Node, addon: str, revision: str, timeline: Timeline, *, is_applied: bool) -> bool:
+    """Whether another node holds a later revision that has yet to be applied. `is_applied` is about ours."""
+    held = other.holdings.addons.get(addon)
+    if not held or held.position is not Position.AHEAD or held.revision == revision:
+        return False
+    entry = timeline.entries.get(held.revision)
+    if not entry or entry.refused:
+        return False
+    # A half-copied revision is heard of after the whole one, and may be applied first.
+    return entry.place > timeline.place_of(revision) or (is_applied and held.extends == revision)

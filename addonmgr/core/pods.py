@@ -1,0 +1,28 @@
+"""What a pod's spec refers to."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from addonmgr.core.model import SECRET, GroupKind, Json, Ref
+
+USED_BY_PODS: dict[GroupKind, tuple[str, ...]] = {
+    ("", "ConfigMap"): ("configMap", "configMapRef", "configMapKeyRef"),
+    SECRET: ("secret", "secretName", "secretRef", "secretKeyRef", "nodePublishSecretRef", "imagePullSecrets"),
+    ("", "ServiceAccount"): ("serviceAccountName",),
+}
+"""The fields that name an object of each kind, at any depth."""
+
+
+def uses(spec: Json, ref: Ref) -> bool:
+    return ref.name in _names(spec, USED_BY_PODS[ref.group_kind], is_reference=False)
+
+
+def _names(value: Any, fields: tuple[str, ...], is_reference: bool) -> Iterator[str]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _names(item, fields, is_reference)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _names(item, fields, key in fields or (is_reference and key == "name"))
+    elif is_reference:
+        yield value

@@ -1,0 +1,124 @@
+"""The recorded objects that this node's directory lacks, and whether other nodes stand in the way."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from addonmgr.core.catalog import Catalog, Desired
+from addonmgr.core.identity import Identity
+from addonmgr.core.model import Mode, Ref
+from addonmgr.core.node import Holdings, Node
+from addonmgr.core.record import Record, never_held
+from addonmgr.core.timeline import is_lower
+
+LARGE = 10
+"""A removal of more objects than this, or from more than one addon, is large."""
+
+
+@dataclass(slots=True)
+class _Removal:
+    record: Record
+    addon: str
+    watched: bool
+    """This process saw its manifest go."""
+    held: bool
+    """This node's directory has held it."""
+    large: bool = False
+    """It stays so while the rest of its removal is pruned."""
+
+
+class Removals:
+    def __init__(self, me: Identity, catalog: Catalog, *, daemon: bool) -> None:
+        self.hold = ""
+        """Why the directory allows no pruning."""
+        self.earlier = Holdings()
+        """What this node's daemon had published before this process started."""
+        self.waiting: dict[str, str] = {}
+        """For each addon whose removal waits, the reason."""
+        self.lacking: set[str] = set()
+        """The addons with objects that this node lacks, and is not about to prune."""
+        self._me = me
+        self._catalog = catalog
+        self._daemon = daemon
+        self._release: int | None = None
+        self._in_directory: set[Ref] = set()
+        self._removals: dict[Ref, _Removal] = {}
+        self._is_reviewed = False
+
+    def changed(self) -> None:
+        self._is_reviewed = False
+
+    def track(self, ref: Ref, want: Desired | None, record: Record | None) -> None:
+        old, was_here = self._removals.pop(ref, None), ref in self._in_directory
+        (self._in_directory.add if want else self._in_directory.discard)(ref)
+        if not want and record and not record.gone:
+            removal = old or _Removal(record, "", was_here, was_here or self.earlier.has_held(ref))
+            removal.record, removal.addon = record, self._catalog.addon_of(record)
+            self._removals[ref] = removal
+        if old or ref in self._removals:
+            self._is_reviewed = False
+
+    def holds(self, ref: Ref) -> bool:
+        """A broken file's objects still count as defined there."""
+        removal = self._removals.get(ref)
+        return ref in self._in_directory or bool(removal and self._catalog.doubt(removal.record.file))
+
+    def has_held(self, ref: Ref) -> bool:
+        """A higher release may also prune what a lower one applied."""
+        removal = self._removals.get(ref)
+        return bool(removal) and self._has_held(self._removals[ref])
+
+    def _has_held(self, removal: _Removal) -> bool:
+        record = removal.record
+        return removal.held or not never_held(record, self._me) or is_lower(record.release, self._release)
+
+    def dropped(self) -> Iterator[Ref]:
+        return (ref for ref, removal in self._removals.items() if removal.held)
+
+    def review(self, nodes: Sequence[Node], release: int | None) -> list[Ref]:
+        """Returns the objects for which something has changed."""
+        if self._is_reviewed and release == self._release:
+            return []
+        self._is_reviewed, self._release = True, release
+        before = self.waiting, self.lacking
+        nodes = [node for node in nodes if (node.present or node.doubted) and not self._me.authoritative]
+        holders = {
+            ref: node
+            for ref in self._removals
+            if (node := next((n for n in nodes if n.holdings.holds(ref)), None))
+        }
+        self.waiting = dict(self._waits(holders)) if holders else {}
+        self.lacking = {
+            removal.addon
+            for ref, removal in self._removals.items()
+            if self._is_lacking(removal, ref in holders and holders[ref].present)
+        }
+        return sorted(self._removals) if (self.waiting, self.lacking) != before else []
+
+    def _is_to_be_deleted(self, removal: _Removal) -> bool:
+        record = removal.record
+        is_kept = record.released or record.admission or record.mode != Mode.RECONCILE
+        return not is_kept and self._has_held(removal) and not self._catalog.doubt(record.file)
+
+    def _waits(self, holders: dict[Ref, Node]) -> Iterator[tuple[str, str]]:
+        doomed = {ref: removal for ref, removal in self._removals.items() if self._is_to_be_deleted(removal)}
+        is_large = len(doomed) > LARGE or len({removal.addon for removal in doomed.values()}) > 1
+        for ref, removal in doomed.items():
+            removal.large |= is_large
+            if ref in holders and (removal.large or (self._daemon and not removal.watched)):
+                what = (
+                    "is part of a large removal"
+                    if removal.large
+                    else "went while this daemon was not running"
+                )
+                yield (
+                    removal.addon,
+                    f"it {what}, and node {holders[ref].name} still holds objects of {removal.addon}; "
+                    "remove their manifests there too, or pass --authoritative to prune now",
+                )
+
+    def _is_lacking(self, removal: _Removal, is_held_elsewhere: bool) -> bool:
+        if not removal.record.digest:
+            return False
+        if is_held_elsewhere:
+            return bool(self.hold) or removal.addon in self.waiting or not self._is_to_be_deleted(removal)
+        return not removal.record.released and not self._has_held(removal)

@@ -1,0 +1,331 @@
+"""Nodes that run the real engine and election against a fake clock, one small step at a time in a seeded order."""
+
+import base64
+import gzip
+import json
+import math
+import random
+from collections import deque
+from contextlib import suppress
+from functools import partial
+from unittest import mock
+
+from addonmgr.core.identity import Identity
+from addonmgr.daemon.election import Election
+from addonmgr.engine import once, status
+from addonmgr.engine.cluster.watches import Watches
+from addonmgr.engine.engine import Engine
+from addonmgr.engine.reader import Reader
+from addonmgr.engine.settings import Purpose, Settings
+from addonmgr.kube.client import Client
+from addonmgr.kube.errors import KubeError, Refused, Unreachable
+from tests.simulation.server import Server, copy, parse, selects
+
+SET = "sim"
+DELAY = 10.0
+RESYNC = 60.0
+_TICK = 0.0005
+_EPOCH = 1_800_000_000
+
+
+class Killed(BaseException):
+    pass
+
+
+class SimClient(Client):
+    def __init__(self, process):
+        with mock.patch("addonmgr.kube.client.Connection") as connection:
+            connection.return_value.configure_mock(server="sim", namespace="default", is_outdated=False)
+            super().__init__(None)
+        self.process = process
+
+    def server_time(self):
+        return self.process.world.server_time()
+
+    def request(self, method, path, query=None, *, body=None, content_type="", **_options):
+        process, world = self.process, self.process.world
+        world.interleave(process)
+        if not process.alive:
+            raise Killed
+        if world.is_out:
+            raise Unreachable("no answer from sim")
+        is_inventory = "kube-system/secrets" in path
+        if process.node.is_old and method == "GET" and path.endswith("/leases"):
+            raise Refused(403, "leases are forbidden")
+        if world.secrets_quota and is_inventory and method != "GET":
+            raise Refused(403, "exceeded quota")
+        if process.node.is_old and is_inventory and body and "data" in body:
+            body = as_first_release_writes(body)
+        fault = world.dice.random() < world.fault_rate and world.dice.choice(["500", "409", "lost", "lost"])
+        if fault == "500" or (fault == "409" and method in ("PUT", "DELETE")):
+            raise Refused(int(fault), "injected")
+        answer = world.server.handle(process, method, path, query or {}, body, content_type)
+        if method != "GET" and "leases" not in path and process.doomed_after is not None:
+            process.doomed_after -= 1
+            if process.doomed_after < 0:
+                process.kill()
+                raise Killed
+        if fault == "lost":
+            raise Unreachable("the answer was lost")
+        return answer
+
+
+def as_first_release_writes(secret):
+    content = json.loads(gzip.decompress(base64.b64decode(secret["data"]["inventory"])))
+    content["objects"] = [row[:5] for row in content["objects"]]
+    packed = base64.b64encode(gzip.compress(json.dumps(content).encode(), mtime=0)).decode()
+    return secret | {"data": secret["data"] | {"inventory": packed}}
+
+
+class SimWatch:
+    """Events come in order and late. Some are lost, and a new list follows an outage."""
+
+    def __init__(self, client, path, selectors, observer, follow):
+        self._client, self._path, self._selectors, self._observer = client, path, selectors, observer
+        self._process, self._world = client.process, client.process.world
+        self._plural, self._namespace, _ = parse(path)
+        self._events = deque()
+        self._stopped = False
+        if follow:
+            self._process.watches.append(self)
+        self.relist()
+
+    def relist(self, *, at_once=True):
+        self._events.append(None)
+        self._process.spawn(self._deliver)
+
+    def stop(self):
+        self._stopped = True
+        with suppress(ValueError):
+            self._process.watches.remove(self)
+
+    def observe(self, plural, old, new):
+        if plural == self._plural and self._world.dice.random() >= self._world.loss_rate:
+            was, is_ = (obj and selects(self._selectors, self._namespace, obj) for obj in (old, new))
+            if was or is_:
+                self._events.append((copy(new if is_ else old), not is_))
+                self._process.spawn(self._deliver)
+
+    def _deliver(self):
+        if self._stopped or not self._events:
+            return
+        if event := self._events.popleft():
+            self._observer.changed(*event)
+            return
+        try:
+            items = self._client.get(self._path, self._selectors)["items"]
+        except KubeError as error:
+            self._observer.failed(error)
+            if self in self._process.watches:
+                self._process.after(2, self.relist)
+        else:
+            self._events.clear()
+            self._observer.listed(iter(items))
+
+
+class SimWatches(Watches):
+    def start(self, path, selectors, observer, *, follow=True):
+        return SimWatch(self.client, path, selectors, observer, follow)
+
+
+class SimReader(Reader):
+    def start(self, *, watching):
+        self._scheduler.reader = self
+        self.walk()
+
+    def walk(self):
+        self._scheduler.spawn(lambda: (Reader.walk(self), self.read()))
+
+
+class Process:
+    """The engine's `Scheduler`."""
+
+    def __init__(self, node):
+        self.node, self.world, self.dice = node, node.world, node.world.dice
+        self.alive, self.busy, self.started = True, False, self.now()
+        self.inbox, self.jobs, self.timers, self.watches = deque(), [], [], []
+        self.due = math.inf
+        self.doomed_after = self.reader = None
+        self.client = SimClient(self)
+        self.world.processes.append(self)
+
+    def now(self):
+        return self.world.time
+
+    def post(self, call=lambda: None):
+        self.inbox.append(call)
+
+    def spawn(self, work):
+        self.jobs.append(work)
+
+    def after(self, seconds, work):
+        self.timers.append((self.now() + seconds, work))
+
+    def parallel(self, work, items):
+        for item in self.dice.sample(
+            sorted(items, key=repr) if isinstance(items, set) else list(items), len(items)
+        ):
+            work(item)
+
+    def deliver(self, until):
+        self.world.run(until, lambda: self.inbox)
+        while self.inbox:
+            self.inbox.popleft()()
+
+    def kill(self):
+        if self.alive:
+            self.alive = False
+            self.world.processes.remove(self)
+
+    def actions(self):
+        for timer in [timer for timer in self.timers if timer[0] <= self.now()]:
+            self.timers.remove(timer)
+            self.jobs.append(timer[1])
+        return [lambda: self.jobs.pop(self.dice.randrange(len(self.jobs)))()] if self.jobs else []
+
+    @property
+    def next_time(self):
+        return min([self.due, *(time for time, _ in self.timers)])
+
+    def settings(self, purpose, **more):
+        me = Identity(SET, self.node.name, more.pop("authoritative", False))
+        return Settings(purpose, me, self.node.path, **more)
+
+
+build = partial(Engine, watches=SimWatches, reader=SimReader)
+
+
+class Daemon(Process):
+    def __init__(self, node, **options):
+        super().__init__(node)
+        settings = self.settings(Purpose.RUN, prune_delay=DELAY, **options)
+        self.engine = build(settings, self.client, self, lambda old, new: self.world.note(self, old, new))
+        self.election = Election(self.client, settings.me, self, process=f"p{self.dice.random()}")
+        self.client.may_write = self.election.leads
+        self.due, self._resync_due = 0.0, self.now() + RESYNC
+        self.spawn(self._elect)
+
+    def _elect(self):
+        self.after(self.election.step(), self._elect)
+        self.election.behind = self.engine.behind()
+
+    def actions(self):
+        return super().actions() + [self._turn] * bool(self.inbox or self.due <= self.now())
+
+    def _turn(self):
+        engine, now = self.engine, self.now()
+        for _ in range(len(self.inbox)):
+            self.inbox.popleft()()
+        if self.election.leads() != engine.active:
+            engine.deactivate() if engine.active else engine.activate()
+        if now >= self._resync_due:
+            self._resync_due = now + RESYNC
+            engine.resync()
+        engine.step(now)
+        self.due = min(engine.due, self._resync_due)
+
+    def problems(self):
+        return list(status.problems(self.engine))
+
+
+class Node:
+    def __init__(self, world, name, path):
+        self.world, self.name, self.path = world, name, path
+        self.is_old = False
+        """It publishes nothing, and drops from the inventory what the first release does not know."""
+        self._daemon = None
+
+    @property
+    def daemon(self):
+        return self._daemon if self._daemon and self._daemon.alive else None
+
+    def start(self, **options):
+        self._daemon = self.daemon or Daemon(self, **options)
+
+    def kill(self):
+        if self.daemon:
+            self.daemon.kill()
+
+    def stop(self):
+        if daemon := self.daemon:
+            with suppress(Killed):
+                daemon.election.resign(1)
+            daemon.kill()
+
+    def sync(self, **options):
+        process = Process(self)
+        try:
+            settings = process.settings(Purpose.SYNC, **options)
+            return once.converge(settings, process.client, scheduler=process, build=build)
+        finally:
+            process.kill()
+
+    def files_changed(self):
+        if self.daemon and self.world.dice.random() >= self.world.loss_rate:
+            self.daemon.reader.walk()
+
+
+class World:
+    def __init__(self, folder, seed, names="abc"):
+        self.dice = random.Random(seed)
+        self.time = 1000.0
+        self.server = Server(self.server_time)
+        self.server.observers.append(self._tell_watches)
+        self.processes = []
+        self.nodes = {name: Node(self, name, folder / name) for name in names}
+        self.is_out = self.secrets_quota = False
+        self.fault_rate = self.loss_rate = 0.0
+        self.log = []
+
+    def server_time(self):
+        return _EPOCH + self.time
+
+    def note(self, process, old, new):
+        if new.action or not old or old.state != new.state:
+            self.log.append(
+                f"{self.time:.2f} {process.node.name}: {new.action or new.state} {new.ref.name}: {new.message}"
+            )
+        assert "has a bug" not in new.message, new
+
+    @property
+    def leader(self):
+        daemons = (node.daemon for node in self.nodes.values() if node.daemon)
+        return next((daemon.node.name for daemon in daemons if daemon.election.leads()), None)
+
+    def _tell_watches(self, _who, plural, old, new):
+        for process in self.processes:
+            for watch in process.watches:
+                watch.observe(plural, old, new)
+
+    def _act(self):
+        ready = [(p, action) for p in self.processes if not p.busy for action in p.actions()]
+        if ready:
+            process, action = self.dice.choice(ready)
+            self.time += _TICK
+            process.busy = True
+            try:
+                with suppress(Killed):
+                    action()
+            finally:
+                process.busy = False
+        return bool(ready)
+
+    def interleave(self, process):
+        """Other processes may act between any two requests of one task."""
+        while process.busy and self.dice.random() < 0.3 and self._act():
+            pass
+
+    def run(self, until, done=lambda: False):
+        steps = 0
+        while not done() and self.time < until:
+            if self._act():
+                steps += 1
+                assert steps < 20_000, (
+                    f"a process never rests: {[p.node.name for p in self.processes if p.due <= self.time]}"
+                )
+            else:
+                self.time, steps = max(self.time, min([until, *(p.next_time for p in self.processes)])), 0
+        self.time += _TICK
+
+    def wait(self, seconds):
+        self.run(self.time + seconds)
