@@ -6,13 +6,14 @@ metadata:
   name: addonmgr
   namespace: kube-system
 rules:
-  # The inventory, and the copy of an object that is being recreated.
+  # The inventory, the charts' renderings, and the copy of an object that is being recreated.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, update, delete]
+  # The election, the order of revisions, and what each node holds.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [get, create, update]
+    verbs: [get, list, watch, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -33,6 +34,13 @@ rules:
     verbs: [create]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
+    verbs: [get]
+  # To see whether running pods still use what is to be pruned.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [replicasets]
     verbs: [get]
 
   # The rest are the kinds in your directory: add your custom resources, and cut what you lack.

@@ -33,6 +33,8 @@ spec:
           value: /etc/kubernetes/admin.conf
         - name: ADDONMGR_LISTEN
           value: 127.0.0.1:9440
+        - name: ADDONMGR_MAX_PRUNE
+          value: "30"
       securityContext:
         allowPrivilegeEscalation: false
         readOnlyRootFilesystem: true
@@ -57,7 +59,7 @@ spec:
         - {name: addons, mountPath: /etc/kubernetes/addons, readOnly: true}
         - {name: admission-controls, mountPath: /etc/kubernetes/admission-controls, readOnly: true}
         - {name: kubeconfig, mountPath: /etc/kubernetes/admin.conf, readOnly: true}
-        # The client library writes a kubeconfig's embedded certificates there.
+        # For a kubeconfig's embedded certificates, and the copy of a chart that is being rendered.
         - {name: tmp, mountPath: /tmp}
   # One by one, as the rest of /etc/kubernetes holds the cluster's signing keys.
   volumes:
@@ -68,4 +70,4 @@ spec:
     - name: kubeconfig
       hostPath: {path: /etc/kubernetes/admin.conf, type: File}
     - name: tmp
-      emptyDir: {medium: Memory, sizeLimit: 16Mi}
+      emptyDir: {medium: Memory, sizeLimit: 272Mi}

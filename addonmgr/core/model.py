@@ -145,6 +145,8 @@ class SourceFile:
     addon: str = ""
     inputs: str = ""
     """For a chart: the digest of its files and values. The revision follows that, and not the manifests."""
+    version: str = ""
+    """For a chart: the one in its Chart.yaml."""
     may_be_cut: bool = False
     """It ends where a full disk would cut it. Only the inventory can tell whether it has lost objects."""
     hooks: tuple[Hook, ...] = ()

@@ -1,12 +1,12 @@
 """The one path from a directory to the cluster. Every command drives this loop."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 
 from addonmgr.core.catalog import Catalog
 from addonmgr.core.cut import CutFiles
 from addonmgr.core.live import Live
-from addonmgr.core.model import CRD, NAMESPACE, GroupKind, Ref
+from addonmgr.core.model import CRD, NAMESPACE, GroupKind, Problem, Ref
 from addonmgr.core.order import is_custom
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.rollout import Rollout
@@ -123,6 +123,10 @@ class Engine:
             if self._started
             else None
         )
+
+    def file_problems(self) -> Iterator[Problem]:
+        yield from self.reading.problems if self.reading else ()
+        yield from self.cut_files.problems()
 
     def activate(self) -> None:
         self.active, self._started = True, False

@@ -11,8 +11,7 @@ from addonmgr.engine.settings import Purpose
 def problems(engine: Engine) -> Iterator[Problem]:
     """All that stands and is not one object's outcome."""
     reading, settings = engine.reading, engine.settings
-    yield from reading.problems if reading else ()
-    yield from engine.cut_files.problems()
+    yield from engine.file_problems()
     if error := engine.obstacle:
         yield Problem("", 0, str(error))
     else:

@@ -1,4 +1,4 @@
-"""Nodes that run the real engine and election against a fake clock, one small step at a time in a seeded order."""
+"""Nodes that run the real engine and election on a fake clock, in small steps of a seeded order."""
 
 import base64
 import gzip
@@ -282,9 +282,8 @@ class World:
 
     def note(self, process, old, new):
         if new.action or not old or old.state != new.state:
-            self.log.append(
-                f"{self.time:.2f} {process.node.name}: {new.action or new.state} {new.ref.name}: {new.message}"
-            )
+            what = f"{new.action or new.state} {new.ref.name}: {new.message}"
+            self.log.append(f"{self.time:.2f} {process.node.name}: {what}")
         assert "has a bug" not in new.message, new
 
     @property

@@ -6,15 +6,15 @@ from functools import cache, partial
 from addonmgr.core import record as records
 from addonmgr.core.catalog import Catalog, Desired
 from addonmgr.core.decide import Act, Rest, decide, hands_off
-from addonmgr.core.health import HEALTHY, Health, has_status
 from addonmgr.core.live import Live
-from addonmgr.core.model import GroupKind, Mode, Ref, within
+from addonmgr.core.model import GroupKind, Mode, Ref
 from addonmgr.core.order import apply_stage
 from addonmgr.core.outcome import Action, Outcome, State
 from addonmgr.core.record import Record, is_applied
 from addonmgr.core.redact import hide_values
 from addonmgr.core.rollout import Rollout
 from addonmgr.engine.apply.dependencies import obstacle
+from addonmgr.engine.apply.health import HealthCache
 from addonmgr.engine.apply.task import ApplyTask, Job, outcome_of
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.inventory.store import Inventory
@@ -46,8 +46,7 @@ class ApplyPlanner:
         self._inventory = inventory
         self._queue = queue
         self._outcomes = outcomes
-        self._measured: dict[Ref, tuple[str, Health]] = {}
-        """Each object's health, with the resourceVersion at which it was read."""
+        self.health = HealthCache(settings, self._catalog)
         self._refused: dict[Ref, str] = {}
         self._redefined: dict[GroupKind, float] = {}
         self._checked_version = -1
@@ -62,7 +61,7 @@ class ApplyPlanner:
         self._checked_version = -1
 
     def forget(self, ref: Ref) -> None:
-        self._measured.pop(ref, None)
+        self.health.forget(ref)
         self._refused.pop(ref, None)
 
     def finished(self, result: Result) -> None:
@@ -74,8 +73,7 @@ class ApplyPlanner:
                 self._rollout.refused(want.manifest.addon)
         elif want and (result.outcome.action or result.outcome.warnings) and not result.error:
             self._inventory.update(ref, lambda old: old and old._replace(warnings=result.outcome.warnings))
-        if result.live and result.outcome.health:
-            self._measured[ref] = result.live.resource_version, result.outcome.health
+        self.health.store(result)
         if ref not in self._queue.parked(_DEPENDENCIES):
             self.recheck()
 
@@ -157,24 +155,14 @@ class ApplyPlanner:
             return True
         if self._settings.purpose is Purpose.STATUS and manifest.mode is Mode.ENSURE_EXISTS and live:
             return True
-        if not self._wants_health(want):
-            return False
-        if not live or not has_status(ref.group_kind):
-            return not known
-        return ref not in self._measured or self._measured[ref][0] != live.resource_version
-
-    def _wants_health(self, want: Desired) -> bool:
-        if self._settings.wait or self._settings.purpose is Purpose.STATUS:
-            return True
-        return any(within(want.manifest.file, folder) for folder in self._catalog.dependencies)
+        return self.health.is_wanted(want) and not (known and self.health.get(ref, live))
 
     def _at_rest(self, want: Desired, resource: Resource, rest: Rest, live: Live | None) -> Outcome:
         in_sync, me = live if rest.state is State.SYNCED else None, self._settings.me
         self._inventory.update(want.ref, lambda old: records.at_rest(old, want, resource.plural, in_sync, me))
         outcome = outcome_of(want, *rest)
-        if self._wants_health(want) and (live or rest.state is State.SYNCED):
-            is_measured = live and has_status(want.ref.group_kind)
-            return outcome._replace(health=self._measured[want.ref][1] if is_measured else HEALTHY)
+        if self.health.is_wanted(want) and (live or rest.state is State.SYNCED):
+            return outcome._replace(health=self.health.get(want.ref, live))
         return outcome
 
     def _put(
@@ -196,7 +184,7 @@ class ApplyPlanner:
             # For the whole batch now, so that each shard is stored once and not once per object.
             recorded_ahead=is_new and not was_refused and self._inventory.update(ref, intended),
             was_refused=was_refused,
-            wants_health=self._wants_health(want),
+            wants_health=self.health.is_wanted(want),
             namespace_is_coming=Ref("", "Namespace", "", ref.namespace) in self._catalog,
         )
         last = self._outcomes.state(ref)

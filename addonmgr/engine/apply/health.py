@@ -1,0 +1,35 @@
+"""Each object's health as it was last read, so that one which has not changed costs no request."""
+
+from addonmgr.core.catalog import Catalog, Desired
+from addonmgr.core.health import HEALTHY, Health, has_status
+from addonmgr.core.live import Live
+from addonmgr.core.model import Ref, within
+from addonmgr.engine.outcomes import Result
+from addonmgr.engine.settings import Purpose, Settings
+
+
+class HealthCache:
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        self._settings = settings
+        self._catalog = catalog
+        self._read: dict[Ref, tuple[str, Health]] = {}
+        """With the resourceVersion at which it was read."""
+
+    def is_wanted(self, want: Desired) -> bool:
+        if self._settings.wait or self._settings.purpose is Purpose.STATUS:
+            return True
+        return any(within(want.manifest.file, folder) for folder in self._catalog.dependencies)
+
+    def get(self, ref: Ref, live: Live | None) -> Health | None:
+        """None if the object has to be read."""
+        if not live or not has_status(ref.group_kind):
+            return HEALTHY
+        version, health = self._read.get(ref, ("", None))
+        return health if version == live.resource_version else None
+
+    def store(self, result: Result) -> None:
+        if result.live and result.outcome.health:
+            self._read[result.outcome.ref] = result.live.resource_version, result.outcome.health
+
+    def forget(self, ref: Ref) -> None:
+        self._read.pop(ref, None)
