@@ -36,7 +36,7 @@ def render(addon: str | None, addon_path: str, admission_path: str, vars_file: s
     from addonmgr.core.text import printable
 
     contents = _read(addon, addon_path, admission_path, vars_file)
-    for ref, manifest, _ in contents.objects:
+    for ref, manifest, *_ in contents.objects:
         body = manifest.body()
         if ref.namespace:
             body["metadata"]["namespace"] = ref.namespace
@@ -60,7 +60,7 @@ def images(
 
     contents = _read(addon, addon_path, admission_path, vars_file)
     lines: dict[str, str] = {}
-    for ref, manifest, _ in contents.objects:
+    for ref, manifest, *_ in contents.objects:
         if mirrored:
             lines |= {f"{full_name(old)} {new}": f"{full_name(old)} {new}" for old, new in manifest.mirrored}
         elif ref.group_kind != SECRET:
