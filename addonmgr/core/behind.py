@@ -91,3 +91,19 @@ def is_ahead(other: Node, addon: str, revision: str, timeline: Timeline, *, is_a
         return False
     # A half-copied revision is heard of after the whole one, and may be applied first.
     return entry.place > timeline.place_of(revision) or (is_applied and held.extends == revision)
+
+
+def unrecorded_by(node: str, addon: str, revision: str, timeline: Timeline) -> str:
+    """The other node that applied a later revision while the inventory could not be written."""
+    unrecorded = timeline.unrecorded.get(addon)
+    is_later = unrecorded and timeline.place_of(unrecorded.revision) > timeline.place_of(revision)
+    return unrecorded.node if unrecorded and is_later and unrecorded.node != node else ""
+
+
+def repairs(other: Node, addon: str) -> bool:
+    """Whether another node is there, and current on the addon."""
+    holdings = other.holdings
+    # One that is behind on nothing may know the addon by another name.
+    return (
+        other.present and addon not in holdings.behind and (addon in holdings.addons or not holdings.behind)
+    )

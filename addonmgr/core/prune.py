@@ -198,10 +198,14 @@ def another_node_holds_it(c: Candidate) -> Keep | None:
     return Keep(reason, passing=True) if reason else None
 
 
+def can_refuse_others(ref: Ref) -> bool:
+    return ref.group == _ADMISSION or ref.group_kind in _QUOTAS
+
+
 def its_addon_is_refused(c: Candidate) -> Keep | None:
     """The refused manifest may be what replaces it. What may cause the refusal is pruned all the same."""
     refusals = () if c.legacy else c.around.refused.get(c.addon, ())
-    if not refusals or c.ref.group == _ADMISSION or c.ref.group_kind in _QUOTAS:
+    if not refusals or can_refuse_others(c.ref):
         return None
     taken = {
         found

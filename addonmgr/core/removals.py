@@ -1,12 +1,12 @@
 """The recorded objects that this node's directory lacks, and whether other nodes stand in the way."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from addonmgr.core.catalog import Catalog, Desired
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Mode, Ref
-from addonmgr.core.node import Holdings, Node
+from addonmgr.core.node import Holdings, Node, fingerprint
 from addonmgr.core.record import Record, never_held
 from addonmgr.core.timeline import is_lower
 
@@ -23,7 +23,7 @@ class _Removal:
     held: bool
     """This node's directory has held it."""
     large: bool = False
-    """It stays so while the rest of its removal is pruned."""
+    """It was part of a large removal, of which the rest has been pruned."""
 
 
 class Removals:
@@ -42,7 +42,8 @@ class Removals:
         self._release: int | None = None
         self._in_directory: set[Ref] = set()
         self._removals: dict[Ref, _Removal] = {}
-        self._is_reviewed = False
+        self._fingerprints: str | None = None
+        self._is_reviewed = self._is_large = self._has_pruned = False
 
     def changed(self) -> None:
         self._is_reviewed = False
@@ -54,13 +55,20 @@ class Removals:
             removal = old or _Removal(record, "", was_here, was_here or self.earlier.has_held(ref))
             removal.record, removal.addon = record, self._catalog.addon_of(record)
             self._removals[ref] = removal
+        elif old and not want:
+            self._has_pruned = True
         if old or ref in self._removals:
             self._is_reviewed = False
+        if old or ref in self._removals or was_here != bool(want):
+            self._fingerprints = None
 
-    def holds(self, ref: Ref) -> bool:
-        """A broken file's objects still count as defined there."""
-        removal = self._removals.get(ref)
-        return ref in self._in_directory or bool(removal and self._catalog.doubt(removal.record.file))
+    def fingerprints(self) -> tuple[str, str]:
+        """Of what the directory holds, and of what it has dropped."""
+        if self._fingerprints is None:
+            # A broken file's objects still count as defined there.
+            doubted = (ref for ref, each in self._removals.items() if self._catalog.doubt(each.record.file))
+            self._fingerprints = _fingerprints([*self._in_directory, *doubted])
+        return self._fingerprints, _fingerprints(ref for ref, each in self._removals.items() if each.held)
 
     def has_held(self, ref: Ref) -> bool:
         """A higher release may also prune what a lower one applied."""
@@ -70,9 +78,6 @@ class Removals:
     def _has_held(self, removal: _Removal) -> bool:
         record = removal.record
         return removal.held or not never_held(record, self._me) or is_lower(record.release, self._release)
-
-    def dropped(self) -> Iterator[Ref]:
-        return (ref for ref, removal in self._removals.items() if removal.held)
 
     def review(self, nodes: Sequence[Node], release: int | None) -> list[Ref]:
         """Returns the objects for which something has changed."""
@@ -87,6 +92,8 @@ class Removals:
             if (node := next((n for n in nodes if n.holdings.holds(ref)), None))
         }
         self.waiting = dict(self._waits(holders)) if holders else {}
+        self._is_large &= bool(holders)
+        self._has_pruned = False
         self.lacking = {
             removal.addon
             for ref, removal in self._removals.items()
@@ -101,15 +108,13 @@ class Removals:
 
     def _waits(self, holders: dict[Ref, Node]) -> Iterator[tuple[str, str]]:
         doomed = {ref: removal for ref, removal in self._removals.items() if self._is_to_be_deleted(removal)}
-        is_large = len(doomed) > LARGE or len({removal.addon for removal in doomed.values()}) > 1
+        is_rest_of_large = self._is_large and self._has_pruned
+        self._is_large = len(doomed) > LARGE or len({removal.addon for removal in doomed.values()}) > 1
         for ref, removal in doomed.items():
-            removal.large |= is_large
-            if ref in holders and (removal.large or (self._daemon and not removal.watched)):
-                what = (
-                    "is part of a large removal"
-                    if removal.large
-                    else "went while this daemon was not running"
-                )
+            removal.large |= is_rest_of_large
+            is_large = self._is_large or removal.large
+            if ref in holders and (is_large or (self._daemon and not removal.watched)):
+                what = "is part of a large removal" if is_large else "went while this daemon was not running"
                 yield (
                     removal.addon,
                     f"it {what}, and node {holders[ref].name} still holds objects of {removal.addon}; "
@@ -122,3 +127,7 @@ class Removals:
         if is_held_elsewhere:
             return bool(self.hold) or removal.addon in self.waiting or not self._is_to_be_deleted(removal)
         return not removal.record.released and not self._has_held(removal)
+
+
+def _fingerprints(refs: Iterable[Ref]) -> str:
+    return " ".join(sorted(map(fingerprint, refs)))

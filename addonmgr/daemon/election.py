@@ -3,6 +3,7 @@
 import os
 import secrets
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,6 +25,8 @@ class Election:
     def __init__(self, client: Client, me: Identity, scheduler: Scheduler, process: str = "") -> None:
         self.behind: tuple[int, bool] | None = None
         """As `Engine.behind` gives it."""
+        self.is_writing: Callable[[], bool] = lambda: False
+        """A write that is under way may land until the Lease would lapse, so nobody may have it sooner."""
         self.lease = Lease()
         self.error = ""
         self._client = client
@@ -66,6 +69,8 @@ class Election:
 
     def resign(self, timeout: float) -> None:
         self._stop.set()
+        if self.is_writing():
+            return
         if self._turn.acquire(timeout=timeout / 2) and self.lease.holder == self._holder:
             with suppress(KubeError):
                 try:
@@ -97,7 +102,8 @@ class Election:
             return
         if lease.holder == self._holder and lease.successor and shown:
             self._write_until = 0.0
-            self._try(lease.held_by(lease.successor))
+            if not self.is_writing():
+                self._try(lease.held_by(lease.successor))
         elif lease.holder in ("", self._holder) or self._has_lapsed(lease):
             self._try(lease.held_by(self._holder, shown))
         elif known and known[0] < lease.behind and not lease.successor:

@@ -1,6 +1,7 @@
 """The stored format, and the merging of concurrent changes to it."""
 
 import base64
+import gzip
 import json
 import random
 import re
@@ -121,3 +122,30 @@ def test_forgetting_yields_to_another_process_that_has_synced_the_object():
     theirs = RECORD._replace(uid="new")
     assert merged(RECORD, None, theirs) == theirs
     assert merged(RECORD, None, RECORD) is None
+
+
+def content_of(secret):
+    return json.loads(gzip.decompress(base64.b64decode(secret["data"]["inventory"])))
+
+
+def test_later_facts_stay_out_of_the_fields_that_the_first_release_checks():
+    record = RECORD._replace(addon="dns", revision="r", by="a", release=0, warnings=("w",), sensitive=True)
+    secret = shard.encode("ours", 3, "home", {REF: record})
+    assert shard.decode(secret)[1] == {REF: record}
+    plain = content_of(shard.encode("ours", 3, "home", {REF: RECORD}))
+    assert content_of(secret)["objects"][0][:5] == plain["objects"][0][:5]
+
+
+def test_what_a_later_release_stored_is_written_back():
+    secret = shard.encode("ours", 3, "home", {REF: RECORD})
+    content = content_of(secret) | {"later": 1}
+    row = content["objects"][0]
+    row[4]["first"], row[5]["second"] = [1], {"a": 2}
+    row.append("third")
+    packed = base64.b64encode(gzip.compress(json.dumps(content).encode())).decode()
+    namespace, records, unknown = shard.read(
+        secret | {"data": secret["data"] | {"inventory": packed, "k": "eA=="}}
+    )
+    again = shard.encode("ours", 3, namespace, {REF: records[REF]._replace(uid="new")}, unknown)
+    row[4]["uid"] = "new"
+    assert content_of(again) == content and again["data"]["k"] == "eA=="

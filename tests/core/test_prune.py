@@ -5,16 +5,24 @@ import pytest
 from addonmgr.core import prune
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Ref
-from addonmgr.core.prune import Candidate, Surroundings, Unapplied, reason_to_keep
+from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.prune import Candidate, Context, Unapplied, reason_to_keep
 from tests.core.values import LIVE, ME, RECORD, REF, want
 
 NAMESPACE = Ref("", "Namespace", "", "team")
 CRD = Ref("apiextensions.k8s.io", "CustomResourceDefinition", "", "widgets.example.com")
+SERVICE = Ref("", "Service", "default", "web")
+PORT_TAKEN = "spec.ports[0].nodePort: Invalid value: 30080: provided port is already allocated"
+ADDRESS_TAKEN = 'Invalid value: ["fd00::a"]: failed to allocate IP fd00::a: provided IP is already allocated'
 
 
-def candidate(ref=REF, record=None, live=None, legacy=False, **around):
-    surroundings = replace(Surroundings(ME), **around)
-    return Candidate(ref, RECORD._replace(**record or {}), LIVE._replace(**live or {}), surroundings, legacy)
+def candidate(ref=REF, record=None, live=None, legacy=False, ports=(), **around):
+    record, live = RECORD._replace(**record or {}), LIVE._replace(**live or {})
+    return Candidate(ref, record, live, replace(Context(ME), **around), legacy, "app", ports)
+
+
+def refused(message="replicas: must not be negative", addon="app"):
+    return {addon: [Outcome(REF._replace(name="v2"), State.FAILED, message, file="a.yaml")]}
 
 
 def unapplied(served=True, file="a.yaml", **changes):
@@ -49,6 +57,13 @@ KEPT = [
     (prune.holds_other_addons, candidate(CRD, live={"prune": "true"}, occupants={CRD: REF})),
     (prune.is_off_the_prune_list, candidate(only_kinds={("", "Secret")})),
     (prune.was_out_of_the_old_tools_reach, candidate(legacy=True)),
+    (prune.node_is_behind, candidate(behind={"app": "stale"}.get)),
+    (prune.another_node_holds_it, candidate(waiting={"app": "node b holds it"})),
+    (prune.its_addon_is_refused, candidate(refused=refused())),
+    (prune.its_addon_is_refused, candidate(refused=refused(PORT_TAKEN))),
+    (prune.its_addon_is_refused, candidate(SERVICE, ports=["30080"], refused=refused("30080 is no name"))),
+    (prune.its_addon_is_refused, candidate(SERVICE, ports=["3008"], refused=refused(PORT_TAKEN))),
+    (prune.its_addon_is_refused, candidate(SERVICE, ports=["fd00::"], refused=refused(ADDRESS_TAKEN))),
 ]
 
 PRUNED = {
@@ -62,6 +77,16 @@ PRUNED = {
     "annotated namespace": candidate(NAMESPACE, live={"prune": "true"}),
     "on the prune list": candidate(only_kinds={("", "ConfigMap")}),
     "legacy": candidate(legacy=True, namespaces={"default"}),
+    "held as a follower": candidate(record={"nodes": ("b",)}, held=lambda ref: True),
+    "behind on another addon": candidate(behind={"dns": "stale"}.get),
+    "another addon waits": candidate(waiting={"dns": "node b holds it"}),
+    "another addon is refused": candidate(refused=refused(addon="dns")),
+    "it has the port": candidate(SERVICE, ports=["10.0.0.1", "30080"], refused=refused(PORT_TAKEN)),
+    "it has the address": candidate(SERVICE, ports=["fd00::a"], refused=refused(ADDRESS_TAKEN)),
+    "a quota": candidate(REF._replace(kind="ResourceQuota"), refused=refused()),
+    "a webhook": candidate(
+        Ref("admissionregistration.k8s.io", "MutatingWebhookConfiguration", "", "x"), refused=refused()
+    ),
 }
 
 

@@ -4,13 +4,14 @@ from functools import partial
 
 from addonmgr.core.record import Record
 from addonmgr.engine.inventory.store import Inventory
+from addonmgr.engine.mailbox import Mailbox
 from addonmgr.kube.client import Client
 from addonmgr.kube.kubeconfig import Kubeconfig
 from tests.core.values import REF
 
 
 def test_a_record_never_seems_missing_while_another_thread_changes_it(cluster, request):
-    inventory = Inventory(Client(Kubeconfig((str(cluster.kubeconfig),))), "unsaved", lambda refs: None)
+    inventory = Inventory(Client(Kubeconfig((str(cluster.kubeconfig),))), "unsaved", Mailbox())
     inventory.update(REF, lambda old: Record())
     request.addfinalizer(partial(sys.setswitchinterval, sys.getswitchinterval()))
     sys.setswitchinterval(1e-6)

@@ -1,20 +1,19 @@
 import threading
 
 import pytest
-from addonmgr.engine.runtime.parallel import together
 
 from addonmgr.engine.mailbox import Mailbox
 from tests.support.cluster import eventually
 
 
 @pytest.mark.parametrize("count", [0, 1, 2, 100])
-def test_together_does_each_once(count):
+def test_parallel_does_each_once(count):
     done = []
-    together(done.append, range(count))
+    Mailbox().parallel(done.append, range(count))
     assert sorted(done) == list(range(count))
 
 
-def test_together_raises_an_error_only_once_the_rest_has_ended():
+def test_parallel_raises_an_error_only_once_the_rest_has_ended():
     all_begun, failed, ended = threading.Barrier(3, timeout=30), threading.Event(), []
 
     def work(number):
@@ -26,7 +25,7 @@ def test_together_raises_an_error_only_once_the_rest_has_ended():
         ended.append(number)
 
     with pytest.raises(KeyError):
-        together(work, range(3))
+        Mailbox().parallel(work, range(3))
     assert sorted(ended) == [1, 2]
 
 

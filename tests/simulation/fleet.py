@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from addonmgr.core import shard
 from tests.simulation.server import REFUSED, copy
-from tests.simulation.world import World
+from tests.simulation.world import Process, World
 from tests.support.objects import MODE, config_map
 
 
@@ -71,6 +71,10 @@ class Fleet(World):
         for name in nodes:
             self.nodes[name].start(**options)
             self.wait(2)
+
+    def bystander(self):
+        """Its timers run even while `sync` does."""
+        return Process(next(iter(self.nodes.values())))
 
     @property
     def live(self):

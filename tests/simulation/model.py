@@ -11,6 +11,7 @@ from tests.simulation.world import DELAY
 
 FILES = ["dns/a.yaml", "dns/b.yaml", "cni/a.yaml", "cni/deep/b.yaml", "gpu/a.yaml", "loose.yaml"]
 PAUSED, KEEP = {"addonmgr/paused": "true"}, {"addonmgr/prune": "false"}
+BROKEN = "a: ["
 SLACK = 6.0
 """A walk of the directory vouches for 5 s."""
 _WEIGHTS = {
@@ -58,6 +59,7 @@ class Model(Fleet):
     def __init__(self, folder, seed):
         self.lacked = {}
         """By node and object: when it went from the directory, and when it last came back after that."""
+        self.broken_since = dict.fromkeys("abc", math.inf)
         self.held = {name: set() for name in "abc"}
         super().__init__(folder, seed)
         first = {file: {f"o{i}{j}": Spec() for j in range(1 + i % 3)} for i, file in enumerate(FILES)}
@@ -78,6 +80,7 @@ class Model(Fleet):
         for name, node, seed in steps:
             self.log.append(f"{self.time:.2f} STEP {name} {node}")
             getattr(self, f"do_{name}")(self.nodes[node], random.Random(seed))
+            self._allow_own_rollback(self.nodes[node])
             self.wait(0.5)
             assert not self.violations, self.violations[0]
         self.finish()
@@ -88,6 +91,8 @@ class Model(Fleet):
             super().put([node], changes)
             after = set(objects_in(self.files[node]))
             self.held[node] |= after
+            is_broken = BROKEN in self.files[node].values()
+            self.broken_since[node] = min(self.broken_since[node], self.time) if is_broken else math.inf
             for name in before - after:
                 self.lacked.setdefault((node, name), []).append([self.time, math.inf])
             for name in after - before:
@@ -153,7 +158,7 @@ class Model(Fleet):
 
     def do_spoil(self, node, dice):
         if files := sorted(self.files[node.name]):
-            self.put(node.name, {dice.choice(files): dice.choice(["", "a: ["])})
+            self.put(node.name, {dice.choice(files): dice.choice(["", BROKEN])})
 
     def do_wait(self, _node, dice):
         self.wait(dice.choice([1, 3, 12, 12, 20, 70]))
@@ -182,6 +187,17 @@ class Model(Fleet):
         self.replace(node.name, files)
         self.is_orderly = False
         node.start()
+
+    def _allow_own_rollback(self, node):
+        """Old files on the node that replaced them are a rollback, unless another daemon holds the new."""
+        others = [
+            each for each in self.nodes.values() if each.daemon and not each.is_old and each is not node
+        ]
+        for name, spec in objects_in(self.files[node.name]).items():
+            version, writer = self.applied.get(name, [(0, "")])[-1]
+            held = (objects_in(self.files[each.name]).get(name) for each in others)
+            if writer == node.name and not any(each and each.version == version for each in held):
+                self.allowed.add((name, spec.version))
 
     def do_sync(self, node, _dice):
         node.sync()
@@ -261,6 +277,8 @@ class Model(Fleet):
             return "it asks to be kept"
         if name not in self.held[node]:
             return "this node never held it"
+        if self.broken_since[node] < self.time - SLACK:
+            return "a file cannot be parsed"
         spans = self.lacked.get((node, name), ())
         if not any(min(end, self.time) - begin >= delay and end > self.time - SLACK for begin, end in spans):
             return "its manifest was not gone for the whole delay"
@@ -277,6 +295,7 @@ class Model(Fleet):
         history.append((version, who.node.name))
         if not was_replaced or (name, version) in self.allowed:
             return ""
-        if last[1] != who.node.name:
+        # An old release that dies between a write and its record leaves no trace of what it wrote.
+        if last[1] != who.node.name and not self.nodes[last[1]].is_old:
             return f"that is a downgrade of node {last[1]}'s version {last[0]}"
         return ""

@@ -8,19 +8,25 @@ import jsonpatch
 
 from addonmgr.kube.errors import Refused
 
-KINDS = {"configmaps": "ConfigMap", "secrets": "Secret", "pods": "Pod", "leases": "Lease"}
+KINDS = {
+    "configmaps": "ConfigMap",
+    "secrets": "Secret",
+    "pods": "Pod",
+    "leases": "Lease",
+    "widgets": "Widget",
+}
 REFUSED = "refused"
 """A ConfigMap with this key is invalid."""
 
 
-def _discovery(group, plurals):
+def _group(name, *plurals):
     resources = [{"resource": p, "scope": "Namespaced", "responseKind": {"kind": KINDS[p]}} for p in plurals]
-    return {"items": [{"metadata": {"name": group}, "versions": [{"version": "v1", "resources": resources}]}]}
+    return {"metadata": {"name": name}, "versions": [{"version": "v1", "resources": resources}]}
 
 
 DISCOVERY = {
-    "/api": _discovery("", ["configmaps", "secrets", "pods"]),
-    "/apis": _discovery("coordination.k8s.io", ["leases"]),
+    "/api": {"items": [_group("", "configmaps", "secrets", "pods")]},
+    "/apis": {"items": [_group("coordination.k8s.io", "leases"), _group("example.com", "widgets")]},
 }
 
 
@@ -86,6 +92,8 @@ class Server:
             if guard.get(key) and guard[key] != (old and old["metadata"][key]):
                 raise Refused(409, f"the {key} of {name} has changed", reason="Conflict")
         new = None if method == "DELETE" else self._written(method, content_type, old, copy(body))
+        if not new and old["metadata"].get("finalizers"):
+            new = merged(copy(old), {"metadata": {"deletionTimestamp": "now"}})
         if new:
             new["metadata"] |= {
                 "namespace": namespace,

@@ -202,6 +202,7 @@ class Daemon(Process):
         self.engine = build(settings, self.client, self, lambda old, new: self.world.note(self, old, new))
         self.election = Election(self.client, settings.me, self, process=f"p{self.dice.random()}")
         self.client.may_write = self.election.leads
+        self.election.is_writing = lambda: bool(self.engine.queue.running)
         self.due, self._resync_due = 0.0, self.now() + RESYNC
         self.spawn(self._elect)
 

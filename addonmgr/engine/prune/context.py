@@ -23,6 +23,7 @@ def gather(
     outcomes: Outcomes,
     untried: Iterable[Ref],
     paused: Callable[[str], bool],
+    absent: Iterable[Ref],
 ) -> Context:
     catalog, blocked = rollout.catalog, set()
     unapplied: defaultdict[str, list[Unapplied]] = defaultdict(list)
@@ -38,9 +39,11 @@ def gather(
             refused[want.manifest.addon].append(outcome)
         if not (record and record.uid):
             unapplied[ref.name].append(Unapplied(want, bool(served.preferred(ref.group_kind))))
+    # A chart that is not rendered casts doubt on files that are no longer in the directory.
+    files = [*catalog.files, *{record.file for record in map(inventory.get, absent) if record}]
     return Context(
         settings.me,
-        doubts={path: file.doubt for path, file in catalog.files.items() if file.doubt},
+        doubts={path: doubt for path in files if (doubt := catalog.doubt(path))},
         paused=paused,
         blocked=blocked,
         unapplied=unapplied,

@@ -40,6 +40,10 @@ class DirectoryHold:
     def is_read(self) -> bool:
         return not self._reading.busy and self._walk_asked <= self._reading.walked[0]
 
+    def has_read(self, since: float, now: float) -> bool:
+        """Whether every change to the directory up to this time has been taken in."""
+        return self.vouches(since, now) and not self._reading.busy
+
     def vouches(self, since: float, now: float) -> bool:
         """Whether a fresh walk began after this time. If not, one is asked for: events can be lost."""
         began, ended = self._reading.walked

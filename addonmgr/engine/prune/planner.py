@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from addonmgr.core import record as records
+from addonmgr.core.delay import Returns
 from addonmgr.core.live import Live
 from addonmgr.core.model import CRD, NAMESPACE, Ref
 from addonmgr.core.order import is_custom, prune_stage
 from addonmgr.core.outcome import Outcome, State
-from addonmgr.core.prune import Candidate, Context, reason_to_keep
+from addonmgr.core.prune import Candidate, Context, can_refuse_others, reason_to_keep
 from addonmgr.core.record import Record
 from addonmgr.core.rollout import Rollout
 from addonmgr.core.text import some
@@ -28,6 +29,8 @@ from addonmgr.engine.settings import Settings
 _PRUNE = "prune"
 _GATHER = 0.2
 """Files that were removed together are pruned together, and so in order."""
+_ADMISSION_LAG = 2.0
+"""A deleted webhook, policy or quota may stay in force for a moment."""
 _LEGACY = "kube-addon-manager applied it, and it has no manifest; `addonmgr sync --prune-legacy` deletes it"
 
 
@@ -63,8 +66,9 @@ class PrunePlanner:
         self._directory = directory
         self._absent: dict[Ref, float | None] = {}
         """Since when; None while it is not even sure that the manifest is gone."""
-        self._returned: set[Ref] = set()
-        self._returned_at = self._round_due = 0.0
+        self._returns = Returns(settings.prune_delay)
+        self._round_due = 0.0
+        self._finalizers = 0
         self._legacy: dict[Ref, str] = {}
         self._batch: _Batch | None = None
         self._last_hold = ""
@@ -116,12 +120,10 @@ class PrunePlanner:
                 self._absent[ref], self._batch = now, None
         elif ref in self._absent:
             del self._absent[ref]
-            if is_wanted and ref not in self._returned:
-                # A copy is under way. Once for each, so that a file that comes and goes stops nothing.
-                self._returned.add(ref)
-                self._returned_at = now
-            if not self._absent:
-                self._returned.clear()
+            if is_wanted:
+                self._returns.came_back(ref, now)
+            else:
+                self._returns.forget(ref)
             self._looked_at(ref)
 
     def resync(self, *, at_once: bool) -> None:
@@ -131,6 +133,8 @@ class PrunePlanner:
     def finished(self, result: Result, now: float) -> None:
         ref = result.outcome.ref
         self._looked_at(ref)
+        if result.outcome.action and can_refuse_others(ref) and not self._settings.preview:
+            self._queue.backoff.retry(now + _ADMISSION_LAG, refused=True)
         if result.again and self._settings.daemon:
             self._queue.add_after(ref, now + min(2 + (now - (self._absent.get(ref) or now)) / 10, 60))
 
@@ -139,7 +143,7 @@ class PrunePlanner:
         for holder in context.holders(self._cache.discovery.served, ref):
             if self._outcomes.state(holder) is State.KEPT and holder in self:
                 self.plan_later(holder)
-        if self._batch and any(each.ref == ref for each in self._batch.finalizing):
+        if self._finalizers and is_custom(ref.group_kind):
             self.reconsider()
 
     def plan_later(self, ref: Ref) -> None:
@@ -182,7 +186,7 @@ class PrunePlanner:
     def _judge(self) -> _Batch:
         settings, served, catalog = self._settings, self._cache.discovery.served, self._rollout.catalog
         facts = self._rollout, self._inventory, served, self._outcomes, self._queue.untried
-        around = context.gather(settings, *facts, self._directory.paused)
+        around = context.gather(settings, *facts, self._directory.paused, self._absent)
         if self._legacy:
             around = replace(around, namespaces=context.namespaces_in_use(catalog, self._inventory))
         candidates = {ref: candidate for ref in self if (candidate := self._candidate(ref, around))}
@@ -205,6 +209,9 @@ class PrunePlanner:
                 "if that is meant, run `addonmgr sync --max-prune 0`"
             )
         finalizing = [each for each in doomed if each.live.finalizers and is_custom(each.ref.group_kind)]
+        before, self._finalizers = self._finalizers, sum(len(each.live.finalizers) for each in finalizing)
+        # `sync` waits for as long as there is progress.
+        self._outcomes.progress += self._finalizers < before
         return _Batch(candidates, frozenset(each.ref for each in doomed), finalizing, excess)
 
     def _candidate(self, ref: Ref, around: Context) -> Candidate | None:
@@ -238,10 +245,12 @@ class PrunePlanner:
             return kept(candidate, keep)
         if live and live.terminating and not keep:
             return outcome_of(candidate, State.GONE, "it is being deleted")
+        # Before the delay, as a custom resource that was removed a moment earlier is deleted first.
+        finalizer = self._finalizer_in_the_way(candidate, batch) if ref in batch.doomed else ""
         if not (keep and keep.unsure):
             if (since := self._absent.get(ref, 0.0)) is None:
                 since = self._absent[ref] = now
-            due = max(since, self._directory.lifted, self._returned_at) + settings.prune_delay
+            due = max(self._returns.due(since), self._directory.lifted + settings.prune_delay)
             if now < due:
                 return self._delay(candidate, due)
             if keep and keep.passing:
@@ -249,10 +258,12 @@ class PrunePlanner:
             if self._queue.has_first_attempts(candidate.addon) or not self._directory.vouches(due, now):
                 self._queue.park(ref, _PRUNE)
                 return None
-        if ref in batch.doomed and (reason := batch.excess or self._finalizer_in_the_way(candidate, batch)):
+        if not keep and (reason := batch.excess or finalizer):
             return outcome_of(candidate, State.HELD, reason)
         if not self._queue.backoff.must_wait(ref, now):
-            self._put(candidate, batch, now, deletes=bool(live and not keep))
+            # What the last look kept is likely to be kept again, and that must cost no write.
+            is_likely = bool(live and not keep) and self._outcomes.state(ref) is not State.KEPT
+            self._put(candidate, batch, now, deletes=is_likely)
         return None
 
     def _delay(self, candidate: Candidate, due: float) -> Outcome | None:
