@@ -9,17 +9,20 @@ export ADDONMGR_TEST_K8S := $(K8S)
 endif
 
 BIN := .venv/bin
+WITHOUT_ROOT := --ignore tests/packaging --ignore tests/node
 
-.PHONY: help run test lint test-packaging bench install uninstall
+.PHONY: help run test test-fast lint test-packaging test-node bench install uninstall
 
 help:
 	@echo 'make run              the daemon, on a throwaway control plane, watching addons/'
 	@echo 'make test             linters and tests; K8S=1.29 picks the version of Kubernetes'
+	@echo 'make test-fast        linters, and the tests that need no server and no download'
 	@echo 'make test-packaging   the unit under real systemd, the image and deploy/ (as root)'
+	@echo 'make test-node        a kubeadm node with real pods, in namespaces of its own (as root)'
 	@echo 'make bench            speed and memory, against kubectl'
 	@echo 'make install          a venv, the unit and the shipped addons; PREFIX, SYSCONFDIR, DESTDIR'
 	@echo 'make uninstall        the reverse, but the addons and the settings stay'
-	@echo 'ARGS="..." is passed on by run, test, test-packaging and bench.'
+	@echo 'ARGS="..." is passed on by run, bench and each test target.'
 
 run: .venv/.sandbox
 	@exec $(BIN)/addonmgr run --sandbox --addon-path addons $(ARGS)
@@ -31,10 +34,16 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -n 3 --ignore tests/packaging $(ARGS)
+	$(BIN)/pytest -n 3 $(WITHOUT_ROOT) $(ARGS)
+
+test-fast: lint
+	$(BIN)/pytest -n 2 -m 'not slow' $(WITHOUT_ROOT) $(ARGS)
 
 test-packaging: .venv/.dev
 	ADDONMGR_TEST_PACKAGING=1 $(BIN)/pytest tests/packaging $(ARGS)
+
+test-node: .venv/.dev
+	ADDONMGR_TEST_NODE=1 $(BIN)/pytest tests/node $(ARGS)
 
 bench: .venv/.dev
 	@$(BIN)/python -m compileall -q addonmgr

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from addonmgr.sandbox.plane import Sandbox
-from bench import resident, workload
+from bench import workload
 from bench.figures import row, spread
 from tests.support.cluster import Cluster
 from tests.support.objects import MODE
@@ -83,7 +83,7 @@ def compare(site, size, runs, peers, slow_up_to):
     trials.show()
 
 
-def compare_on_corpus(corpus, folder, runs, version, rest):
+def compare_on_corpus(corpus, folder, runs, version, set_user):
     """A control plane per trial, as CRDs, namespaces and webhooks do not go without a trace."""
     trials, plain = Trials(), folder / "corpus-plain"
     shutil.copytree(corpus, plain, copy_function=shutil.copyfile)
@@ -91,15 +91,14 @@ def compare_on_corpus(corpus, folder, runs, version, rest):
         for name in (SERVER_SIDE, OURS):
             with Sandbox(version, controllers=False, audit=True, durable=True) as sandbox:
                 site = Site(Cluster(sandbox), folder / f"corpus-{number}", "default")
+                set_user(site)
                 if name == OURS:
                     (site.path / "vendors").symlink_to(plain)
                 else:
                     site.path = plain
                 for phase in ("first", "unchanged"):
                     trials.run(site.cluster, phase, name, commands(site)[name])
-                if name == OURS and number == runs - 1:
-                    trials.show()
-                    resident.measure_rest(site, rest)
+    trials.show()
 
 
 def start_up(runs=20):

@@ -2,8 +2,10 @@
 
 import json
 import os
+import shutil
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
@@ -89,20 +91,31 @@ def at_rest(site, daemon, seconds):
     mark, before = site.cluster.mark(), usage(daemon.process.pid)["cpu"]
     time.sleep(seconds)
     share = (usage(daemon.process.pid)["cpu"] - before) / seconds
-    requests, writes = len(site.cluster.requests(mark)), len(site.cluster.writes(mark))
-    row(
-        f"at rest for {seconds} s",
-        f"{share:.2%} of a core, {requests} requests, {writes} writes but the Lease's",
+    show_rest(site.cluster.requests(mark), len(site.cluster.writes(mark)), share, seconds)
+
+
+def show_rest(requests, writes, share, seconds):
+    verbs = Counter(
+        each["verb"] for each in requests if each.get("objectRef", {}).get("resource") != "leases"
     )
+    parts = ", ".join(f"{count * 60 / seconds:.1f} {verb}" for verb, count in verbs.most_common())
+    row(f"at rest for {seconds} s: CPU", f"{share:.2%} of a core")
+    row("requests a minute, Leases aside", f"{verbs.total() * 60 / seconds:.1f} ({parts})")
+    row("requests a minute for Leases", f"{(len(requests) - verbs.total()) * 60 / seconds:.1f}")
+    row("writes, Leases aside", writes)
 
 
 def updates(daemon):
     return sum('"event": "updated"' in line for line in list(daemon.lines))
 
 
-def measure_rest(site, rest):
-    daemon = site.daemon()
+def measure_corpus(site, corpus, rest):
+    """The daemon makes the first apply too, so the peak includes that."""
+    shutil.copytree(corpus, site.path, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    daemon = site.daemon(until=None)
     try:
+        daemon.wait_for("watching", timeout=300)
+        eventually(lambda: site.command("diff", code=None).code == 0, 120)
         at_rest(site, daemon, rest)
         show_peak(daemon)
     finally:

@@ -2,15 +2,25 @@
 
 import os
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
 from addonmgr.sandbox.plane import DEFAULT_VERSION, Sandbox
-from bench import commands, handover, resident, workload
+from bench import charts, commands, handover, resident, user, workload
 from tests.support.cluster import Cluster
+from tests.support.site import Site
 
-PARTS = ["1000", "10000", "strangers", "corpus", "handover"]
+PARTS = ["1000", "10000", "strangers", "corpus", "rest", "charts", "handover"]
+
+
+@contextmanager
+def own_site(version, path, set_user):
+    with Sandbox(version, controllers=False, audit=True, durable=True) as sandbox:
+        site = Site(Cluster(sandbox), path, "default")
+        set_user(site)
+        yield site
 
 
 @click.command()
@@ -18,19 +28,30 @@ PARTS = ["1000", "10000", "strangers", "corpus", "handover"]
 @click.option("--runs", default=5, show_default=True, help="Of each command.")
 @click.option("--rest", default=120, show_default=True, help="Seconds at rest; the resync comes every 60.")
 @click.option("--slow-up-to", default=1000, show_default=True, help="Above it, slow peers run less.")
+@click.option("--rbac", is_flag=True, help="As the user of deploy/rbac.yaml, but for `handover`.")
 @click.option("--version", envvar="ADDONMGR_TEST_K8S", default=DEFAULT_VERSION, show_default=True)
 @click.option("--corpus", envvar="ADDONMGR_TEST_CORPUS", type=click.Path(exists=True, path_type=Path))
-def main(parts, runs, rest, slow_up_to, version, corpus):
-    """Measures the PARTS given, or all. `strangers` is 1,000 objects beside 10,000 that are not ours."""
-    parts = parts or PARTS
+def main(parts, runs, rest, slow_up_to, rbac, version, corpus):
+    """Measures the PARTS given, or all.
+
+    `strangers` is 1,000 objects beside 10,000 that are not ours. `rest` is the daemon on the corpus.
+    """
+    parts, set_user = parts or PARTS, user.restrict if rbac else user.leave
     print(f"Kubernetes {version}, {os.cpu_count()} cores; medians, with the least and the most")
     commands.start_up()
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        if "corpus" in parts:
+        if "corpus" in parts or "rest" in parts:
             print("The vendors' corpus" if corpus else "The corpus is left out: set ADDONMGR_TEST_CORPUS")
-            if corpus:
-                commands.compare_on_corpus(corpus / "current", folder, runs, version, rest)
+        if corpus and "corpus" in parts:
+            commands.compare_on_corpus(corpus / "current", folder, runs, version, set_user)
+        if corpus and "rest" in parts:
+            with own_site(version, folder / "rest", set_user) as site:
+                resident.measure_corpus(site, corpus / "current", rest)
+        if "charts" in parts:
+            print("A chart of 21 objects")
+            with own_site(version, folder / "charts", set_user) as site:
+                charts.measure(site, 4 * runs)
         with Sandbox(version, controllers=False, audit=True, durable=True) as sandbox:
             cluster = Cluster(sandbox)
             if "handover" in parts:
@@ -43,8 +64,10 @@ def main(parts, runs, rest, slow_up_to, version, corpus):
                     workload.add_strangers(cluster, 10_000)
                 else:
                     print(f"{size:,} objects")
-                    peers += [commands.FLOOR, commands.PRUNE]
+                    # The bare script knows only tokens, and --prune lists kinds that the role lacks.
+                    peers += [] if rbac else [commands.FLOOR, commands.PRUNE]
                 site = workload.new_site(cluster, folder, size)
+                set_user(site)
                 commands.compare(site, size, runs, peers, slow_up_to)
                 resident.measure(site, size, rest)
                 workload.empty(site)

@@ -1,6 +1,7 @@
 """The pool of connections that one reading of the kubeconfig gives."""
 
 import os
+import socket
 import ssl
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +18,14 @@ from addonmgr.kube.proxy import proxy_for
 CONNECT_TIMEOUT = 4.0
 _IDLE_CONNECTIONS = 16
 """How many are kept. Any number may be in use."""
+_SOCKET_OPTIONS = [
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    # The kernel ends a connection whose peer has not answered for 5 + 3 * 2 seconds.
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 5),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 2),
+]
 
 
 class Connection:
@@ -93,7 +102,7 @@ def _pools(loaded: Any, server: str, *, is_ours: bool) -> Any:
     """Only the kubeconfig's own server is shown the client certificate."""
     settings = Configuration(host=server, proxy="", no_proxy="")
     settings.retries = False
-    settings.keep_alive = True
+    settings.socket_options = _SOCKET_OPTIONS
     settings.connection_pool_maxsize = _IDLE_CONNECTIONS
     settings.verify_ssl = loaded.verify_ssl
     settings.tls_server_name = loaded.tls_server_name if is_ours else None

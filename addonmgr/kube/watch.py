@@ -2,8 +2,9 @@
 
 import json
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 import urllib3
@@ -13,8 +14,12 @@ from addonmgr.core.pacing import backoff
 from addonmgr.kube.client import METADATA, METADATA_LIST, Client, Query, refusal_from, take_items
 from addonmgr.kube.errors import KubeError, Refused, Unwatchable
 
-SPAN = 7
-"""Seconds until the server ends a watch. Only that it fails to do so gives a silent one away."""
+SPAN = 60
+"""Seconds until the server ends a watch. Only that it fails to do so gives a silent one away.
+
+Bookmarks would not: the server sends none for a kind that has not changed since the watch began.
+"""
+SENTINEL_SPAN = 15
 GRACE = 1.0
 LONGEST_DELAY = 2.4
 _NO_WATCH = (403, 405, 501)
@@ -32,14 +37,45 @@ class Observer(Protocol):
     def failed(self, error: KubeError) -> None: ...
 
 
+class Sentinel:
+    """Has one watch at a time end early. What silences that one has probably silenced them all."""
+
+    def __init__(self) -> None:
+        self.watches: set[Watch] = set()
+        """Those that are open."""
+        self._taken = threading.Lock()
+
+    @contextmanager
+    def span(self) -> Iterator[int]:
+        if not self._taken.acquire(blocking=False):
+            yield SPAN
+            return
+        try:
+            yield SENTINEL_SPAN
+        finally:
+            self._taken.release()
+
+    def restart_all(self) -> None:
+        for watch in list(self.watches):
+            watch.relist()
+
+
 class Watch:
     def __init__(
-        self, client: Client, path: str, selectors: Query, observer: Observer, *, follow: bool
+        self,
+        client: Client,
+        path: str,
+        selectors: Query,
+        observer: Observer,
+        sentinel: Sentinel,
+        *,
+        follow: bool,
     ) -> None:
         self._client = client
         self._path = path
         self._selectors = selectors
         self._observer = observer
+        self._sentinel = sentinel
         self._follow = follow
         self._version = ""
         self._relist = True
@@ -48,11 +84,9 @@ class Watch:
         self._wake = threading.Event()
         self._response: urllib3.HTTPResponse | None = None
 
-    def relist(self, *, at_once: bool) -> None:
-        """Otherwise when the current span ends, which spares a new connection."""
+    def relist(self) -> None:
         self._relist = True
-        if at_once or self._unwatchable:
-            self._interrupt()
+        self._interrupt()
 
     def stop(self) -> None:
         self._stopped = True
@@ -77,7 +111,10 @@ class Watch:
                 if not self._follow:
                     return
                 try:
-                    self._watch()
+                    with self._sentinel.span() as span:
+                        self._watch(span)
+                    # A server that is shutting down ends every watch at once: this must not spin.
+                    self._wake.wait(0.02)
                 except Refused as refusal:
                     if refusal.status not in _NO_WATCH:
                         raise
@@ -85,8 +122,8 @@ class Watch:
                 failures = 0
             except KubeError as error:
                 self._relist = True
-                if self._wake.is_set():
-                    continue
+                if self._stopped:
+                    return
                 expired = isinstance(error, Refused) and error.status == 410
                 if failures or not expired:
                     self._observer.failed(error)
@@ -109,24 +146,33 @@ class Watch:
             self._version = page["metadata"].get("resourceVersion", "")
             yield from take_items(page)
 
-    def _watch(self) -> None:
+    def _watch(self, span: int) -> None:
         query = {
             **self._selectors,
             "watch": "true",
             "resourceVersion": self._version,
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(SPAN),
+            "timeoutSeconds": str(span),
         }
-        with self._client.stream("GET", self._path, query, accept=METADATA, timeout=SPAN + GRACE) as response:
-            self._response = response
+        with self._client.stream("GET", self._path, query, accept=METADATA, timeout=span + GRACE) as response:
+            self._response, opened = response, time.monotonic()
+            self._sentinel.watches.add(self)
             try:
-                for line in () if self._wake.is_set() else response:
+                for line in () if self._relist or self._stopped else response:
                     self._take(json.loads(line))
+            except urllib3.exceptions.ReadTimeoutError:
+                self._sentinel.watches.discard(self)  # Or it would skip its pause.
+                if span == SENTINEL_SPAN:
+                    self._sentinel.restart_all()
+                raise
+            except urllib3.exceptions.HTTPError:
+                # A load balancer cuts idle connections. The next watch goes on from the last event.
+                if not self._wake.is_set() and time.monotonic() < opened + GRACE:
+                    raise
             finally:
+                self._sentinel.watches.discard(self)
                 self._response = None
         self._unwatchable = False
-        # A server that is shutting down ends every watch at once, which must not become a busy loop.
-        self._wake.wait(0.02)
 
     def _take(self, event: Json) -> None:
         if "type" not in event:

@@ -15,6 +15,8 @@ from addonmgr.kube.watch import Watch
 
 NAMED_WATCHES = 64
 """For objects that lack our label. Any beyond these are looked at by the resync."""
+KINDS_PER_RESYNC = 3
+"""Watched kinds take turns to be listed again, as a watch that is renewed in time loses no event."""
 
 
 @dataclass
@@ -22,6 +24,7 @@ class _Kind:
     resource: Resource
     watch: Watch = field(init=False)
     listed: bool = False
+    relisted_at: float = 0.0
     error: KubeError | None = None
     unwatchable: Unwatchable | None = None
     objects: dict[Ref, Live | None] = field(default_factory=dict)
@@ -126,10 +129,20 @@ class Cache:
             kind.objects.pop(ref, None)
 
     def relist(self, *, at_once: bool) -> None:
-        for kind in self._kinds.values():
-            kind.watch.relist(at_once=at_once)
+        """`at_once` is for every kind. Otherwise those in turn, and those that a watch does not cover."""
+        for place, kind in enumerate(sorted(self._kinds.values(), key=lambda kind: kind.relisted_at)):
+            if at_once or place < KINDS_PER_RESYNC or not self._is_covered(kind):
+                kind.relisted_at = self.scheduler.now()
+                kind.watch.relist()
             if kind.error:
                 self._take_list(kind, {}, kind.error)
+
+    def _is_covered(self, kind: _Kind) -> bool:
+        return not (kind.error or kind.unwatchable) and all(
+            ref in self._named
+            for ref, live in kind.objects.items()
+            if not live or live.set_name != self._set_name
+        )
 
     def keep_only(self, in_use: Collection[GroupKind] | None = None) -> None:
         """Ends the watches of kinds that have moved on the server, or that nothing uses any more."""
