@@ -23,6 +23,11 @@ def pytest_configure(config: pytest.Config) -> None:
         environment.delenv(name)
 
 
+def pytest_itemcollected(item: pytest.Function) -> None:
+    if {"kubernetes_version", "programs"} & set(item.fixturenames):
+        item.add_marker("slow")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _home_of_wider_fixtures(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
     with pytest.MonkeyPatch.context() as environment:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from enum import Enum, auto
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from addonmgr.core.model import (
@@ -17,6 +18,7 @@ from addonmgr.core.model import (
     SourceFile,
     within,
 )
+from addonmgr.core.order import is_foundation
 
 if TYPE_CHECKING:
     from addonmgr.core.record import Record
@@ -28,6 +30,25 @@ NO_MODE = (
     f"skipped, as it has no mode; label it {MODE_LABEL}: Reconcile or EnsureExists, "
     f"or put `mode: Reconcile` in an {SETTINGS_FILE} in its folder"
 )
+
+
+class Stops(Enum):
+    ALL = auto()
+    ALL_BUT_FOUNDATIONS = auto()
+    NOTHING = auto()
+
+
+class Gate(NamedTuple):
+    """A chart is not through its steps. What depends on it waits, and so may its own new manifests."""
+
+    stops: Stops
+    reason: str = ""
+    """Empty if the wait is too short to tell of."""
+
+    def is_closed_to(self, ref: Ref) -> bool:
+        return self.stops is Stops.ALL or (
+            self.stops is not Stops.NOTHING and not is_foundation(ref.group_kind)
+        )
 
 
 class Desired(NamedTuple):
@@ -42,6 +63,8 @@ class Desired(NamedTuple):
     """Why this node must not write it."""
     overrides: str | None = None
     """A recorded digest that it may replace although it is the older manifest, as in a rollback."""
+    makes_namespace: bool = False
+    """Its namespace is a chart's, and is created if it is missing."""
 
     def body(self, set_name: str) -> Json:
         """As it is sent."""
@@ -70,6 +93,13 @@ class Catalog:
         """The folders that some manifest depends on."""
         self.addons = 0
         """How many manifests have a mode, the admission directory's aside."""
+        self.gates: dict[str, Gate] = {}
+        """By the chart's file."""
+        self.chart_namespaces: Counter[str] = Counter()
+        self.unrendered: set[str] = set()
+        """The charts and kustomizations whose objects are not known."""
+        self.newcomers: set[str] = set()
+        """Those of them from which nothing was ever applied. Each may be a folder that was renamed."""
         self._default_namespace = default_namespace
         self._namespaced: dict[GroupKind, bool] = {}
         self._claims: dict[Ref, tuple[Manifest, ...]] = {}
@@ -87,6 +117,9 @@ class Catalog:
     def __len__(self) -> int:
         return len(self._claims)
 
+    def __bool__(self) -> bool:
+        return bool(self._claims or self.unrendered)
+
     def update(self, changes: Mapping[str, SourceFile | None]) -> list[Ref]:
         """Returns the objects that are now asked for differently, or no longer."""
         before: dict[Ref, Desired | None] = {}
@@ -95,14 +128,16 @@ class Catalog:
             for manifest in old.manifests:
                 self._count(manifest, -1, before)
             self._leave_addon(old.addon, path)
+            self._count_file(path, old, -1)
             if file and _is_broken(file):
                 self._last_defined |= dict.fromkeys(
-                    filter(self.__contains__, map(self._locate, old.manifests)), path
+                    filter(self.__contains__, map(self.locate, old.manifests)), path
                 )
             elif _is_broken(old):
                 self._last_defined = {ref: at for ref, at in self._last_defined.items() if at != path}
             if file:
                 self.files[path] = file
+                self._count_file(path, file, +1)
                 self.addon_files.setdefault(file.addon, set()).add(path)
                 for manifest in file.manifests:
                     self._count(manifest, +1, before)
@@ -111,6 +146,14 @@ class Catalog:
             {kind: scope for kind, scope in defined.items() if kind not in self._namespaced}
         )
         return [ref for ref, old in before.items() if _differs(old, self.desired(ref))] + moved
+
+    def _count_file(self, path: str, file: SourceFile, sign: int) -> None:
+        for folder in file.depends_on:
+            tally(self.dependencies, folder, sign)
+        if file.namespace:
+            tally(self.chart_namespaces, file.namespace, sign)
+        if file.covers and file.doubt:
+            (self.unrendered.add if sign > 0 else self.unrendered.discard)(path)
 
     def _leave_addon(self, addon: str, path: str) -> None:
         if paths := self.addon_files.get(addon):
@@ -131,7 +174,20 @@ class Catalog:
         return max(around, key=len, default=record.file.partition("/")[0] or record.file)
 
     def doubt(self, path: str) -> str:
-        return self.files[path].doubt if path in self.files else ""
+        """Why the objects that this file last held stay, as a phrase that follows its name."""
+        if path in self.files:
+            return self.files[path].doubt
+        for source in sorted(self.unrendered):
+            file = self.files[source]
+            if within(path, file.covers):
+                return f"lay in {file.covers}, where {source} {file.doubt}"
+            if source in self.newcomers and path.endswith(SETTINGS_FILE):
+                return f"may have moved to {source}, which {file.doubt}"
+        return ""
+
+    def is_pending(self, path: str) -> bool:
+        """Whether what this file holds is about to be known."""
+        return path in self.files and self.files[path].pending
 
     def declares(self, path: str, ref: Ref) -> bool:
         return any(claim.file == path for claim in self._claims.get(ref, ()))
@@ -180,7 +236,7 @@ class Catalog:
         return list(touched)
 
     def _count(self, manifest: Manifest, sign: int, before: dict[Ref, Desired | None]) -> None:
-        ref = self._locate(manifest)
+        ref = self.locate(manifest)
         target = _target(ref, manifest.scales)
         for each in filter(None, (ref, target)):
             if each not in before:
@@ -199,7 +255,7 @@ class Catalog:
             tally(self.dependencies, folder, sign)
         self.addons += sign * bool(manifest.mode and not manifest.admission)
 
-    def _locate(self, manifest: Manifest) -> Ref:
+    def locate(self, manifest: Manifest) -> Ref:
         kind = manifest.group_kind
         namespace = (
             (manifest.namespace or self._default_namespace) if self._namespaced.get(kind, True) else ""
@@ -213,10 +269,13 @@ class Catalog:
         scaled = (REPLICAS,) if self._autoscalers.get(ref) else ()
         return Desired(ref, manifest, manifest.policy.ignore + scaled)
 
+    def refs_of(self, path: str) -> list[Ref]:
+        return list(map(self.locate, self.files[path].manifests)) if path in self.files else []
+
     def refs_in(self, folder: str) -> Iterator[Ref]:
         for path, file in self.files.items():
             if within(path, folder):
-                yield from map(self._locate, file.manifests)
+                yield from map(self.locate, file.manifests)
 
 
 def tally(counts: Counter[Key], key: Key, sign: int) -> None:

@@ -43,8 +43,8 @@ def hand_edits(entry: Json, path: FieldPath) -> bool:
     return is_by_hand(entry) and path[-1] not in (".", _RESTART) and not is_ours_to_read
 
 
-def inherited(obj: Json) -> Choice:
-    """What an earlier manifest declared: in a write of ours that was no apply, or through kubectl.
+def inherited(obj: Json, *, from_helm: bool = False) -> Choice:
+    """What an earlier manifest declared: in a write of ours that was no apply, or through kubectl or Helm.
 
     `kubectl create` is also how people make an object by hand. kube-addon-manager's have the mode label.
     """
@@ -52,6 +52,7 @@ def inherited(obj: Json) -> Choice:
     if ours(obj) is None:
         is_addon = MODE_LABEL in (obj["metadata"].get("labels") or ())
         creators |= _CREATORS | ({"kubectl-create"} if is_addon else set())
+        creators |= {"helm"} if from_helm else set()
 
     def choose(entry: Json, path: FieldPath) -> bool:
         is_heir = entry.get("manager") in creators

@@ -89,8 +89,8 @@ class Manifest:
     addon: str = ""
     sensitive: bool = False
     """It is a Secret, or an encrypted input may have flowed into it. No output shows its values."""
-    substituted: bool = False
-    """Its folder has `substitute: true`, so what it asks for may depend on the vars file."""
+    chart_namespace: str = ""
+    """For a chart's object: the release's namespace, which is created if it is missing."""
     mirrored: tuple[tuple[str, str], ...] = ()
     """Each image that the `images` setting changed, before and after."""
 
@@ -147,6 +147,12 @@ class SourceFile:
     """For a chart: the digest of its files and values. The revision follows that, and not the manifests."""
     version: str = ""
     """For a chart: the one in its Chart.yaml."""
+    namespace: str = ""
+    """For a chart: its release's."""
+    depends_on: tuple[str, ...] = ()
+    """For a chart: the folders that have to be healthy before it is rendered."""
+    substitutes: bool = False
+    """Its folder has `substitute: true`, so what it asks for may depend on the vars file."""
     may_be_cut: bool = False
     """It ends where a full disk would cut it. Only the inventory can tell whether it has lost objects."""
     hooks: tuple[Hook, ...] = ()

@@ -54,6 +54,10 @@ def is_custom(kind: GroupKind) -> bool:
     return kind[0] not in _BY_GROUP
 
 
+def is_foundation(kind: GroupKind) -> bool:
+    return kind in (NAMESPACE, CRD)
+
+
 def _stage(kind: GroupKind) -> int:
     return _BY_KIND.get(kind, _BY_GROUP.get(kind[0], _CUSTOM))
 

@@ -10,7 +10,9 @@ from addonmgr.core.model import CRD, NAMESPACE, GroupKind, Problem, Ref
 from addonmgr.core.order import is_custom
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.rollout import Rollout
+from addonmgr.core.vars_file import VarsGuard
 from addonmgr.engine.apply.planner import ApplyPlanner
+from addonmgr.engine.charts.charts import Charts
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.cluster.discovery import Discovery
 from addonmgr.engine.cluster.watches import Watches
@@ -42,6 +44,7 @@ class Engine:
         scheduler: Scheduler,
         listener: Listener,
         *,
+        leases: bool = True,
         watches: type[Watches] = Watches,
         reader: type[Reader] = Reader,
     ) -> None:
@@ -70,6 +73,9 @@ class Engine:
         parts = settings, self.rollout, self.cache, self.inventory, self.queue, self.outcomes
         self._applies = ApplyPlanner(*parts)
         self.prunes = PrunePlanner(*parts, self._directory)
+        self.charts = Charts(*parts, watching)
+        self._vars = VarsGuard()
+        self.inventory.key.has_vars_file = bool(settings.vars_file)
         self._watch = self.persistence.watch(watching, self.discovery) if daemon else None
         self._reader.start(watching=daemon)
 
@@ -93,12 +99,17 @@ class Engine:
     def has_tried_everything(self) -> bool:
         """Each object has an outcome, prunes included."""
         is_planned = self._applies.settled and self.prunes.settled and not self.queue.is_pruning
-        return self.ready and self._started and not self.in_bulk and (is_planned or not self.active)
+        is_busy = self.in_bulk or self.charts.busy
+        return self.ready and self._started and not is_busy and (is_planned or not self.active)
 
     @property
     def idle(self) -> bool:
         """Nothing is left but what waits for a retry, a delay or a change."""
-        return self.has_tried_everything and self.queue.idle
+        return (
+            self.has_tried_everything
+            and self.queue.idle
+            and (self.settings.daemon or not self.charts.working)
+        )
 
     @property
     def saved(self) -> bool:
@@ -113,7 +124,11 @@ class Engine:
         """When `step` has something to do even if nothing is posted."""
         due = [self.discovery.request.due, self.persistence.due, self.nodes.due]
         if self.ready:
-            due += [self.rollout.due, *((self.queue.due, self.prunes.due) if self.active else ())]
+            due += [
+                self.rollout.due,
+                self.charts.due,
+                *((self.queue.due, self.prunes.due) if self.active else ()),
+            ]
         return min(due)
 
     def behind(self) -> tuple[int, bool] | None:
@@ -126,7 +141,8 @@ class Engine:
 
     def file_problems(self) -> Iterator[Problem]:
         yield from self.reading.problems if self.reading else ()
-        yield from self.cut_files.problems()
+        for stage in (self._vars, self.charts, self.cut_files):
+            yield from stage.problems()
 
     def activate(self) -> None:
         self.active, self._started = True, False
@@ -153,6 +169,7 @@ class Engine:
         self.cache.relist(at_once=at_once)
         self.queue.backoff.retry(self._scheduler.now(), refused=True)
         self.prunes.resync(at_once=at_once)
+        self.charts.resync(self._scheduler.now(), at_once=at_once)
 
     def drain(self, patience: float) -> None:
         """Starts nothing more, but lets the requests under way finish and saves the inventory."""
@@ -169,6 +186,7 @@ class Engine:
     def close(self) -> None:
         self._reader.close()
         self.nodes.close()
+        self.charts.close()
         if self._watch:
             self._watch.stop()
         self.cache.keep_only(())
@@ -177,6 +195,7 @@ class Engine:
         if self.ready:
             self._catch_up()
             self._review(now)
+            self._step_charts(now)
         if self.ready and self.active:
             for ref in self.queue.pop(now):
                 self._plan(ref, now)
@@ -184,12 +203,22 @@ class Engine:
                 not self._applies.settled and (outcomes := self._applies.check_dependencies(now)) is not None
             ):
                 self._conclude(outcomes)
-            if self._applies.settled or self.settings.daemon:
+            if (self._applies.settled or self.settings.daemon) and not self.charts.busy:
                 self._conclude(self.prunes.step(now))
             for task in self.queue.start(now, paused=bool(self.discovery.outage)):
                 self._scheduler.spawn(partial(self._work, task))
             self._review(now)
+            self._step_charts(now)
+            if not self._directory.reason and self._directory.is_read:
+                self.charts.clean_up(now)
         self._communicate(now, in_bulk=self.in_bulk)
+
+    def _step_charts(self, now: float) -> None:
+        gates = self.catalog.gates
+        self._add(self.charts.step(now, active=self.active))
+        if self.catalog.gates != gates and self.active:
+            self._applies.recheck()
+            self.prunes.reconsider()
 
     def _communicate(self, now: float, *, in_bulk: bool) -> None:
         self.discovery.step(now)
@@ -199,6 +228,10 @@ class Engine:
     def _catch_up(self) -> None:
         inventory, settings = self.inventory, self.settings
         self._changed(self.catalog.move_to(inventory.namespace))
+        if changes := self._vars.review(is_needed=inventory.key.needs_vars_file and not settings.vars_file):
+            self._take_files(self.charts.take(changes))
+        if changes := self.charts.take_results():
+            self._take_files(changes)
         if not self._started:
             # For the kinds that the server does not list just now.
             scopes = {ref.group_kind: bool(ref.namespace) for ref in inventory}
@@ -215,6 +248,8 @@ class Engine:
             self._started = True
             self._changed(dict.fromkeys([*moved, *self.catalog, *inventory, *inventory.take_changes()]))
             self.prunes.search.ask()
+            self.charts.begin()
+            self._find_newcomers()
 
     def _review(self, now: float) -> None:
         """Brings the verdict on each addon up to date, which has to come before any planning."""
@@ -222,12 +257,15 @@ class Engine:
             share_unrecorded(self.inventory, self.rollout, self.settings.me.node)
         for ref, by_another in self.inventory.take_changes().items():
             self._track(ref, now, afresh=by_another)
+            self.charts.records_changed()
             if by_another:
                 self._add([ref])
                 self.cut_files.recheck()
+                self.rollout.changed_elsewhere(self.inventory.get(ref), now)
         if changes := self.cut_files.review(self.inventory.records):
             self._take_files(changes)
-        self._add(self.rollout.review(now, self.inventory.key.value, active=self.active))
+        key, has_read = self.inventory.key.value, self._directory.has_read
+        self._add(self.rollout.review(now, key, active=self.active, has_read=has_read))
 
     def _changed(self, refs: Collection[Ref]) -> None:
         now = self._scheduler.now()
@@ -253,6 +291,8 @@ class Engine:
         elif ref in self.prunes:
             self._applies.forget(ref)
             self.prunes.plan_later(ref)
+        elif ref in self.charts:
+            self.queue.cancel(ref)
         else:
             self._let_go(ref)
 
@@ -330,8 +370,14 @@ class Engine:
 
     def _read(self, changes: Changes, reading: Reading) -> None:
         self.reading = reading
+        changes = self.charts.take(self._vars.take(changes))
         self.cut_files.take(changes)
         self._take_files(changes)
+
+    def _find_newcomers(self) -> None:
+        catalog = self.catalog
+        recorded = {record.file for _, record in self.inventory.records()} if catalog.unrendered else ()
+        catalog.newcomers = catalog.unrendered.difference(recorded)
 
     def _take_files(self, changes: Changes) -> None:
         catalog, reading = self.catalog, self.reading
@@ -339,7 +385,9 @@ class Engine:
         had = set(catalog.dependencies)
         addons = {file.addon for path in changes for file in (catalog.files.get(path), changes[path]) if file}
         changed = catalog.update(changes)
-        self._directory.read(reading, self._scheduler.now(), is_empty=not catalog.addons)
+        self._find_newcomers()
+        is_empty = not (catalog.addons or catalog.unrendered or any(self._vars.problems()))
+        self._directory.read(reading, self._scheduler.now(), is_empty=is_empty)
         self.rollout.see_directory(addons, reading.release, self._directory.reason)
         if self.active and self._started:
             self.queue.reset(changed)
@@ -370,5 +418,6 @@ class Engine:
         self.queue.backoff.retry(self._scheduler.now(), refused=False)
         self._add(self.outcomes.in_state(State.FAILED))
         self.prunes.reconsider()
+        self.charts.retry(self._scheduler.now(), at_once=True)
         if recovered:
             self.cache.relist(at_once=True)

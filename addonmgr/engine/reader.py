@@ -35,7 +35,9 @@ class Reader:
     ) -> None:
         self._scheduler = scheduler
         self._deliver = deliver
-        self._directories = directories(settings.addon_path, settings.admission_path, settings.vars_file)
+        self._directories = directories(
+            settings.addon_path, settings.admission_path, settings.vars_file, renders_charts=False
+        )
         self._watchers: list[Watcher] = []
         self._wake = threading.Event()
         self._walk = True

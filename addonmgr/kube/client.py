@@ -60,6 +60,10 @@ class Client:
         return self._connection.namespace
 
     @property
+    def kubeconfig(self) -> Kubeconfig:
+        return self._connection.kubeconfig
+
+    @property
     def is_outdated(self) -> bool:
         return self._connection.is_outdated
 

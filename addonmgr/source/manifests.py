@@ -81,6 +81,7 @@ class Builder:
         self.hooks: list[Hook] = []
         self.unusable: list[Problem] = []
         self.is_blank = True
+        self.chart_namespace = ""
         self._texts = texts
         self._may_hold_ciphertext = not texts or any(CIPHERTEXT in text for _, text in texts)
         self._fills_variables = fills_variables and origin.scope.substitute
@@ -148,6 +149,7 @@ class Builder:
             (*problems, *self._problems),
             doubt=doubt or ("is blank" if self.is_blank else ""),
             addon=self.origin.addon,
+            substitutes=self.origin.scope.substitute,
             hooks=tuple(sorted(self.hooks, key=lambda hook: (hook.weight, hook.manifest.name))),
         )
         return Parsed(file, frozenset(self._matched))
@@ -187,7 +189,7 @@ class Builder:
             revert_hand_edits=scope.revert_hand_edits,
             recreate=scope.recreate,
             paused=scope.paused,
-            depends_on=tuple(dict.fromkeys(entry.folder for entry in scope.depends_on)),
+            depends_on=scope.dependencies,
         )
         place = ref.kind, ref.name, ref.namespace, origin.file, line
         common: dict[str, Any] = {
@@ -195,7 +197,7 @@ class Builder:
             "admission": origin.admission,
             "addon": origin.addon,
             "sensitive": origin.sensitive or ref.group_kind == SECRET,
-            "substituted": scope.substitute,
+            "chart_namespace": self.chart_namespace,
         }
         api_version = body["apiVersion"]
         try:

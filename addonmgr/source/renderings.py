@@ -13,7 +13,12 @@ QUIET_AFTER_LOST_FILES = 5.0
 """Seconds without a change before the daemon renders inputs that may be half copied."""
 RETRY_AFTER = 5.0
 _FIRST_WAIT = 3.0
-_AT_ONCE = 4
+AT_ONCE = 4
+
+
+def pause_after(seconds: float) -> float:
+    """Before a failed run is tried again. A program that hangs each time must not keep a core busy."""
+    return RETRY_AFTER * max(1.0, 2 * seconds)
 
 
 @dataclass(slots=True)
@@ -36,7 +41,7 @@ class Renderings:
         """The folders of the sources for which the last `resolve` gave an old result, or none."""
         self._jobs: dict[str, _Job] = {}
         self._lock = threading.Lock()
-        self._slots = threading.Semaphore(_AT_ONCE)
+        self._slots = threading.Semaphore(AT_ONCE)
         self._has_news = False
         self._is_first = True
 
@@ -98,8 +103,7 @@ class Renderings:
                 job.is_current = True
                 job.result = failure(source.origin, failed) if failed else result
                 job.names = job.names if failed else source.names
-                # A program that hangs each time must not keep a core busy.
-                pause = RETRY_AFTER * max(1.0, 2 * (time.monotonic() - started))
+                pause = pause_after(time.monotonic() - started)
                 job.retry_at = time.monotonic() + pause if failed and failed.retry else math.inf
         if self.wake:
             self.wake()

@@ -109,6 +109,10 @@ class Scope:
     def values(self) -> dict[str, str]:
         return dict(self.variables + self.cluster_variables)
 
+    @property
+    def dependencies(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(entry.folder for entry in self.depends_on))
+
     def entering(self, folder: str) -> "Scope":
         """What a folder inherits. Those that a parent waits for do not wait for themselves or each other."""
         files = {entry.file for entry in self.depends_on if entry.folder == folder}

@@ -31,7 +31,7 @@ VARS += 'vars: {A: a, N: 3, V: 1.10, ON: on, EMPTY: "", YAML: "a: b\\nkind: Secr
 )
 def test_variables_are_filled_in(tmp_path, text, value):
     directory = scanned(tmp_path, {"addonmgr.yaml": VARS, "a.yaml": manifest("${A}", f"spec: {text}\n")})
-    assert bodies(directory)["a"]["spec"] == value and by_name(directory)["a"].substituted
+    assert bodies(directory)["a"]["spec"] == value and all(f.substitutes for f in directory.files.values())
 
 
 @pytest.mark.parametrize(

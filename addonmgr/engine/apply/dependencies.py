@@ -29,6 +29,9 @@ def obstacle(folder: str, catalog: Catalog, inventory: Inventory, outcomes: Outc
     for path, file in catalog.files.items():
         if within(path, folder) and (file.unreadable or any(problem.error for problem in file.problems)):
             return f"it depends on {folder}, where {path} has an error"
+        if within(path, folder) and ((gate := catalog.gates.get(path)) or file.pending):
+            reason = gate.reason if gate and gate.reason else "it is not rendered yet"
+            return f"it depends on {folder}, where {path} is not done: {reason}"
     for want in filter(None, map(catalog.desired, catalog.refs_in(folder))):
         if lacking := lack(want):
             return f"it depends on {folder}, where {want.ref} {lacking}"

@@ -7,7 +7,7 @@ from addonmgr.core import record as records
 from addonmgr.core.catalog import Catalog, Desired
 from addonmgr.core.decide import Act, Rest, decide, hands_off
 from addonmgr.core.live import Live
-from addonmgr.core.model import GroupKind, Mode, Ref
+from addonmgr.core.model import NAMESPACE, GroupKind, Mode, Ref
 from addonmgr.core.order import apply_stage
 from addonmgr.core.outcome import Action, Outcome, State
 from addonmgr.core.record import Record, is_applied
@@ -90,6 +90,11 @@ class ApplyPlanner:
                 return outcome_of(
                     want, State.FAILED, f"{twin} defined it too, and is broken; mend or remove that"
                 )
+            if (gate := self._catalog.gates.get(manifest.file)) and gate.is_closed_to(ref):
+                if gate.reason:
+                    return self._plan(want, record, now, gate.reason)
+                self._queue.park(ref, manifest.file)
+                return None
             if manifest.policy.depends_on and self._settings.purpose is not Purpose.DIFF:
                 self._queue.park(ref, _DEPENDENCIES)
                 return None
@@ -143,7 +148,10 @@ class ApplyPlanner:
             return None
         writes = isinstance(decision, Act) or (decision is None and not blocker)
         is_new = writes and not is_applied(record, want)
-        self._put(want, resource, blocker, now, unseen=not known and not record, is_new=is_new)
+        only_looks = isinstance(decision, Rest)
+        self._put(
+            want, resource, blocker, now, not known and not record, is_new=is_new, only_looks=only_looks
+        )
         return None
 
     def _needs_a_look(self, want: Desired, rest: Rest, known: bool, live: Live | None) -> bool:
@@ -166,7 +174,15 @@ class ApplyPlanner:
         return outcome
 
     def _put(
-        self, want: Desired, resource: Resource, blocker: str, now: float, *, unseen: bool, is_new: bool
+        self,
+        want: Desired,
+        resource: Resource,
+        blocker: str,
+        now: float,
+        unseen: bool,
+        *,
+        is_new: bool,
+        only_looks: bool,
     ) -> None:
         ref, manifest, settings = want.ref, want.manifest, self._settings
         was_refused = self._refused.get(ref) == manifest.digest
@@ -176,8 +192,10 @@ class ApplyPlanner:
                 records.noted(old, want, resource.plural, settings.me), manifest.digest, settings.me
             )
 
+        has_namespace = Ref(*NAMESPACE, "", ref.namespace) in self._catalog
+        makes_namespace = ref.namespace in self._catalog.chart_namespaces and not has_namespace
         job = Job(
-            want,
+            want._replace(makes_namespace=True) if makes_namespace else want,
             resource,
             blocker=blocker,
             assume_absent=unseen and is_new and manifest.mode is Mode.RECONCILE and not settings.preview,
@@ -185,10 +203,11 @@ class ApplyPlanner:
             recorded_ahead=is_new and not was_refused and self._inventory.update(ref, intended),
             was_refused=was_refused,
             wants_health=self.health.is_wanted(want),
-            namespace_is_coming=Ref("", "Namespace", "", ref.namespace) in self._catalog,
+            namespace_is_coming=has_namespace or makes_namespace,
         )
         last = self._outcomes.state(ref)
-        if last is State.FAILED and self._queue.backoff.attempts(ref):
+        # Many workloads' changes of status must not queue ahead of a repair.
+        if (last is State.FAILED and self._queue.backoff.attempts(ref)) or (only_looks and last is not None):
             lane = Lane.RETRY
         else:
             lane = Lane.STAGED if is_new or last is None else Lane.REPAIR

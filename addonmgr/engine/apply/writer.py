@@ -23,6 +23,7 @@ from addonmgr.core.text import some
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
+from addonmgr.kube.namespaces import in_namespace
 from addonmgr.kube.owners import require_owners
 from addonmgr.kube.resource import Resource
 
@@ -49,6 +50,10 @@ class Writer:
 
     def create(self) -> Json:
         """Never touches an object that exists: that is a conflict."""
+        makes_namespace = self._want.makes_namespace and not self._dry_run
+        return in_namespace(self._client, self._want.ref.namespace * makes_namespace, self._create)
+
+    def _create(self) -> Json:
         body, dry_run = self._want.body(self._set_name), self._dry_run
         require_owners(self._client, body)
         if self._want.manifest.mode is Mode.ENSURE_EXISTS:
@@ -122,7 +127,8 @@ class Writer:
 
     def apply(self, obj: Json, *, dry_run: bool) -> tuple[Json, str]:
         """The result, and what it took if that was more than a write."""
-        inherited, reverting = fields.inherited(obj), self._want.manifest.policy.revert_hand_edits
+        inherited = fields.inherited(obj, from_helm=bool(self._want.manifest.chart_namespace))
+        reverting = self._want.manifest.policy.revert_hand_edits
 
         def unwanted(entry: Json, path: FieldPath) -> bool:
             return inherited(entry, path) or (reverting and fields.hand_edits(entry, path))

@@ -41,7 +41,7 @@ class ChartFile(SourceFile):
         return replace(file, problems=(*file.problems, *map(unmatched_problem, unmatched)))
 
     def failed(self, error: Failed) -> SourceFile:
-        return replace(failure(self.chart.origin, error).file, inputs=self.inputs)
+        return replace(failure(self.chart.origin, error).file, inputs=self.inputs, version=self.version)
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,10 @@ class ChartSource(Snapshot):
                 covers=file.covers,
                 pending=True,
                 inputs=chart.inputs,
+                version=chart.version,
+                namespace=chart.namespace,
+                depends_on=self.origin.scope.dependencies,
+                substitutes=self.origin.scope.substitute,
                 chart=chart,
             )
         )
@@ -88,7 +92,11 @@ class ChartSource(Snapshot):
         inline = self._filled(json.loads(recipe.values), self.origin.file, recipe.settings)
         values = _merged(values, inline)
 
-        release = recipe.release_name or self._own_name(files)
+        found = _mappings(files["Chart.yaml"], self.key(f"{recipe.path}/Chart.yaml"))
+        about = found[0].value if found else {}
+        release = recipe.release_name or about.get("name")
+        if not isinstance(release, str) or not re.fullmatch(RELEASE_NAME, release):
+            raise Failed("the name in Chart.yaml is not one that a release can have: set helm.releaseName")
         namespace = scope.namespace or "default"
         sensitive = files != stored or any(text != self.files[name] for name, text in texts.items())
         origin = replace(self.origin, scope=replace(scope, namespace=namespace), sensitive=sensitive)
@@ -97,7 +105,8 @@ class ChartSource(Snapshot):
         encoded = re.sub(
             "[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda c: f"\\u{ord(c[0]):04x}", text
         ).encode()
-        return Chart(origin, release, namespace, _digest(release, namespace, encoded, files), files, encoded)
+        inputs = _digest(release, namespace, encoded, files)
+        return Chart(origin, release, namespace, inputs, files, encoded, str(about.get("version", "")))
 
     def _chart_files(self) -> dict[str, bytes]:
         path = self.recipe.path
@@ -117,13 +126,6 @@ class ChartSource(Snapshot):
         if "Chart.yaml" not in files:
             raise Failed(f"there is no chart at {path}: name a folder with a Chart.yaml, or a .tgz")
         return files
-
-    def _own_name(self, files: Mapping[str, bytes]) -> str:
-        found = _mappings(files["Chart.yaml"], self.key(f"{self.recipe.path}/Chart.yaml"))
-        name = found[0].value.get("name") if found else None
-        if not isinstance(name, str) or not re.fullmatch(RELEASE_NAME, name):
-            raise Failed("the name in Chart.yaml is not one that a release can have: set helm.releaseName")
-        return name
 
     def _filled(self, values: Json, file: str, text: bytes) -> Json:
         if not self.origin.scope.substitute:
@@ -153,7 +155,8 @@ def hand_over(files: dict[str, SourceFile], unmatched: list[Rule]) -> list[Rule]
 def parse(chart: Chart, text: bytes) -> Parsed:
     """Raises Failed."""
     parsed = parse_rendering(text, _ChartBuilder(chart), "helm")
-    return replace(parsed, file=replace(parsed.file, inputs=chart.inputs))
+    file = replace(parsed.file, inputs=chart.inputs, version=chart.version, namespace=chart.namespace)
+    return replace(parsed, file=file)
 
 
 class _ChartBuilder(Builder):
@@ -161,6 +164,7 @@ class _ChartBuilder(Builder):
 
     def __init__(self, chart: Chart) -> None:
         super().__init__(chart.origin, fills_variables=False)
+        self.chart_namespace = chart.namespace
 
     def add_all(self, found: Iterable[Document]) -> None:
         super().add_all(filter(self._prepare, found))

@@ -37,6 +37,11 @@ class Chart:
     """A digest of the rest. The values may be secret, so key it before publishing it."""
     files: Mapping[str, bytes] = field(repr=False, compare=False)
     values: bytes = field(repr=False, compare=False)
+    version: str = ""
+
+    @property
+    def looks_up(self) -> bool:
+        return any(map(_LOOKUP.search, (self.values, *(data for _, data in _all_files(self.files)))))
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +82,7 @@ def template(chart: Chart, cluster: Cluster | None = None, *, upgrade: bool = Fa
     except KindsMissing:
         if is_helm_3:
             return _run(chart, [*connected, *told], env)
-        if _LOOKUP.search(chart.values) or any(_LOOKUP.search(data) for _, data in _all_files(chart.files)):
+        if chart.looks_up:
             raise
         return _run(chart, [*arguments, *told], {})
 
@@ -99,7 +104,9 @@ def _run(chart: Chart, arguments: list[str], env: dict[str, str]) -> bytes:
             message = f"helm failed: {sops.without_values(said, chart.files) if sensitive else said}"
             if env and _UNKNOWN_KIND.search(said):
                 raise KindsMissing(message, retry=True) from None
-            raise Failed(message, retry=bool(env and _CLUSTER_TROUBLE.search(said))) from None
+            raise Failed(
+                message, retry=bool(env and (_CLUSTER_TROUBLE.search(said) or chart.looks_up))
+            ) from None
 
 
 def _all_files(files: Mapping[str, bytes], depth: int = 0) -> Iterator[tuple[str, bytes]]:

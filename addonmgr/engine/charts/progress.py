@@ -1,0 +1,71 @@
+"""How far the planner has come with one chart's objects, and with what the chart depends on."""
+
+import math
+from collections.abc import Callable, Iterable
+
+from addonmgr.core.catalog import Catalog
+from addonmgr.core.model import Ref
+from addonmgr.core.order import is_foundation
+from addonmgr.core.outcome import State
+from addonmgr.core.record import is_applied
+from addonmgr.engine.apply.dependencies import obstacle
+from addonmgr.engine.inventory.store import Inventory
+from addonmgr.engine.outcomes import Outcomes, Result
+from addonmgr.engine.runtime.queue import Queue
+
+
+class Progress:
+    def __init__(
+        self,
+        catalog: Catalog,
+        inventory: Inventory,
+        queue: Queue[Ref, Result],
+        outcomes: Outcomes,
+        path: str,
+        *,
+        daemon: bool,
+    ) -> None:
+        self._catalog = catalog
+        self._inventory = inventory
+        self._queue = queue
+        self._outcomes = outcomes
+        self._path = path
+        self._daemon = daemon
+        self._asked_at = math.inf
+
+    @property
+    def objects(self) -> list[Ref]:
+        return self._catalog.refs_of(self._path)
+
+    @property
+    def has_existed(self) -> bool:
+        """Whether the set holds the chart's objects already. What an uninstall has left does not count."""
+        records = [self._inventory.get(ref) for ref in self.objects if not is_foundation(ref.group_kind)]
+        held = [record for record in records if record and record.uid]
+        return any(not record.released for record in held) or len(held) == len(records) > 0
+
+    def has_tried_the_rest(self) -> bool:
+        """Changes that come to a daemon later do not put the chart off."""
+        self._asked_at = min(self._asked_at, self._queue.now())
+        if has_tried := self._queue.has_tried(self._asked_at if self._daemon else math.inf):
+            self._asked_at = math.inf
+        return has_tried
+
+    def dependency_in_the_way(self, folders: Iterable[str]) -> str | None:
+        """None while that is not known yet."""
+        if folders and not self.has_tried_the_rest():
+            return None
+        found = (obstacle(folder, self._catalog, self._inventory, self._outcomes) for folder in folders)
+        return next(filter(None, found), "")
+
+    def first_unapplied(self, counts: Callable[[tuple[str, str]], bool]) -> Ref | None:
+        return next((ref for ref in self.objects if counts(ref.group_kind) and not self._is_done(ref)), None)
+
+    def is_stuck(self, ref: Ref) -> bool:
+        return self._outcomes.state(ref) in (State.FAILED, State.BLOCKED, State.STALE)
+
+    def _is_done(self, ref: Ref) -> bool:
+        want, state = self._catalog.desired(ref), self._outcomes.state(ref)
+        if not want or state in (State.SKIPPED, State.PAUSED):
+            return True
+        return state in (State.SYNCED, State.DRIFTED) and is_applied(self._inventory.get(ref), want)

@@ -1,0 +1,232 @@
+"""Charts on a real server: what they see, what is generated once, and taking over from Helm."""
+
+import base64
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from tests.source.samples import chart, manifest, write
+from tests.support.cluster import eventually
+from tests.support.objects import crd, deployment
+
+pytestmark = pytest.mark.usefixtures("programs")
+both_helms = pytest.mark.parametrize("programs", ["3", "4"], indirect=True)
+
+PASSWORD = manifest("login", "stringData: {password: {{ randAlphaNum 20 }} }", kind="Secret")
+WORD = manifest("settings", "data: {word: {{ .Values.word }} }")
+
+
+def install(site, templates, folder="app", **keys):
+    keys = {"helm": {"chart": "chart"}} | keys
+    write(site.path, chart(templates, yaml.safe_dump(keys), folder))
+
+
+def set_word(site, word, **keys):
+    site.settings("app", helm={"chart": "chart", "values": {"word": word}}, **keys)
+
+
+def password(site):
+    return (site.get("Secret", "login") or {}).get("data", {}).get("password")
+
+
+def stored(site):
+    return site.cluster.list("Secret", "kube-system", labelSelector=f"addonmgr/chart-of={site.name}")
+
+
+@both_helms
+def test_what_a_chart_generates_is_generated_once(site):
+    install(site, {"a.yaml": PASSWORD, "b.yaml": WORD})
+    assert site.sync().actions == {"login": "created", "settings": "created"}
+    first, mark = password(site), site.cluster.mark()
+    other = site.other_node("b")
+    shutil.copytree(site.path / "app", other.path / "renamed")
+
+    assert site.sync().actions == {} and not site.cluster.writes(mark)
+    site.command("diff")
+    assert not site.cluster.requests(mark, agent="Helm")
+    site.delete("Secret", "login")
+    assert other.sync().actions == {"login": "created"} and password(site) == first
+
+    set_word(site, "two")
+    assert "word: two" in site.command("diff", code=1).text and site.data() == {"word": "default"}
+    site.sync()
+    assert site.data() == {"word": "two"} and password(site) != first and len(stored(site)) == 2
+
+
+def test_the_daemon_follows_values_repairs_and_cleans_up(site):
+    install(site, {"a.yaml": PASSWORD, "b.yaml": WORD})
+    site.write("other.yaml", manifest("other"))
+    daemon = site.daemon()
+    first = password(site)
+    assert first and not daemon.logged("problem") and not daemon.logged("blocked")
+    site.delete("Secret", "login")
+    eventually(lambda: password(site) == first)
+    daemon.stop()
+
+    mark, daemon = site.cluster.mark(), site.daemon()
+    uid = site.uid("Secret", "login")
+    (site.path / "app").rename(site.path / "moved")
+    eventually(lambda: site.status(code=None).objects["login"]["addon"] == "moved")
+    (site.path / "moved").rename(site.path / "app")
+    set_word(site, "two")
+    eventually(lambda: site.data() == {"word": "two"})
+    assert site.uid("Secret", "login") == uid and not daemon.logged("pruned")
+    assert not site.cluster.writes(mark, agent="Helm")
+
+    shutil.rmtree(site.path / "app")
+    eventually(lambda: not site.get("Secret", "login") and not stored(site))
+
+
+def test_a_node_with_older_values_changes_nothing_and_repairs_the_rest(site):
+    install(site, {"a.yaml": PASSWORD, "b.yaml": WORD, "c.yaml": manifest("same")})
+    other = site.other_node("b")
+    shutil.copytree(site.path / "app", other.path / "app")
+    site.sync()
+    other.sync()
+    set_word(site, "two")
+    site.sync()
+    second = password(site)
+
+    site.delete("ConfigMap", "same")
+    assert other.sync().actions == {"same": "created"}
+    assert site.data() == {"word": "two"} and password(site) == second
+    assert site.sync().actions == {} and password(site) == second
+
+
+def test_a_renamed_folder_that_cannot_be_rendered_keeps_its_objects(site):
+    install(site, {"b.yaml": WORD})
+    site.write("other.yaml", manifest("other"))
+    site.sync()
+    (site.path / "app").rename(site.path / "moved")
+    site.write("moved/chart/templates/bad.yaml", '{{ fail "no good" }}')
+    site.remove("other.yaml")
+    site.write("third.yaml", manifest("third"))
+
+    done = site.sync(code=1)
+    assert done.actions == {"other": "pruned", "third": "created"} and "may have moved" in done.text
+    assert len([problem for problem in done.json["problems"] if "no good" in problem["message"]]) == 1
+    assert site.data() and stored(site)
+
+
+@both_helms
+def test_a_chart_with_a_crd_its_object_and_a_new_namespace_needs_one_sync(site, group):
+    namespace, definition = f"{site.namespace}-new", crd(group)
+    widget = manifest("one", kind="Widget", api_version=f"{group}/v1")
+    sees = """data:
+  has: "{{ .Capabilities.APIVersions.Has "GROUP/v1" }}"
+  found: "{{ len (lookup "v1" "Namespace" "" "default") }}"
+""".replace("GROUP", group)
+    files = {
+        "crds/widget.yaml": yaml.safe_dump(definition),
+        "a.yaml": widget,
+        "b.yaml": manifest("sees", sees),
+    }
+    install(site, files, namespace=namespace)
+    site.write("app/plain.yaml", manifest("plain"))
+
+    site.command("diff", code=1)
+    assert not site.cluster.get("Namespace", namespace)
+    assert site.sync().actions.keys() == {definition["metadata"]["name"], "one", "sees", "plain"}
+    assert site.cluster.get("ConfigMap", "sees", namespace)["data"]["has"] == "true"
+    assert "addonmgr/set" not in site.cluster.get("Namespace", namespace)["metadata"]["labels"]
+
+    definition["spec"]["names"]["shortNames"] = [f"w{site.namespace[5:]}"]
+    site.write("app/chart/crds/widget.yaml", definition)
+    assert site.sync().actions == {definition["metadata"]["name"]: "updated"}
+
+
+def test_a_chart_reads_the_cluster_only_once_what_it_depends_on_is_healthy(site):
+    site.write(
+        "base/all.yaml", deployment("base", replicas=1), yaml.safe_load(manifest("seen", "data: {k: one}"))
+    )
+    looks = 'data: {found: {{ (lookup "v1" "ConfigMap" .Release.Namespace "seen").data.k }} }'
+    install(site, {"a.yaml": manifest("settings", looks)}, dependsOn=["base"])
+    mark, daemon = site.cluster.mark(), site.daemon()
+    daemon.wait_for("blocked", "Chart", "depends on base")
+    assert not site.cluster.requests(mark, agent="Helm")
+
+    site.write("base/all.yaml", manifest("seen", "data: {k: two}"))
+    eventually(lambda: site.data() == {"found": "two"})
+    daemon.stop()
+    site.write("base/all.yaml", manifest("seen", "data: {k: three}"))
+    assert site.sync().actions == {"seen": "updated"}
+
+
+def test_a_rendering_of_ten_megabytes_is_stored_in_parts(site):
+    noise = (
+        "{{ range until 16 }}\n---\n"
+        + manifest("big-{{ . }}", 'data: {k: "{{ randBytes 480000 }}"}')
+        + "\n{{ end }}"
+    )
+    install(site, {"a.yaml": noise})
+    assert len(site.sync().actions) == 16 and len(stored(site)) > 10
+    before = site.data("big-3")
+    site.delete("ConfigMap", "big-3")
+    assert site.sync().actions == {"big-3": "created"} and site.data("big-3") == before
+
+    shutil.rmtree(site.path / "app")
+    site.sync("--allow-empty")
+    assert not stored(site)
+
+
+@both_helms
+def test_taking_over_from_helm_keeps_the_objects_and_runs_no_hook(site, programs):
+    web = deployment("web")
+    hook = manifest("hook", "  annotations: {helm.sh/hook: 'pre-install,pre-upgrade'}")
+    install(site, {"a.yaml": yaml.safe_dump(web), "b.yaml": WORD[:-1] + ", old: x}", "hook.yaml": hook})
+    helm = [programs / "helm", "--kubeconfig", site.kubeconfig, "-n", site.namespace]
+    subprocess.run([*helm, "install", "demo", site.path / "app/chart"], check=True, capture_output=True)
+    before, hook_uid = site.get("Deployment", "web"), site.uid("ConfigMap", "hook")
+    site.write("app/chart/templates/b.yaml", WORD)
+
+    done = site.sync()
+    after = site.get("Deployment", "web")
+    assert after["metadata"]["uid"] == before["metadata"]["uid"] and after["spec"] == before["spec"]
+    assert site.data() == {"word": "default"} and site.uid("ConfigMap", "hook") == hook_uid
+    (notice,) = [problem["message"] for problem in done.json["problems"]]
+    assert "`helm uninstall` would now be harmful" in notice
+
+    site.cluster.kubectl(*notice.split("`")[-2].split()[1:])
+    again = site.sync()
+    assert not again.json["problems"] and again.actions == {}
+
+
+def test_two_folders_with_one_release_are_an_error(site):
+    install(site, {"a.yaml": manifest("a")})
+    install(site, {"a.yaml": manifest("b")}, folder="twin")
+    done = site.sync(code=1)
+    assert "helm.releaseName" in done.text and done.actions == {}
+
+
+def test_a_set_that_has_used_a_vars_file_needs_one(site, tmp_path):
+    site.settings("plain", substitute=True, vars={"WHERE": "dev"})
+    site.write("plain/a.yaml", manifest("where", 'data: {k: "${WHERE}"}'))
+    install(
+        site,
+        {"b.yaml": WORD},
+        substitute=True,
+        vars={"WHERE": "dev"},
+        helm={"chart": "chart", "values": {"word": "${WHERE}"}},
+    )
+    (prod := tmp_path / "prod.yaml").write_text("WHERE: prod")
+    site.sync("--vars-file", prod)
+    site.write("other.yaml", manifest("other"))
+
+    done = site.sync("--authoritative", code=1)
+    assert done.actions == {"other": "created"} and len(done.json["problems"]) == 2
+    assert "--vars-file" in site.command("diff", code=None).text
+    assert site.data("where") == {"k": "prod"} and site.data() == {"word": "prod"}
+
+    site.daemon("--vars-file", prod)
+    prod.write_text("WHERE: next")
+    eventually(lambda: site.data("where") == {"k": "next"} and site.data() == {"word": "next"})
+
+
+def test_a_generated_password_shows_nowhere(site):
+    install(site, {"a.yaml": PASSWORD})
+    said = site.sync().text
+    site.edit("Secret", "login", {"data": {"password": "eA=="}})
+    said += site.command("diff", code=1).text + site.status(code=None).text + site.sync().text
+    assert password(site) not in said and base64.b64decode(password(site)).decode() not in said

@@ -1,0 +1,136 @@
+"""A chart's hooks. No kubelet runs here, so the tests end the hooks' pods themselves."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+
+from tests.e2e.test_charts import WORD, install, set_word
+from tests.source.samples import manifest
+from tests.support.cluster import eventually
+
+pytestmark = pytest.mark.usefixtures("programs")
+
+
+def hook(name, events, weight=0, policy=None, kind="ConfigMap", **spec):
+    annotations = {"helm.sh/hook": events, "helm.sh/hook-weight": str(weight)}
+    annotations |= {"helm.sh/hook-delete-policy": policy} if policy else {}
+    body = {"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "annotations": annotations}}
+    if kind == "Job":
+        pod = {"restartPolicy": "Never", "containers": [{"name": "main", "image": "example.test/hook"}]}
+        body |= {"apiVersion": "batch/v1", "spec": {"backoffLimit": 0, "template": {"spec": pod}, **spec}}
+    return yaml.safe_dump(body)
+
+
+def end_job(site, name, phase="Succeeded"):
+    def running():
+        pods = site.cluster.list("Pod", site.namespace, labelSelector=f"job-name={name}")
+        return [pod for pod in pods if pod["status"]["phase"] == "Pending"]
+
+    eventually(running)
+    site.edit("Pod", running()[0]["metadata"]["name"], {"status": {"phase": phase}}, subresource="status")
+
+
+def created(site, mark):
+    """What addonmgr has created or applied in the site's namespace, in order."""
+    writes = site.cluster.writes(mark, dry_runs=False)
+    ours = [each for each in writes if each["objectRef"].get("namespace") == site.namespace]
+    return [
+        each["objectRef"]["name"]
+        for each in ours
+        if each["verb"] != "delete" and each["objectRef"]["resource"] != "events"
+    ]
+
+
+def test_hooks_run_by_weight_once_and_with_their_delete_policies(site):
+    templates = {
+        "main.yaml": WORD,
+        "1.yaml": hook("second", "pre-install", 5, "hook-succeeded", "Job", ttlSecondsAfterFinished=0),
+        "2.yaml": hook("first", "pre-install,pre-upgrade", -1, "hook-succeeded"),
+        "3.yaml": hook("after", "post-install"),
+        "4.yaml": hook("upgraded", "post-upgrade"),
+        "5.yaml": hook("never", "test,pre-delete,post-delete,pre-rollback"),
+    }
+    install(site, templates)
+    mark = site.cluster.mark()
+    with ThreadPoolExecutor() as pool:
+        syncing = pool.submit(site.sync)
+        eventually(lambda: site.get("Job", "second"))
+        assert site.get("ConfigMap", "first") and not site.data()
+        end_job(site, "second")
+        assert syncing.result().actions.keys() == {"first", "second", "settings", "after"}
+    assert created(site, mark) == ["first", "second", "settings", "after"]
+    assert not site.get("ConfigMap", "first") and "labels" not in site.get("ConfigMap", "after")["metadata"]
+
+    other, mark = site.other_node("b"), site.cluster.mark()
+    shutil.copytree(site.path / "app", other.path / "app")
+    other.sync()
+    site.daemon()
+    assert created(site, mark) == []
+    set_word(site, "two")
+    eventually(lambda: site.get("ConfigMap", "upgraded"))
+    assert created(site, mark) == ["first", "settings", "upgraded"]
+
+
+def test_a_failed_hook_stops_the_upgrade_until_sync_tries_it_again(site):
+    password = manifest("login", "stringData: {password: {{ randAlphaNum 20 }} }", kind="Secret")
+    migrate = hook("migrate", "pre-upgrade", kind="Job")
+    dropped = '{{ if eq .Values.word "default" }}\n' + manifest("dropped") + "{{ end }}"
+    install(site, {"main.yaml": WORD, "hook.yaml": migrate, "login.yaml": password, "dropped.yaml": dropped})
+    daemon = site.daemon()
+    set_word(site, "two")
+    end_job(site, "migrate", "Failed")
+    daemon.wait_for("failed", "Job", "BackoffLimitExceeded", "addonmgr sync")
+    daemon.stop()
+
+    failed_run, daemon = site.uid("Job", "migrate"), site.daemon()
+    daemon.wait_for("failed", "BackoffLimitExceeded")
+    assert site.status(code=1).json["addons"][0]["state"] == "failed"
+    assert site.uid("Job", "migrate") == failed_run and site.data() == {"word": "default"}
+    assert site.get("ConfigMap", "dropped")
+
+    with ThreadPoolExecutor() as pool:
+        syncing = pool.submit(site.sync)
+        end_job(site, "migrate")
+        syncing.result()
+    assert site.data() == {"word": "two"}
+    eventually(lambda: not site.get("ConfigMap", "dropped"))
+    site.status()
+
+
+def test_values_that_are_taken_back_after_a_failed_hook_generate_nothing_anew(site):
+    password = manifest("login", "stringData: {password: {{ randAlphaNum 20 }} }", kind="Secret")
+    install(site, {"login.yaml": password, "hook.yaml": hook("Not_A_Name", "pre-upgrade")})
+    site.sync()
+    set_word(site, "two")
+    assert "pre-upgrade hook failed" in site.sync(code=1).text
+    site.settings("app", helm={"chart": "chart"})
+    assert site.sync().actions == {}
+
+
+def test_a_hook_that_hangs_is_named_and_is_not_started_again(site):
+    install(site, {"main.yaml": WORD, "hook.yaml": hook("slow", "pre-install", kind="Job")})
+    assert "has not finished" in site.sync("--timeout", "5s", code=1).objects["slow"]["message"]
+    uid = site.uid("Job", "slow")
+    site.daemon()
+    end_job(site, "slow")
+    eventually(site.data)
+    assert site.uid("Job", "slow") == uid
+
+
+def test_no_upgrade_hook_runs_in_a_pause_or_under_ensure_exists(site):
+    install(site, {"main.yaml": WORD, "hook.yaml": hook("up", "pre-upgrade")})
+    site.sync()
+    set_word(site, "two", paused=True)
+    assert site.sync().actions == {}
+    set_word(site, "three", mode="EnsureExists")
+    site.sync()
+    assert not site.get("ConfigMap", "up") and site.data() == {"word": "default"}
+
+
+def test_a_hook_deletes_nothing_that_is_no_hook(site):
+    site.cluster.create(yaml.safe_load(manifest("taken", f"  namespace: {site.namespace}")))
+    uid = site.uid("ConfigMap", "taken")
+    install(site, {"main.yaml": WORD, "hook.yaml": hook("taken", "pre-install", policy="hook-failed")})
+    assert "is no hook" in site.sync(code=1).text and site.uid("ConfigMap", "taken") == uid
