@@ -33,6 +33,21 @@ groups:
         annotations:
           summary: "Objects {{ $labels.state }} on {{ $labels.instance }}: {{ $value }}. Run addonmgr status."
 
+      - alert: AddonmgrAddonUnhealthy
+        # It is 0 during a rollout too. Without `instance`, a new leader does not start the wait anew.
+        expr: max by (job, addon) (addonmgr_addon_healthy) == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The addon {{ $labels.addon }} is not healthy. Run kubectl get addons."
+
+      - alert: AddonmgrAddonUnrepaired
+        expr: max by (job, addon) (addonmgr_addon_unrepaired) == 1
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "No node has the current files of {{ $labels.addon }}, so none repairs it. Run addonmgr status."
+
       - alert: AddonmgrErrors
         expr: addonmgr_errors > 0
         for: 10m

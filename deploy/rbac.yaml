@@ -6,7 +6,7 @@ metadata:
   name: addonmgr
   namespace: kube-system
 rules:
-  # The inventory, the charts' renderings, and the copy of an object that is being recreated.
+  # The inventory, the history, the charts' renderings, and the copy of an object that is being recreated.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, update, delete]
@@ -31,11 +31,19 @@ metadata:
 rules:
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, list]
+  # The reports for `kubectl get addons`. Their CRD and their ClusterRole need the rights further down.
+  - apiGroups: [addonmgr.internal]
+    resources: [addons]
+    verbs: [get, list, watch, create, update, delete]
+  # For `sync --wait`, to tell whether this node's kubelet has reported since a reboot.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
-  # To see whether running pods still use what is to be pruned.
+  # To see why a workload is not ready, and whether running pods still use what is to be pruned.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]

@@ -7,6 +7,7 @@ import click
 
 from addonmgr.cli.diff import diff
 from addonmgr.cli.gpu import gpu
+from addonmgr.cli.history import history
 from addonmgr.cli.init import init
 from addonmgr.cli.render import images, render
 from addonmgr.cli.run import run
@@ -23,7 +24,7 @@ Examples:
 
 
 @click.group(
-    commands=[run, sync, diff, status, validate, render, images, gpu, init, schema],
+    commands=[run, sync, diff, status, history, validate, render, images, gpu, init, schema],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=_EXAMPLES,
 )

@@ -1,19 +1,45 @@
 """What a one-off command shows while it works."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from addonmgr.cli.terminal import console, say
-from addonmgr.core.outcome import State
+from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.text import count, printable
 from addonmgr.engine.engine import Engine
 
 
+class Waits:
+    """Says, once each, what would otherwise look like a hang."""
+
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self.said: set[str] = set()
+        self.watch: Callable[[Engine], None] = self._tell_of_an_obstacle
+        self._write = write
+
+    def tell(self, outcome: Outcome) -> None:
+        self._say(f"{outcome.ref}: {outcome.health.message if outcome.health else ''}")
+
+    def _tell_of_an_obstacle(self, engine: Engine) -> None:
+        if obstacle := engine.obstacle:
+            self._say(str(obstacle))
+
+    def _say(self, words: str) -> None:
+        if words not in self.said:
+            self.said.add(words)
+            self._write(f"waiting: {words}")
+
+
 @contextmanager
-def progress() -> Iterator[Callable[[Engine], None]]:
+def progress() -> Iterator[Waits]:
     if not sys.stderr.isatty():
-        yield _announce_obstacles()
+        waits, started = Waits(partial(say, stderr=True)), time.monotonic()
+        yield waits
+        if waits.said:
+            say(f"the wait ended after {time.monotonic() - started:.0f}s", stderr=True)
         return
 
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
@@ -36,7 +62,9 @@ def progress() -> Iterator[Callable[[Engine], None]]:
             done = max(len(outcomes) - pending, 0)
             bar.update(task, completed=done, total=total or None, description=printable(_doing(engine)))
 
-        yield watch
+        waits = Waits(lambda line: bar.console.print(printable(line), soft_wrap=True))
+        waits.watch = watch
+        yield waits
 
 
 def _doing(engine: Engine) -> str:
@@ -53,15 +81,3 @@ def _doing(engine: Engine) -> str:
         if outcomes.states[State.FAILED]
         else "working"
     )
-
-
-def _announce_obstacles() -> Callable[[Engine], None]:
-    """In a pipe, only what would otherwise look like a hang."""
-    said = set()
-
-    def watch(engine: Engine) -> None:
-        if (obstacle := engine.obstacle) and str(obstacle) not in said:
-            said.add(str(obstacle))
-            say(f"waiting: {obstacle}", stderr=True)
-
-    return watch

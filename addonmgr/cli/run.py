@@ -34,7 +34,7 @@ def _address(_ctx: click.Context, _param: click.Parameter, value: str | None) ->
     type=Duration(minimum=0.1),
     default="60s",
     show_default=True,
-    help="Between full resyncs, which catch what a watch has missed.",
+    help="Between resyncs, which read the directory again and check the watches.",
 )
 @option(
     "--prune-delay", type=DURATION, default="10s", show_default=True, help="How long a manifest must be gone."
@@ -44,6 +44,11 @@ def _address(_ctx: click.Context, _param: click.Parameter, value: str | None) ->
     also="ADDON_MANAGER_LEADER_ELECTION",
     default=True,
     help="Write only while holding the set's Lease. On by default.",
+)
+@option(
+    "--publish/--no-publish",
+    default=True,
+    help="Keep an Addon object for each addon, for `kubectl get addons`. On by default.",
 )
 @option("--listen", metavar="HOST:PORT", callback=_address, help="Serve /healthz, /readyz and /metrics.")
 @option("--log-format", type=click.Choice(["console", "json"]), default="console", show_default=True)
@@ -56,6 +61,7 @@ def _address(_ctx: click.Context, _param: click.Parameter, value: str | None) ->
 def run(
     interval: float,
     leader_elect: bool,
+    publish: bool,
     listen: tuple[str, int] | None,
     log_format: str,
     log_level: str,
@@ -91,4 +97,6 @@ def run(
             for hint in () if log_format == "json" else session.hints:
                 say(hint, stderr=True)
 
-        Daemon(session.settings, session.kubeconfig, log, interval, leader_elect, monitor, greet).run()
+        Daemon(
+            session.settings, session.kubeconfig, log, interval, leader_elect, monitor, greet, publish
+        ).run()

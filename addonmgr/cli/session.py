@@ -4,7 +4,7 @@ import math
 import shlex
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +16,7 @@ from addonmgr.cli.legacy import prune_list, with_kubectl_opts
 from addonmgr.cli.progress import progress
 from addonmgr.cli.terminal import fail, say
 from addonmgr.core.identity import Identity, set_name_for
+from addonmgr.core.text import some
 from addonmgr.engine.once import Report, converge
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.client import Client
@@ -96,10 +97,8 @@ def _fetch_renderers() -> Path:
         raise Failed(" ".join(str(error).split()), retry=True) from None
 
 
-def walk_once(
-    session: Session, *, json: bool, error_code: int = 1, timeout: float = math.inf
-) -> tuple[Client, Report]:
-    """Connects, says where to, and converges. With `json`, standard output is left for the result."""
+def connect(session: Session, *, json: bool, error_code: int = 1) -> Client:
+    """Says where to. With `json`, standard output is left for the result."""
     settings = session.settings
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
@@ -112,8 +111,27 @@ def walk_once(
         say(f"note: {notice}", stderr=True)
     for hint in session.hints:
         say(hint, stderr=True)
+    return client
+
+
+def walk(settings: Settings, client: Client, timeout: float = math.inf) -> Report:
     try:
-        with progress() as watch:
-            return client, converge(settings, client, timeout, watch)
+        with progress() as shown:
+            return converge(settings, client, timeout, shown.watch, tell=shown.tell)
     except KeyboardInterrupt:
         fail("interrupted; it is safe to run this again", 130)
+
+
+def walk_once(
+    session: Session, *, json: bool, error_code: int = 1, timeout: float = math.inf
+) -> tuple[Client, Report]:
+    client = connect(session, json=json, error_code=error_code)
+    return client, walk(session.settings, client, timeout)
+
+
+def addon_named(argument: str, known: Collection[str], where: str) -> str:
+    """A shell's completion leaves a slash after a folder. One that is not known is bad usage."""
+    name = argument.removeprefix("./").rstrip("/")
+    if name not in known:
+        fail(f"there is no addon {name!r} in {where}: it has {some(sorted(known), 20) or 'none'}", 2)
+    return name

@@ -1,22 +1,36 @@
-"""A preview's report as a table by folder, or as JSON."""
+"""A preview's report by addon, by object, or as JSON."""
 
+import shlex
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from addonmgr.cli.sync_view import document, server_warnings, show_problems
-from addonmgr.cli.terminal import console, print_json, say, text
+from addonmgr.cli.sync_view import document, health_words, place_of, server_warnings, show_problems
+from addonmgr.cli.terminal import console, print_json, say, table, text
+from addonmgr.core.addon import WORST_FIRST, WRONG, AddonStatus
+from addonmgr.core.causes import folded, grouped, subject, with_count, withheld_by
 from addonmgr.core.health import Condition
-from addonmgr.core.model import Problem
+from addonmgr.core.model import Problem, Ref
 from addonmgr.core.outcome import Outcome, State, shown
-from addonmgr.core.text import count, some
+from addonmgr.core.text import age, count, some
 from addonmgr.engine.once import Report
+from addonmgr.engine.report.orphans import REMEDY as ORPHAN_REMEDY
 from addonmgr.engine.settings import Settings
 from addonmgr.engine.status import behind_in_words
 from addonmgr.kube.lease import DURATION, Lease
 
-WRONG = (State.FAILED, State.BLOCKED, State.MISSING, State.DRIFTED)
-_ORDER = (*WRONG, State.PAUSED, State.KEPT, State.CUSTOMISED, State.SYNCED)
+_COLOURS: dict[str, str] = {
+    **dict.fromkeys((*WORST_FIRST, Condition.PROGRESSING), "yellow"),
+    **dict.fromkeys(WRONG, "red"),
+    **dict.fromkeys((State.SYNCED, Condition.HEALTHY), "green"),
+}
+
+
+def is_wrong(report: Report) -> bool:
+    return report.has_errors or any(
+        shown(each.state) in WRONG or _has_failed(each) for each in report.outcomes
+    )
 
 
 def _split(report: Report) -> tuple[list[Outcome], Report]:
@@ -39,12 +53,21 @@ def _with_remedy(outcome: Outcome) -> Outcome:
     )
 
 
-def _rank(outcome: Outcome) -> tuple[int, bool]:
-    return _ORDER.index(shown(outcome.state)), not _is_unhealthy(outcome)
+def _rank(outcome: Outcome) -> tuple[bool, int, bool]:
+    return not _has_failed(outcome), WORST_FIRST.index(shown(outcome.state)), not outcome.is_unhealthy
 
 
-def _is_unhealthy(outcome: Outcome) -> bool:
-    return bool(outcome.health and outcome.health.condition is not Condition.HEALTHY)
+def _has_failed(outcome: Outcome) -> bool:
+    return outcome.state is State.FAILED or bool(
+        outcome.health and outcome.health.condition is Condition.FAILED
+    )
+
+
+def _skipped(report: Report) -> list[Problem]:
+    return [
+        Problem(place_of(group), 0, f"{subject(group)}: {group[0].message}", error=False)
+        for group in grouped(each for each in report.outcomes if each.state is State.SKIPPED)
+    ]
 
 
 def show_json(server: str, settings: Settings, report: Report, lease: Lease | None) -> None:
@@ -59,15 +82,73 @@ def show_json(server: str, settings: Settings, report: Report, lease: Lease | No
         }
         for node in report.nodes
     ]
-    print_json(
-        document(server, settings, report, outcomes) | leader | {"stale": bool(report.behind), "nodes": nodes}
-    )
+    more = {
+        "stale": bool(report.behind),
+        "nodes": nodes,
+        "orphans": [ref._asdict() for ref in report.orphans],
+    }
+    print_json(document(server, settings, report, outcomes) | leader | more)
 
 
-def show_table(settings: Settings, report: Report, lease: Lease | None) -> None:
+def show_addons(settings: Settings, report: Report, lease: Lease | None, now: float) -> None:
+    _show_the_set(settings, report, lease)
+    _show_rows(report.addons, now)
+    problems, outcomes = folded(report.problems, report.outcomes)
+    # The line about the hold speaks for the objects that it keeps.
+    outcomes = [_with_remedy(o) for o in outcomes if o.state not in (State.SKIPPED, State.HELD, State.GONE)]
+    notable = [each for each in outcomes if each.state is not State.SYNCED or each.is_unhealthy]
+    notable.sort(key=lambda each: (_rank(each), each.addon))
+    if notable or report.orphans:
+        say("")
+    for group in grouped(notable, lambda outcome: f"{_word(outcome)} {_cause(outcome)}"):
+        first = group[0]
+        word, where = _word(first), place_of(group) if first.state is State.FAILED else _addons_of(group)
+        line = ": ".join(filter(None, (where, subject(group, 2), _cause(first))))
+        say(f"{word:<11} {line}", _COLOURS.get(word))
+    _show_orphans(report.orphans, 10)
+    show_problems(problems + _skipped(report) + server_warnings(report))
+
+
+def show_objects(settings: Settings, report: Report, lease: Lease | None, now: float | None = None) -> None:
+    """With `now`, under the addons' own rows."""
     from rich.table import Table
 
-    outcomes, report = _split(report)
+    _show_the_set(settings, report, lease)
+    if now is not None:
+        _show_rows(report.addons, now)
+        say("")
+    withheld, _ = withheld_by(report.problems, report.outcomes)
+    outcomes = _split(report)[0]
+    problems = [with_count(problem, withheld.get(problem, ())) for problem in report.problems]
+    show_problems(problems + _skipped(report) + server_warnings(report))
+    explained = {each.ref for group in withheld.values() for each in group}
+    folders = defaultdict(list)
+    for outcome in outcomes:
+        folders[outcome.file.rpartition("/")[0] or "."].append(outcome)
+    rows = Table(box=None, pad_edge=False)
+    for heading in ("FOLDER", "OBJECT", "STATE", "HEALTH", "CAUSE AND REMEDY"):
+        rows.add_column(heading, overflow="fold", no_wrap=heading in ("STATE", "HEALTH"))
+    for folder, members in sorted(folders.items(), key=lambda item: (_rank(item[1][0]), item[0])):
+        for index, row in enumerate(members):
+            state, health = shown(row.state), row.health.condition if row.health else ""
+            cause = row.message if row.state is not State.FAILED else f"{row.place}: {row.message}"
+            rows.add_row(
+                text("" if index else folder, "bold"),
+                text(str(row.ref)),
+                text(state, _COLOURS.get(state, "")),
+                text(health, _COLOURS.get(health, "")),
+                text("" if row.ref in explained else "; ".join(filter(None, (cause, health_words(row))))),
+            )
+    if outcomes:
+        out = console()
+        with out.capture() as capture:
+            out.print(rows)
+        print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+        say(", ".join(f"{n} {state}" for state, n in Counter(shown(o.state) for o in outcomes).items()))
+    _show_orphans(report.orphans, len(report.orphans))
+
+
+def _show_the_set(settings: Settings, report: Report, lease: Lease | None) -> None:
     if report.complete:
         say(f"leader: {_leader(lease)}")
     for node in report.nodes:
@@ -76,32 +157,56 @@ def show_table(settings: Settings, report: Report, lease: Lease | None) -> None:
     if report.behind:
         say(f"this node, {settings.me.node}, {behind_in_words(report.behind)}", "yellow")
     if report.hold:
-        say(f"pruning is held, as {report.hold}", "yellow")
-    show_problems(report.problems + server_warnings(report))
-    if not outcomes:
-        return
-    folders = defaultdict(list)
-    for outcome in outcomes:
-        folders[outcome.file.rpartition("/")[0] or "."].append(outcome)
-    table = Table(box=None, pad_edge=False)
-    for heading in ("FOLDER", "OBJECT", "STATE", "HEALTH", "CAUSE AND REMEDY"):
-        table.add_column(heading, overflow="fold", no_wrap=heading in ("STATE", "HEALTH"))
-    for folder, rows in sorted(folders.items(), key=lambda item: (_rank(item[1][0]), item[0])):
-        for index, row in enumerate(rows):
-            state = shown(row.state)
-            cause = row.message if row.state is not State.FAILED else f"{row.place}: {row.message}"
-            table.add_row(
-                text("" if index else folder, "bold"),
-                text(str(row.ref)),
-                text(state, "red" if state in WRONG else "green" if state is State.SYNCED else "yellow"),
-                text(row.health.condition if row.health else "", "yellow" if _is_unhealthy(row) else ""),
-                text("; ".join(filter(None, (cause, row.health and row.health.message)))),
-            )
-    out = console()
-    with out.capture() as capture:
-        out.print(table)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
-    say(", ".join(f"{number} {state}" for state, number in Counter(shown(o.state) for o in outcomes).items()))
+        held = [str(each.ref) for each in report.outcomes if each.state is State.HELD]
+        say(f"pruning is held, as {report.hold}" + (f" (kept: {some(held, 3)})" if held else ""), "yellow")
+
+
+def _show_rows(addons: Sequence[AddonStatus], now: float) -> None:
+    def rank(addon: AddonStatus) -> tuple[bool, int, bool]:
+        return addon.health is not Condition.FAILED, WORST_FIRST.index(addon.state), addon.is_healthy
+
+    rows = [
+        (
+            each.name,
+            each.state,
+            each.health or "-",
+            f"{each.ready}/{each.objects}",
+            each.version or "-",
+            each.revision or "-",
+            age(now - datetime.fromisoformat(each.since).timestamp()) if each.since else "-",
+        )
+        for each in sorted(addons, key=rank)
+    ]
+    if rows:
+        table(("ADDON", "STATE", "HEALTH", "READY", "VERSION", "REVISION", "SINCE"), rows, _COLOURS)
+
+
+def _show_orphans(orphans: Sequence[Ref], most: int) -> None:
+    if orphans:
+        say(f"{'orphan':<11} {some([str(ref) for ref in orphans], most)}: {ORPHAN_REMEDY}", "yellow")
+
+
+def _word(outcome: Outcome) -> str:
+    """Its state, unless its health is the greater news."""
+    if outcome.health and outcome.is_unhealthy and (outcome.state is State.SYNCED or _has_failed(outcome)):
+        return outcome.health.condition
+    return shown(outcome.state)
+
+
+def _cause(outcome: Outcome) -> str:
+    cause = "; ".join(filter(None, (outcome.message, health_words(outcome))))
+    is_unexplained = outcome.health and _has_failed(outcome) and not outcome.remedy
+    return f"{cause}; {_describe(outcome)}" if is_unexplained else cause
+
+
+def _describe(outcome: Outcome) -> str:
+    ref = outcome.ref
+    words = ["kubectl", *(("-n", ref.namespace) if ref.namespace else ()), "describe"]
+    return f"see `{shlex.join([*words, f'{ref.kind.lower()}.{ref.group}'.rstrip('.'), ref.name])}`"
+
+
+def _addons_of(group: Sequence[Outcome]) -> str:
+    return some(dict.fromkeys(each.addon for each in group if each.addon), 3)
 
 
 def _leader(lease: Lease | None) -> str:

@@ -1,6 +1,5 @@
 """`addonmgr sync`: converge once."""
 
-import math
 import sys
 from typing import Any
 
@@ -24,7 +23,13 @@ Examples:
 @sandbox_option
 @output_option
 @option("--wait", is_flag=True, help="Also wait until every object is healthy.")
-@option("--timeout", type=DURATION, default="5m", show_default=True, help="How long --wait waits.")
+@option(
+    "--timeout",
+    type=DURATION,
+    default="5m",
+    show_default=True,
+    help="How long to wait for a chart's hooks, and with --wait for health.",
+)
 @option("--prune-legacy", is_flag=True, help="Also delete what kube-addon-manager would have pruned.")
 def sync(output: str, timeout: float, **options: Any) -> None:
     """Apply and prune once, and say what changed."""
@@ -35,12 +40,12 @@ def sync(output: str, timeout: float, **options: Any) -> None:
 
     with open_session(Purpose.SYNC, **options) as session:
         wait = session.settings.wait
-        client, report = walk_once(session, json=output == "json", timeout=timeout if wait else math.inf)
+        client, report = walk_once(session, json=output == "json", timeout=timeout)
     unhealthy = report.unhealthy if wait else []
     blocked = any(outcome.state is State.BLOCKED for outcome in report.outcomes)
     converged = not (report.has_errors or report.hold or blocked or unhealthy)
     if output == "json":
         show_json(client.server, session.settings, report, converged=converged)
     else:
-        show_text(report, unhealthy)
+        show_text(report, waited=wait)
     sys.exit(0 if converged else 1)

@@ -1,19 +1,20 @@
 """A report as lines or as JSON."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from addonmgr.cli.terminal import print_json, say
+from addonmgr.core.causes import folded, grouped, subject
 from addonmgr.core.model import Json, Problem
 from addonmgr.core.outcome import Action, Outcome, State, shown
-from addonmgr.core.text import some
+from addonmgr.core.text import count, some
 from addonmgr.engine.once import Report
-from addonmgr.engine.settings import Settings
+from addonmgr.engine.settings import Purpose, Settings
 
 _WARNINGS = (State.SKIPPED, State.KEPT, State.STALE, State.PAUSED, State.BLOCKED)
 
 
-def show_text(report: Report, unhealthy: list[Outcome]) -> None:
+def show_text(report: Report, *, waited: bool) -> None:
     for outcome in report.outcomes:
         if outcome.action:
             fields = f" ({some(outcome.fields, 3)})" if outcome.fields else ""
@@ -24,12 +25,8 @@ def show_text(report: Report, unhealthy: list[Outcome]) -> None:
                 "red" if outcome.action is Action.PRUNED else "green",
             )
     show_troubles(report)
-    for outcome in unhealthy:
-        say(
-            f"error: {outcome.ref} is not ready: {outcome.health.message if outcome.health else ''}",
-            "red",
-            stderr=True,
-        )
+    for group in grouped(report.unhealthy if waited else (), health_words):
+        say(f"error: {subject(group)} {_is(group)} not ready: {health_words(group[0])}", "red", stderr=True)
     tally = Counter(
         o.action
         if o.action and o.state is not State.FAILED
@@ -39,33 +36,58 @@ def show_text(report: Report, unhealthy: list[Outcome]) -> None:
         for o in report.outcomes
     )
     if report.complete:
-        say(", ".join(f"{number} {word}" for word, number in tally.items()) or "nothing to do")
+        counts = ", ".join(f"{number} {word}" for word, number in tally.items()) or "nothing to do"
+        say(f"{counts}; {_readiness(report)}" if waited else counts)
+
+
+def _readiness(report: Report) -> str:
+    addons = [each for each in report.addons if each.health]
+    unready = [each.name for each in addons if not each.is_healthy]
+    ready = f"{len(addons) - len(unready)} of {count(len(addons), 'addon')} ready"
+    return f"{ready} (not {some(unready)})" if unready else ready
+
+
+def health_words(outcome: Outcome) -> str:
+    return "; ".join(filter(None, (outcome.health and outcome.health.message, outcome.remedy)))
+
+
+def _is(group: Sequence[Outcome]) -> str:
+    return "are" if group[1:] else "is"
 
 
 def show_troubles(report: Report) -> None:
     """On standard error: everything that is not as the directory asks, and why."""
-    problems = _problems(report)
-    for outcome in report.outcomes:
-        if outcome.state is State.FAILED or outcome.state in _WARNINGS:
-            verb = "" if outcome.state in (State.FAILED, State.SKIPPED) else f" is {outcome.state}"
-            is_error = outcome.state in (State.FAILED, State.BLOCKED)
-            problems.append(Problem(outcome.place, 0, f"{outcome.ref}{verb}: {outcome.message}", is_error))
-    show_problems(problems)
+    problems, outcomes = folded(report.problems, report.outcomes)
+    for group in grouped(o for o in outcomes if o.state is State.FAILED or o.state in _WARNINGS):
+        first = group[0]
+        verb = "" if first.state in (State.FAILED, State.SKIPPED) else f" {_is(group)} {first.state}"
+        is_error = first.state in (State.FAILED, State.BLOCKED)
+        problems.append(Problem(place_of(group), 0, f"{subject(group)}{verb}: {first.message}", is_error))
+    show_problems(problems + server_warnings(report))
     if report.hold:
         held = [str(outcome.ref) for outcome in report.outcomes if outcome.state is State.HELD]
         say(f"error: pruning is held, as {report.hold} (kept: {some(held)})", "red", stderr=True)
 
 
-def _problems(report: Report) -> list[Problem]:
-    return report.problems + server_warnings(report)
+def place_of(group: Sequence[Outcome]) -> str:
+    return some(dict.fromkeys(each.file for each in group if each.file), 2) if group[1:] else group[0].place
+
+
+def _warned(report: Report) -> list[Outcome]:
+    return [each._replace(message=warning) for each in report.outcomes for warning in each.warnings]
 
 
 def server_warnings(report: Report) -> list[Problem]:
     return [
-        Problem(outcome.file, outcome.line, f"{outcome.ref}: {warning}", error=False)
-        for outcome in report.outcomes
-        for warning in outcome.warnings
+        Problem(place_of(group), 0, f"{subject(group)}: {group[0].message}", error=False)
+        if group[1:]
+        else _as_warning(group[0])
+        for group in grouped(_warned(report))
     ]
+
+
+def _as_warning(outcome: Outcome) -> Problem:
+    return Problem(outcome.file, outcome.line, f"{outcome.ref}: {outcome.message}", error=False)
 
 
 def show_problems(problems: Iterable[Problem]) -> None:
@@ -78,7 +100,8 @@ def show_problems(problems: Iterable[Problem]) -> None:
 
 
 def document(server: str, settings: Settings, report: Report, outcomes: Iterable[Outcome]) -> Json:
-    """What `sync` and `status` both print with `-o json`."""
+    """What `sync`, `diff` and `status` all print with `-o json`."""
+    reads_health = settings.wait or settings.purpose is Purpose.STATUS
     return {
         "server": server,
         "directory": str(settings.addon_path),
@@ -90,6 +113,11 @@ def document(server: str, settings: Settings, report: Report, outcomes: Iterable
                 "revision": each.revision or None,
                 "state": each.state,
                 "objects": each.objects,
+                "ready": each.ready if reads_health else None,
+                "health": each.health if reads_health else None,
+                "version": each.version or None,
+                "since": each.since or None,
+                "message": each.message,
             }
             for each in report.addons
         ],
@@ -105,9 +133,7 @@ def document(server: str, settings: Settings, report: Report, outcomes: Iterable
                 "state": shown(outcome.state),
                 "action": outcome.action,
                 "health": outcome.health and outcome.health.condition,
-                "message": "; ".join(
-                    filter(None, (outcome.message, outcome.health and outcome.health.message))
-                ),
+                "message": "; ".join(filter(None, (outcome.message, health_words(outcome)))),
                 "fields": outcome.fields,
                 "warnings": outcome.warnings,
             }
@@ -115,7 +141,7 @@ def document(server: str, settings: Settings, report: Report, outcomes: Iterable
         ],
         "problems": [
             {"level": "error" if p.error else "warning", "file": p.file, "line": p.line, "message": p.message}
-            for p in _problems(report)
+            for p in (*report.problems, *map(_as_warning, _warned(report)))
         ],
         "pruningHeld": report.hold or None,
     }

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NoReturn
 
 import click
@@ -40,10 +41,23 @@ def text(words: str, style: str = "") -> "Text":
 
 def say(line: str, colour: str | None = None, *, stderr: bool = False) -> None:
     """One line, never wrapped, so that a command in it can be pasted."""
-    line = printable(line)
-    click.echo(
-        click.style(line, fg=colour) if colour and not os.environ.get("NO_COLOR") else line, err=stderr
-    )
+    click.echo(_styled(printable(line), colour), err=stderr)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], colours: Mapping[str, str]) -> None:
+    """As kubectl prints one: a row is one line, however long. `colours` are for cells by their text."""
+    lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (
+            _styled(cell, colours.get(cell)) + " " * (width - len(cell))
+            for cell, width in zip(line, widths, strict=True)
+        )
+        click.echo("  ".join(cells).rstrip())
+
+
+def _styled(words: str, colour: str | None) -> str:
+    return click.style(words, fg=colour) if colour and not os.environ.get("NO_COLOR") else words
 
 
 def print_json(document: object) -> None:

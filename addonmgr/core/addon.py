@@ -1,13 +1,14 @@
 """How each addon stands. Every view of an addon reads this."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from addonmgr.core.catalog import Catalog
-from addonmgr.core.outcome import Outcome, State, shown
+from addonmgr.core.health import Condition
+from addonmgr.core.model import Problem, Ref
+from addonmgr.core.outcome import Action, Outcome, State, shown
+from addonmgr.core.text import count
 
-_WORST_FIRST = (
+WORST_FIRST = (
     State.FAILED,
     State.BLOCKED,
     State.MISSING,
@@ -19,6 +20,11 @@ _WORST_FIRST = (
     State.SKIPPED,
     State.GONE,
 )
+WRONG = WORST_FIRST[:4]
+
+_NOT_ASKED_FOR = (State.SKIPPED, State.GONE, State.KEPT, State.ABSENT, State.HELD)
+_NOT_IN_FORCE = (State.PAUSED, State.STALE, State.BLOCKED, State.ABSENT, State.HELD)
+_COMING = (State.BLOCKED, State.MISSING, State.WAITING)
 
 
 class AddonStatus(NamedTuple):
@@ -28,22 +34,93 @@ class AddonStatus(NamedTuple):
     state: State
     """That of its worst object, or `failed` if one of its files has an error."""
     objects: int
+    ready: int = 0
+    health: Condition | None = None
+    """That of its worst object. One that cannot be applied has failed. None if some health is unknown."""
+    version: str = ""
+    message: str = ""
+    """Why it is not healthy, or else what is unusual about it."""
+    culprit: Outcome | None = None
+    """The object that the message is about."""
+    in_force: bool = False
+    """The cluster has been given this revision, whatever came of that."""
+    since: str = ""
+    """When the revision was applied or the health last changed, as far as the history knows."""
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.health is Condition.HEALTHY
 
 
-def addon_statuses(
-    catalog: Catalog, outcomes: Iterable[Outcome], revision: Callable[[str], str]
-) -> list[AddonStatus]:
-    states: defaultdict[str, Counter[State]] = defaultdict(Counter)
-    for outcome in outcomes:
-        states[outcome.addon][shown(outcome.state)] += 1
-    broken = {file.addon for file in catalog.files.values() if any(p.error for p in file.problems)}
-    return [
-        AddonStatus(
-            name,
-            revision(name),
-            State.FAILED if name in broken else min(states[name], key=_WORST_FIRST.index),
-            states[name].total() - states[name][State.SKIPPED] - states[name][State.GONE],
-        )
-        # What kube-addon-manager left is in no addon.
-        for name in sorted((states.keys() | broken) - {""})
-    ]
+class Tally:
+    """One addon's outcomes. Only the unusual ones are kept, so that a large addon is judged quickly."""
+
+    def __init__(self) -> None:
+        self.fine: set[Ref] = set()
+        self.others: dict[Ref, Outcome] = {}
+
+    def __len__(self) -> int:
+        return len(self.fine) + len(self.others)
+
+    def add(self, outcome: Outcome) -> bool:
+        """Returns whether that may have changed the addon's status."""
+        ref, is_fine = outcome.ref, outcome.state is State.SYNCED and not outcome.is_unhealthy
+        if is_fine and ref in self.fine:
+            return False
+        self.remove(ref)
+        if is_fine:
+            self.fine.add(ref)
+        elif outcome.state is not State.GONE:
+            self.others[ref] = outcome
+        return True
+
+    def remove(self, ref: Ref) -> None:
+        self.fine.discard(ref)
+        self.others.pop(ref, None)
+
+
+def addon_status(
+    name: str, revision: str, tally: Tally, errors: Sequence[Problem] = (), *, rendering: bool = False
+) -> AddonStatus:
+    """`errors` are those of its files. `rendering` says that some of its objects are not known yet."""
+    others = sorted(tally.others.values(), key=lambda outcome: outcome.ref)
+    asked = [o for o in others if o.state not in _NOT_ASKED_FOR and o.action is not Action.PRUNED]
+    objects = len(tally.fine) + len(asked)
+    states = {shown(o.state) for o in others} | ({State.SYNCED} if tally.fine else set())
+    state = min(states, key=WORST_FIRST.index, default=State.MISSING if rendering else State.GONE)
+    status = AddonStatus(
+        name,
+        revision,
+        State.FAILED if errors else state,
+        objects,
+        ready=len(tally.fine) + sum(_condition(o) is Condition.HEALTHY for o in asked),
+        in_force=bool(revision)
+        and not (errors or rendering or any(o.state in _NOT_IN_FORCE for o in others)),
+    )
+    if errors:
+        return status._replace(health=Condition.FAILED, message=str(errors[0]))
+    for condition in (Condition.FAILED, Condition.PROGRESSING, None):
+        if worst := [o for o in asked if _condition(o) is condition]:
+            return _because_of(worst, status._replace(health=condition))
+    if rendering:
+        return status._replace(health=Condition.PROGRESSING, message="it is being rendered")
+    status = status._replace(health=Condition.HEALTHY if objects else None)
+    unusual = [o for o in others if shown(o.state) is state and o.message]
+    return _because_of(unusual, status) if unusual else status
+
+
+def _condition(outcome: Outcome) -> Condition | None:
+    if outcome.state is State.FAILED:
+        return Condition.FAILED
+    if outcome.state in _COMING:
+        return Condition.PROGRESSING
+    return outcome.health and outcome.health.condition
+
+
+def _because_of(outcomes: list[Outcome], status: AddonStatus) -> AddonStatus:
+    """An object whose pods have given a reason says the most."""
+    first = max(outcomes, key=lambda outcome: bool(outcome.remedy))
+    is_about_health = first.is_unhealthy and shown(first.state) not in WRONG[:3]
+    reason = first.health.message if first.health and is_about_health else first.message
+    more = f" (and {count(len(outcomes) - 1, 'more object')})" if outcomes[1:] else ""
+    return status._replace(message=f"{first.ref}{more}: {reason}", culprit=first)

@@ -20,13 +20,29 @@ class Health(NamedTuple):
 
 HEALTHY = Health(Condition.HEALTHY)
 
-_NO_STATUS_GROUPS = ("rbac.authorization.k8s.io", "scheduling.k8s.io", "node.k8s.io")
-_NO_STATUS_KINDS = (("", "ConfigMap"), ("", "Secret"), ("", "ServiceAccount"), ("", "LimitRange"))
+_NO_STATUS_GROUPS = {
+    f"{name}.k8s.io"
+    for name in ("rbac.authorization", "scheduling", "node", "coordination", "networking", "discovery")
+}
+_NO_STATUS_KINDS = {
+    *(("", kind) for kind in ("ConfigMap", "Secret", "ServiceAccount", "LimitRange", "ResourceQuota")),
+    *(("", kind) for kind in ("Namespace", "Service", "Endpoints")),
+    *(("storage.k8s.io", kind) for kind in ("StorageClass", "CSIDriver")),
+    *(("admissionregistration.k8s.io", f"{verb}WebhookConfiguration") for verb in ("Mutating", "Validating")),
+    ("autoscaling", "HorizontalPodAutoscaler"),
+    ("batch", "CronJob"),
+}
+_UNFINISHED = "it has not completed"
 
 
 def has_status(kind: GroupKind) -> bool:
-    """One that has none is healthy once it exists, which saves reading it."""
+    """One whose status says nothing of health is healthy once it exists, which saves reading it."""
     return kind[0] not in _NO_STATUS_GROUPS and kind not in _NO_STATUS_KINDS
+
+
+def lacks_pods(health: Health) -> bool:
+    """Whether some of a workload's pods may not even exist."""
+    return health.message.endswith(("are created", "are scheduled", " yet", _UNFINISHED))
 
 
 def health(kind: GroupKind, obj: Json) -> Health:
@@ -74,10 +90,15 @@ def _short_of(wanted: int, status: Json, **counts: str) -> Health | None:
     return None
 
 
+def _refusal(status: Json) -> str:
+    failure = _condition(status, "ReplicaFailure", "True")
+    return f"its pods are refused by admission: {_words(failure)}" if failure else ""
+
+
 def _replicas(spec: Json, status: Json, **counts: str) -> Health | None:
     wanted = spec.get("replicas", 1)
-    if failure := _condition(status, "ReplicaFailure", "True"):
-        return _progressing(_words(failure))
+    if refusal := _refusal(status):
+        return _progressing(refusal)
     if short := _short_of(wanted, status, replicas="created", **counts):
         return short
     extra = status.get("replicas", 0) - wanted
@@ -87,7 +108,7 @@ def _replicas(spec: Json, status: Json, **counts: str) -> Health | None:
 def _deployment(spec: Json, status: Json) -> Health:
     stuck = _condition(status, "Progressing", "False")
     if stuck and stuck.get("reason") == "ProgressDeadlineExceeded":
-        return Health(Condition.FAILED, _words(stuck))
+        return Health(Condition.FAILED, "; ".join(filter(None, (_words(stuck), _refusal(status)))))
     if short := _replicas(
         spec, status, updatedReplicas="updated", availableReplicas="available", readyReplicas="ready"
     ):
@@ -104,7 +125,8 @@ def _stateful_set(spec: Json, status: Json) -> Health:
     if strategy.get("type") == "OnDelete":
         return HEALTHY
     due = spec.get("replicas", 1) - strategy.get("rollingUpdate", {}).get("partition", 0)
-    short = _replicas(spec, status, readyReplicas="ready")
+    available = {"availableReplicas": "available"} if spec.get("minReadySeconds") else {}
+    short = _replicas(spec, status, readyReplicas="ready", **available)
     return short or _short_of(due, status, updatedReplicas="updated") or HEALTHY
 
 
@@ -128,7 +150,7 @@ def _job(_spec: Json, status: Json) -> Health:
     """kstatus is content with a Job that has started. What depends on a Job needs it finished."""
     if failed := _condition(status, "Failed", "True"):
         return Health(Condition.FAILED, _words(failed))
-    return HEALTHY if _condition(status, "Complete", "True") else _progressing("it has not completed")
+    return HEALTHY if _condition(status, "Complete", "True") else _progressing(_UNFINISHED)
 
 
 def _pod(_spec: Json, status: Json) -> Health:

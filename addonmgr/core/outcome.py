@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from addonmgr.core.health import Health
+from addonmgr.core.health import Condition, Health
 from addonmgr.core.model import Json, Ref
 
 
@@ -73,6 +73,14 @@ class Outcome(NamedTuple):
     addon: str = ""
     warnings: tuple[str, ...] = ()
     """What the server warned of when it took this manifest."""
+    images: tuple[tuple[str, str], ...] = ()
+    """Those that the action changed, each before and after."""
+    remedy: str = ""
+    """For its health, where its pods have given a reason."""
+
+    @property
+    def is_unhealthy(self) -> bool:
+        return bool(self.health and self.health.condition is not Condition.HEALTHY)
 
     @property
     def place(self) -> str:

@@ -17,3 +17,11 @@ def count(number: int, noun: str) -> str:
 def some(items: Collection[str], most: int = 5) -> str:
     shown = ", ".join(list(items)[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def age(seconds: float) -> str:
+    """In the largest unit that gives at least 2, much as kubectl does."""
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"

@@ -1,17 +1,18 @@
 """Kubernetes Events for failures and reverted edits, so that `kubectl describe` explains them."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from queue import SimpleQueue
 
+from addonmgr.core.addon import AddonStatus
+from addonmgr.core.causes import subject
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import FIELD_MANAGER, PAUSED_ANNOTATION, SETTINGS_FILE, Json, Ref
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.outcome import Outcome
 from addonmgr.core.text import some
-from addonmgr.daemon.journal import is_news
-from addonmgr.kube.client import Client
-from addonmgr.kube.discovery import Served
+from addonmgr.engine.cluster.cache import Cache
 from addonmgr.kube.errors import KubeError
 from addonmgr.kube.resource import EVENTS
 
@@ -23,43 +24,48 @@ REFILL = 5.0
 _LONGEST_MESSAGE = 1000
 
 
-def describe(old: Outcome | None, new: Outcome) -> tuple[str, str] | None:
-    """The reason and message, if this deserves an Event."""
-    if new.state is State.FAILED and is_news(old, new):
-        return "SyncFailed", f"{new.place}: {new.message}"
-    if new.drift and new.fields:
-        return "EditReverted", (
-            f"Reverted {some(new.fields)}, changed by {some(new.editors) or 'an unrecorded writer'}. "
-            f"To make a change stick, make it in {new.file}, "
-            f"or use `patches` or `ignore` in {SETTINGS_FILE}; "
-            f"in an incident, annotate the object {PAUSED_ANNOTATION}=true."
-        )
-    return None
-
-
 class Events:
-    def __init__(self, client: Client, me: Identity) -> None:
-        self._client = client
+    def __init__(self, cache: Cache, me: Identity) -> None:
+        self._cache = cache
         self._me = me
         self._outbox: SimpleQueue[Json] = SimpleQueue()
         self._sent: dict[tuple[Ref, str], float] = {}
         self._paid_until = 0.0
 
-    def consider(self, old: Outcome | None, new: Outcome, served: Served) -> None:
-        if not (described := describe(old, new)) or not self._may_send(
-            (new.ref, described[0]), time.monotonic()
-        ):
+    def reverted(self, outcome: Outcome) -> None:
+        message = (
+            f"Reverted {some(outcome.fields)}, changed by {some(outcome.editors) or 'an unrecorded writer'}. "
+            f"To make a change stick, make it in {outcome.file}, "
+            f"or use `patches` or `ignore` in {SETTINGS_FILE}; "
+            f"in an incident, annotate the object {PAUSED_ANNOTATION}=true."
+        )
+        self._warn(outcome, "EditReverted", message)
+
+    def failed(self, group: Sequence[Outcome], cause: str) -> None:
+        """One for all the objects that have this cause, on the first of them."""
+        self._warn(group[0], "SyncFailed", f"{subject(group)}: {cause}" if group[1:] else cause)
+
+    def unhealthy(self, addon: AddonStatus) -> None:
+        if culprit := addon.culprit:
+            message = "; ".join(
+                filter(None, (f"Addon {addon.name} has failed: {addon.message}", culprit.remedy))
+            )
+            self._warn(culprit, "Unhealthy", message)
+
+    def _warn(self, about: Outcome, reason: str, message: str) -> None:
+        if not self._may_send((about.ref, reason), time.monotonic()):
             return
-        ref, resource = new.ref, served.preferred(new.ref.group_kind)
+        ref, resource = about.ref, self._cache.discovery.served.preferred(about.ref.group_kind)
+        uid = about.uid or (live.uid if (live := self._cache.get(ref)[1]) else "")
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        subject = {"kind": ref.kind, "name": ref.name, "namespace": ref.namespace, "uid": new.uid}
+        involved = {"kind": ref.kind, "name": ref.name, "namespace": ref.namespace, "uid": uid}
         self._outbox.put(
             {
                 "metadata": {"generateName": "addonmgr-", "namespace": ref.namespace or "default"},
-                "involvedObject": subject | {"apiVersion": resource.api_version if resource else ""},
+                "involvedObject": involved | {"apiVersion": resource.api_version if resource else ""},
                 "type": "Warning",
-                "reason": described[0],
-                "message": described[1][:_LONGEST_MESSAGE],
+                "reason": reason,
+                "message": message[:_LONGEST_MESSAGE],
                 "source": {"component": FIELD_MANAGER, "host": self._me.node},
                 "firstTimestamp": now,
                 "lastTimestamp": now,
@@ -80,4 +86,4 @@ class Events:
             event = self._outbox.get()
             # The log has said it already.
             with suppress(KubeError):
-                self._client.create(EVENTS.path(event["metadata"]["namespace"]), event)
+                self._cache.client.create(EVENTS.path(event["metadata"]["namespace"]), event)

@@ -4,14 +4,18 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import structlog
 
+from addonmgr.core.addon import AddonStatus
+from addonmgr.core.causes import grouped, with_count, withheld_by
+from addonmgr.core.health import Condition
 from addonmgr.core.model import Problem
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.text import printable
+from addonmgr.daemon.events import Events
 
 _LEVELS = {
     State.FAILED: logging.ERROR,
@@ -23,6 +27,7 @@ _LEVELS = {
     State.ABSENT: logging.INFO,
     State.WAITING: logging.INFO,
 }
+_NAMED = 10
 _PASSING_DETAIL = re.compile(r"(?<=\d|\]):\d{4,5}\b")
 """A connection's own port, which differs at each try."""
 
@@ -52,49 +57,120 @@ def is_news(old: Outcome | None, new: Outcome) -> bool:
 
 
 class Journal:
+    """Actions are logged at once. Troubles are gathered for a moment, so that each cause is told once."""
+
     def __init__(self, log: Any) -> None:
+        self.events: Events | None = None
         self._log = log
         self._standing: dict[Problem, Problem] = {}
         self._hold = ""
+        self._troubles: list[Outcome] = []
+        self._resolved: list[Outcome] = []
+        self._warnings: list[Outcome] = []
+        self._told: dict[str, tuple[Condition, str]] = {}
+        """The health and the revision that were last logged for each addon."""
+        self._addons: list[tuple[int, str, dict[str, str]]] = []
 
     def outcome(self, old: Outcome | None, new: Outcome) -> None:
         for warning in new.warnings:
             if not old or warning not in old.warnings:
-                self._line(logging.WARNING, "warning", new, warning)
+                self._warnings.append(new._replace(message=warning))
         if new.action:
             details = {"fields": list(new.fields[:20]), "managers": list(new.editors)}
-            self._line(logging.INFO, new.action, new, new.message, **{k: v for k, v in details.items() if v})
+            self._line(logging.INFO, new.action, [new], **{k: v for k, v in details.items() if v})
+            if self.events and new.drift and new.fields:
+                self.events.reverted(new)
         elif not is_news(old, new):
             return
         elif new.state in _LEVELS:
-            self._line(_LEVELS[new.state], new.state, new, new.message)
+            self._troubles.append(new)
         elif old and old.state in _LEVELS and not old.action and new.state in (State.SYNCED, State.GONE):
-            self._line(logging.INFO, "resolved", new, f"it was {old.state}, and is now {new.state}")
+            self._resolved.append(new._replace(message=f"it was {old.state}, and is now {new.state}"))
         else:
-            self._line(logging.DEBUG, new.state, new, new.message)
+            self._line(logging.DEBUG, new.state, [new])
 
-    def _line(self, level: int, event: str, outcome: Outcome, reason: str, **details: object) -> None:
-        about = {"object": str(outcome.ref), "addon": outcome.addon, "file": outcome.place}
-        self._log.log(level, str(event), **about, reason=reason, **details)
+    def _line(self, level: int, event: str, group: Sequence[Outcome], **details: object) -> None:
+        first = group[0]
+        about = {"object": str(first.ref), "addon": first.addon, "file": first.place}
+        self._log.log(level, str(event), **about, reason=first.message, **details, **_others(group))
 
-    def problems(self, problems: Iterable[Problem], hold: str) -> None:
-        standing = {Problem(p.file, p.line, gist(p.message), p.error): p for p in problems}
-        for key, problem in self._standing.items():
-            if key not in standing and not any(
-                (p.file, p.error) == (key.file, key.error) and p not in self._standing for p in standing
-            ):
-                self._log.info("resolved", **_place(problem), was=problem.message)
-        for key, problem in standing.items():
-            if key not in self._standing:
-                level = logging.ERROR if problem.error else logging.WARNING
-                self._log.log(level, "problem", **_place(problem), reason=problem.message)
-        self._standing = standing
+    def addon(self, old: AddonStatus | None, new: AddonStatus | None) -> None:
+        if not new:
+            self._told.pop(old.name if old else "", None)
+            return
+        health, revision = self._told.get(new.name, (None, ""))
+        if (
+            not new.health
+            or new.health is Condition.PROGRESSING
+            or (new.health, new.revision) == (health, revision)
+        ):
+            return
+        self._told[new.name] = new.health, new.revision
+        about = {"addon": new.name, "version": new.version, "revision": new.revision}
+        if new.is_healthy:
+            event = "addon recovered" if health is Condition.FAILED else "addon ready"
+            self._addons.append((logging.INFO, event, about))
+        elif new.state is State.FAILED:
+            # Another line has the cause.
+            self._addons.append(
+                (logging.ERROR, "addon failed", about | {"reason": "not all of it can be applied"})
+            )
+        else:
+            reason = "; ".join(filter(None, (new.message, new.culprit and new.culprit.remedy)))
+            self._addons.append((logging.ERROR, "addon failed", about | {"reason": reason}))
+            if self.events:
+                self.events.unhealthy(new)
+
+    def flush(self, problems: Sequence[Problem], hold: str, *, leading: bool) -> None:
+        withheld, troubles = withheld_by(problems, self._troubles)
+        # What the files are warned for is the leader's to say.
+        self._standing = {key: p for key, p in self._standing.items() if leading or p.error or not p.file}
+        told = self._problems([p for p in problems if leading or p.error or not p.file], withheld)
+        for problem, group in withheld.items():
+            if problem not in told:
+                self._line(logging.ERROR, State.FAILED, group)
+            if self.events:
+                self.events.failed(group, str(problem))
+        for group in grouped(self._warnings):
+            self._line(logging.WARNING, "warning", group)
+        for group in grouped(troubles, lambda outcome: gist(outcome.message)):
+            first = group[0]
+            self._line(_LEVELS[first.state], first.state, group)
+            if self.events and first.state is State.FAILED:
+                self.events.failed(group, f"{first.place}: {first.message}")
+        for group in grouped(self._resolved):
+            self._line(logging.INFO, "resolved", group)
+        for level, event, about in self._addons:
+            self._log.log(level, event, **about)
+        self._troubles, self._resolved, self._warnings, self._addons = [], [], [], []
         if gist(hold) != gist(self._hold):
             if hold:
                 self._log.warning("pruning held", reason=hold)
             else:
                 self._log.info("pruning resumed")
         self._hold = hold
+
+    def _problems(self, problems: Iterable[Problem], withheld: dict[Problem, list[Outcome]]) -> list[Problem]:
+        """Returns those that are new."""
+        standing = {Problem(p.file, p.line, gist(p.message), p.error): p for p in problems}
+        for key, problem in self._standing.items():
+            if key not in standing and not any(
+                (p.file, p.error) == (key.file, key.error) and p not in self._standing for p in standing
+            ):
+                self._log.info("resolved", **_place(problem), was=problem.message)
+        new = [problem for key, problem in standing.items() if key not in self._standing]
+        for problem in new:
+            level, group = logging.ERROR if problem.error else logging.WARNING, withheld.get(problem, ())
+            counted = {"count": len(group)} if group else {}
+            self._log.log(
+                level, "problem", **_place(problem), reason=with_count(problem, group).message, **counted
+            )
+        self._standing = standing
+        return new
+
+
+def _others(group: Sequence[Outcome]) -> dict[str, object]:
+    return {"count": len(group), "others": [str(each.ref) for each in group[1:_NAMED]]} if group[1:] else {}
 
 
 def _place(problem: Problem) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The deciding thread: it drives the engine, and tells everyone how things stand."""
 
+import math
 import signal
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from addonmgr.daemon.systemd import Systemd
 from addonmgr.engine import status
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.mailbox import Mailbox
+from addonmgr.engine.report.reporter import Reporter
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError
@@ -28,6 +30,11 @@ if TYPE_CHECKING:
 _LOOK_FOR_KUBECONFIG = 0.5
 _REPORT_EVERY = 0.1
 _HEARTBEAT = 2.0
+_GATHER = 2.0
+"""In a large change, the log waits this long for more objects with the same trouble."""
+_FIRST_REPORTS = 20.0
+"""The first pass ends without its reports if they take longer."""
+_LAST_REPORT = 0.3
 _DRAIN = 0.7
 _RESIGN = 0.6
 
@@ -42,12 +49,17 @@ class Daemon:
     monitor: "Monitor | None" = None
     greet: Callable[[], None] = lambda: None
     """Called once, after the first line."""
+    publish: bool = True
 
     def __post_init__(self) -> None:
         self._mailbox = Mailbox()
         self._systemd = Systemd()
         self._journal = Journal(self.log)
-        self._stopping = self._reloading = self._was_idle = False
+        self._reporter: Reporter | None = None
+        self._stopping = self._reloading = False
+        self._watching_due: float | None = math.inf
+        """Infinite until the first pass has tried everything, and None once that is logged."""
+        self._calm_at = 0.0
 
     def run(self) -> None:
         memory.settle_in()
@@ -92,25 +104,30 @@ class Daemon:
             self.greet()
 
     def _serve(self, client: Client) -> None:
-        events = Events(client, self.settings.me)
-
         def listen(old: Outcome | None, new: Outcome) -> None:
             self._journal.outcome(old, new)
-            events.consider(old, new, engine.discovery.served)
+            if self._reporter:
+                self._reporter.note(old, new)
 
         engine = Engine(self.settings, client, self._mailbox, listen)
         if self.monitor:
             engine.attempted = self.monitor.attempted
+        events = self._journal.events = Events(engine.cache, self.settings.me)
         self._mailbox.spawn(events.run)
         election = None
         if self.elect:
             election = Election(client, self.settings.me, self._mailbox)
             client.may_write, client.lease_left = election.leads, election.lease_left
+            election.is_writing = lambda: bool(engine.queue.running)
             self._mailbox.spawn(election.run)
         try:
             self._loop(engine, client, election)
             self._systemd.send("STOPPING=1")
             engine.drain(_DRAIN)
+            deadline = time.monotonic() + _LAST_REPORT
+            while self._reporter and (now := time.monotonic()) < deadline and not self._reporter.save(now):
+                self._mailbox.deliver(deadline)
+            self._report(self._standing(engine, election), time.monotonic())
         finally:
             if election:
                 election.resign(_RESIGN)
@@ -134,6 +151,8 @@ class Daemon:
                     reason="SIGHUP" if self._reloading else "interval",
                 )
                 engine.resync(at_once=self._reloading)
+                if self._reporter and self._reloading:
+                    self._reporter.retry()
                 memory.give_back()
                 self._reloading, resync_due = False, now + self.interval
             engine.step(now)
@@ -144,8 +163,12 @@ class Daemon:
                     election.behind = engine.behind()
                 if client.is_outdated:
                     engine.discovery.refresh()
-                self._report(self._standing(engine, election), now)
-            wake = report_due if is_unreported else now + _HEARTBEAT
+                if self._reporter:
+                    self._reporter.step(now)
+                self._report(self._standing(engine, election), now, gathering=bool(engine.queue.untried))
+                self._end_the_first_pass(engine, now)
+            reports_due = max(report_due, self._reporter.due if self._reporter else math.inf)
+            wake = report_due if is_unreported else min(reports_due, now + _HEARTBEAT)
             self._mailbox.deliver(
                 min(engine.due, resync_due, self._systemd.due if not is_unreported else wake, wake)
             )
@@ -154,15 +177,28 @@ class Daemon:
         if leads and not engine.active:
             if self.elect:
                 self.log.info("leading")
-            self._was_idle = False
+            self._watching_due = math.inf
             engine.activate()
+            self._reporter = Reporter(engine, self._journal.addon, publish=self.publish)
         elif engine.active and not leads:
             self.log.warning("not leading", reason="the Lease was handed over, or could not be renewed")
             engine.deactivate()
+            if self._reporter:
+                self._reporter.close()
+            self._reporter = None
+
+    def _end_the_first_pass(self, engine: Engine, now: float) -> None:
+        if self._reporter and self._watching_due is not None:
+            if engine.idle:
+                self._watching_due = min(self._watching_due, now + _FIRST_REPORTS)
+            if now > self._watching_due or (self._watching_due < math.inf and self._reporter.saved):
+                self._watching_due = None
+                self.log.info("watching", objects=len(engine.catalog))
 
     def _standing(self, engine: Engine, election: Election | None) -> Standing:
         problems, obstacle = list(status.problems(engine)), engine.obstacle
         waiting_for = str(obstacle or "")
+        problems += self._reporter.problems() if self._reporter and not obstacle else ()
         if election and election.error and not obstacle:
             problems.append(Problem("", 0, election.error))
         if behind := engine.rollout.behind:
@@ -170,18 +206,28 @@ class Daemon:
         if not waiting_for and engine.reading and not self.settings.addon_path.exists():
             waiting_for = engine.reading.hold
         idle = engine.idle
-        if idle and engine.active and not self._was_idle:
-            self._was_idle = True
-            self.log.info("watching", objects=len(engine.catalog))
         leader = election.other_leader if election else ""
-        ready = not waiting_for and (self._was_idle if engine.active else bool(idle and leader))
-        states = +engine.outcomes.states
+        ready = not waiting_for and (
+            idle or self._watching_due != math.inf if engine.active else bool(idle and leader)
+        )
         return Standing(
-            waiting_for, engine.active, leader, idle, ready, states, problems, engine.hold, len(behind)
+            waiting_for,
+            engine.active,
+            leader,
+            idle,
+            ready,
+            +engine.outcomes.states,
+            problems,
+            engine.hold,
+            len(behind),
+            self._reporter.statuses if self._reporter else {},
+            engine.rollout.unrepaired(),
         )
 
-    def _report(self, standing: Standing, now: float) -> None:
-        self._journal.problems(standing.problems, standing.hold)
+    def _report(self, standing: Standing, now: float, *, gathering: bool = False) -> None:
+        if not gathering or now > self._calm_at + _GATHER:
+            self._calm_at = now
+            self._journal.flush(standing.problems, standing.hold, leading=standing.leading)
         self._systemd.show(str(standing))
         self._systemd.feed_watchdog(now)
         if self.monitor:

@@ -4,11 +4,14 @@ import socket
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import prometheus_client as prometheus
+from prometheus_client.metrics_core import GaugeMetricFamily
 
 from addonmgr.core.outcome import Action, Outcome, State, shown
+from addonmgr.core.text import printable
 from addonmgr.daemon.standing import Standing
 
 HUNG_AFTER = 30.0
@@ -46,6 +49,7 @@ class Monitor:
         self._standing = Standing("starting")
         self._heartbeat = time.monotonic()
         self.show(self._standing)
+        registry.register(self)
         self._serve(host, port)
 
     def attempted(self, outcome: Outcome, seconds: float) -> None:
@@ -68,6 +72,24 @@ class Monitor:
         self._stale.set(bool(standing.behind))
         if standing.converged:
             self._last_success.set_to_current_time()
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        """An addon's series are made at each scrape, so that they go with the addon or the Lease."""
+        standing = self._standing
+        healthy = GaugeMetricFamily(
+            "addonmgr_addon_healthy", "1 while all of the addon is applied and healthy.", labels=["addon"]
+        )
+        info = GaugeMetricFamily("addonmgr_addon_info", "Always 1.", labels=["addon", "version", "revision"])
+        unrepaired = GaugeMetricFamily(
+            "addonmgr_addon_unrepaired", "1 while no present node has its current files.", labels=["addon"]
+        )
+        for each in list(standing.addons.values()):
+            if each.health:
+                healthy.add_metric([printable(each.name)], each.is_healthy)
+            info.add_metric([printable(each.name), printable(each.version), each.revision], 1)
+        for name in standing.unrepaired:
+            unrepaired.add_metric([printable(name)], 1)
+        yield from (healthy, info, unrepaired)
 
     def _answer(self, path: str) -> tuple[int, str, bytes]:
         if path == "/metrics":

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from addonmgr.core.addon import AddonStatus
 from addonmgr.core.model import Problem
 from addonmgr.core.outcome import State
 from addonmgr.core.text import count
@@ -22,6 +23,10 @@ class Standing:
     problems: Sequence[Problem] = ()
     hold: str = ""
     behind: int = 0
+    addons: Mapping[str, AddonStatus] = field(default_factory=dict)
+    """On the leader. The deciding thread goes on changing it."""
+    unrepaired: Sequence[str] = ()
+    """The addons that this node is behind on, and no present node is current on."""
 
     @property
     def converged(self) -> bool:

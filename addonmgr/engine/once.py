@@ -2,24 +2,31 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from addonmgr.core.addon import AddonStatus, addon_statuses
-from addonmgr.core.health import Condition
-from addonmgr.core.model import Problem, Ref
+from addonmgr.core.addon import AddonStatus
+from addonmgr.core.identity import Identity
+from addonmgr.core.model import Problem, Ref, within
 from addonmgr.core.node import Node
 from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.timeline import is_lower
 from addonmgr.engine import status
 from addonmgr.engine.engine import Engine
+from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.mailbox import Mailbox
 from addonmgr.engine.outcomes import Listener
+from addonmgr.engine.report.addons import Addons
+from addonmgr.engine.report.diagnoses import Diagnoses
+from addonmgr.engine.report.history import History
+from addonmgr.engine.report.orphans import find_orphans
 from addonmgr.engine.runtime.scheduler import Scheduler
-from addonmgr.engine.settings import Settings
+from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.client import Client
 
 PATIENCE = 30.0
 """Without progress, after which whatever is still being retried has failed."""
 _LAST_SAVE = 5.0
+_LAST_LOOK = 10.0
 _TICK = 0.1
 
 
@@ -36,14 +43,36 @@ class Report:
     addons: list[AddonStatus] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     """Those whose daemon has published what it holds."""
+    orphans: list[Ref] = field(default_factory=list)
+    """Only `status` looks for them."""
+    has_lower_release: bool = False
 
     @property
     def has_errors(self) -> bool:
         return any(p.error for p in self.problems) or any(o.state is State.FAILED for o in self.outcomes)
 
+    def only(self, addon: str) -> "Report":
+        """With the problems that are in no other addon."""
+        names = {each.name for each in self.addons}
+
+        def concerns(problem: Problem) -> bool:
+            around = (name for name in names if problem.file == name or within(problem.file, name))
+            return max(around, key=len, default=addon) == addon
+
+        outcomes = [each for each in self.outcomes if each.addon == addon]
+        return replace(
+            self,
+            outcomes=outcomes,
+            problems=list(filter(concerns, self.problems)),
+            hold=self.hold if any(each.state is State.HELD for each in outcomes) else "",
+            behind=[name for name in self.behind if name == addon],
+            addons=[each for each in self.addons if each.name == addon],
+            orphans=[],
+        )
+
     @property
     def unhealthy(self) -> list[Outcome]:
-        return [o for o in self.outcomes if o.health and o.health.condition is not Condition.HEALTHY]
+        return [o for o in self.outcomes if o.is_unhealthy]
 
 
 def converge(
@@ -53,8 +82,12 @@ def converge(
     watch: Callable[[Engine], None] = lambda _: None,
     scheduler: Scheduler | None = None,
     build: Callable[[Settings, Client, Scheduler, Listener], Engine] = Engine,
+    tell: Callable[[Outcome], None] = lambda _: None,
 ) -> Report:
-    """`timeout` bounds the wait for health. `watch` is called a few times a second."""
+    """`timeout` bounds the wait for health. `watch` is called a few times a second.
+
+    `tell` gets each workload whose pods give a reason why the wait goes on.
+    """
     actions: dict[Ref, Outcome] = {}
     last: dict[Ref, Outcome] = {}
 
@@ -62,14 +95,25 @@ def converge(
         last[outcome.ref] = outcome
         if outcome.action:
             actions.setdefault(outcome.ref, outcome)
+        if not settings.preview:
+            history.count(outcome, engine.rollout.revision, addons.version)
+        if settings.wait or settings.purpose is Purpose.STATUS:
+            diagnoses.note(outcome)
+
+    def diagnosed(outcome: Outcome) -> None:
+        if settings.wait and (explained := diagnoses.explained(outcome)).remedy:
+            tell(explained)
 
     scheduler = scheduler or Mailbox()
     engine = build(settings, client, scheduler, listen)
+    addons, diagnoses = Addons(engine), Diagnoses(engine, diagnosed)
+    history = History(client, settings.me, scheduler)
     engine.activate()
     try:
-        _drive(engine, settings, scheduler, timeout, watch)
+        _drive(engine, diagnoses, history, scheduler, timeout, watch)
         has_tried_everything = engine.has_tried_everything
         engine.drain(_LAST_SAVE)
+        _finish(engine, diagnoses, history, scheduler)
     finally:
         engine.close()
     problems, obstacle = list(status.problems(engine)), engine.obstacle
@@ -79,18 +123,33 @@ def converge(
                 "", 0, "the API server fails or answers too slowly, so not everything was done; try again"
             )
         )
-    outcomes = (_final(outcome, actions.get(ref)) for ref, outcome in sorted(last.items()))
+    if history.error and not any(problem.error and not problem.file for problem in problems):
+        problems.append(Problem("", 0, f"the history cannot be written: {history.error}", error=False))
+    outcomes = (diagnoses.explained(_final(each, actions.get(ref))) for ref, each in sorted(last.items()))
     told = [outcome for outcome in outcomes if outcome.action or outcome.state is not State.GONE]
-    addons = addon_statuses(engine.catalog, told, engine.rollout.revision)
     complete = engine.ready and not obstacle
     return Report(
-        told, problems, engine.hold, sorted(engine.rollout.behind), complete, addons, engine.nodes.all
+        told,
+        problems,
+        engine.hold,
+        sorted(engine.rollout.behind),
+        complete,
+        addons.all(told),
+        engine.nodes.all,
+        find_orphans(engine) if complete and settings.purpose is Purpose.STATUS else [],
+        is_lower(engine.rollout.release, engine.rollout.timeline.release),
     )
 
 
 def _drive(
-    engine: Engine, settings: Settings, scheduler: Scheduler, timeout: float, watch: Callable[[Engine], None]
+    engine: Engine,
+    diagnoses: Diagnoses,
+    history: History,
+    scheduler: Scheduler,
+    timeout: float,
+    watch: Callable[[Engine], None],
 ) -> None:
+    settings = engine.settings
     started = progressed = shown = scheduler.now()
     progress, outcomes = 0, engine.outcomes
     while True:
@@ -101,8 +160,16 @@ def _drive(
             return
         awaits_health = bool(outcomes.progressing) and (settings.wait or outcomes.states[State.BLOCKED])
         awaited = not settings.preview and (awaits_health or engine.prunes.awaits_finalizers)
+        awaited = awaited or diagnoses.doubts_health
         if engine.idle and not engine.queue.backoff.retrying and engine.saved and not awaited:
-            return
+            if diagnoses.is_current:
+                return
+            diagnoses.hurry()
+        elif engine.idle and awaited:
+            # A long wait is often cut short.
+            history.step(now)
+        if settings.wait or engine.idle:
+            diagnoses.step(now)
         if outcomes.progress != progress or not engine.reading or (settings.wait and (awaited or obstacle)):
             progress, progressed = outcomes.progress, now
         if now > progressed + PATIENCE or (
@@ -113,6 +180,27 @@ def _drive(
             shown = now
             watch(engine)
         scheduler.deliver(min(engine.due, now + _TICK))
+
+
+def _finish(engine: Engine, diagnoses: Diagnoses, history: History, scheduler: Scheduler) -> None:
+    """Stores the history, and asks the pods once more where a timeout has ended the wait."""
+    deadline = scheduler.now() + _LAST_LOOK
+    while (now := scheduler.now()) < deadline and not engine.obstacle:
+        history.step(now)
+        if history.saved and (diagnoses.is_current or engine.in_bulk):
+            return
+        diagnoses.hurry()
+        diagnoses.step(now)
+        scheduler.deliver(now + _TICK)
+
+
+def is_outsider(report: Report, client: Client, me: Identity) -> bool:
+    """Whether the set has nodes, and this machine is none of them. Raises KubeError."""
+    # Afresh, as a preview notes this machine in the records that it holds in memory.
+    inventory = Inventory(client, me.set_name, Mailbox())
+    inventory.load()
+    nodes = {node.name for node in report.nodes}.union(*(record.nodes for _, record in inventory.records()))
+    return bool(nodes) and me.node not in nodes
 
 
 def _final(outcome: Outcome, acted: Outcome | None) -> Outcome:

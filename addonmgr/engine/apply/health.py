@@ -16,7 +16,7 @@ class HealthCache:
         """With the resourceVersion at which it was read."""
 
     def is_wanted(self, want: Desired) -> bool:
-        if self._settings.wait or self._settings.purpose is Purpose.STATUS:
+        if self._settings.wait or self._settings.purpose in (Purpose.STATUS, Purpose.RUN):
             return True
         return any(within(want.manifest.file, folder) for folder in self._catalog.dependencies)
 

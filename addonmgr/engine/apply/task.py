@@ -8,13 +8,14 @@ from addonmgr.core.catalog import Desired
 from addonmgr.core.decide import Act, Rest, Step, decide
 from addonmgr.core.drift import changed_fields, content, declared_part
 from addonmgr.core.fields import losers
-from addonmgr.core.health import HEALTHY, Condition, health
+from addonmgr.core.health import HEALTHY, Condition, Health, has_status, health
 from addonmgr.core.live import Live, summarise
 from addonmgr.core.model import CRD, SETTINGS_FILE, GroupKind, Json, Mode
 from addonmgr.core.outcome import Action, Outcome, State
 from addonmgr.core.record import Record
 from addonmgr.core.redact import hide_values, scrub
 from addonmgr.core.text import some
+from addonmgr.core.version import changed_images
 from addonmgr.engine.apply import recreate
 from addonmgr.engine.apply.writer import Writer
 from addonmgr.engine.inventory.backup import Backup
@@ -24,6 +25,7 @@ from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.resource import Resource
+from addonmgr.source.images import images_in
 
 _RACES = 4
 _SCHEMA_LAG = 10.0
@@ -77,6 +79,8 @@ class ApplyTask:
         self._want = job.want
         self._obj: Json | None = None
         self._live: Live | None = None
+        self._replaced: Json | None = None
+        """What was deleted in order to be recreated."""
 
     def _saw(self, obj: Json | None) -> None:
         self._obj, self._live = obj, summarise(obj) if obj else None
@@ -97,10 +101,16 @@ class ApplyTask:
             if condition is Condition.PROGRESSING:
                 outcome = outcome._replace(state=State.WAITING, message=outcome.message or message)
         if self._job.wants_health and (obj or outcome.state is State.SYNCED):
-            outcome = outcome._replace(health=health(kind, obj) if obj else HEALTHY)
+            outcome = outcome._replace(health=self._health(obj) if obj and has_status(kind) else HEALTHY)
         warnings = tuple(dict.fromkeys(map(self._said, self._writer.warnings)))
         outcome = outcome._replace(uid=self._live.uid if self._live else "", warnings=warnings)
         return Result(outcome, True, self._live)
+
+    def _health(self, obj: Json) -> Health:
+        """Our own words come first. After them, a controller may quote the object."""
+        condition, message = health(self._want.ref.group_kind, obj)
+        ours, colon, theirs = message.partition(": ")
+        return Health(condition, ours + colon + (theirs and self._said(theirs)[:_LONGEST_MESSAGE]))
 
     def _look_and_act(self) -> Outcome:
         if self._job.assume_absent:
@@ -239,6 +249,7 @@ class ApplyTask:
         if not (self._inventory.is_stored(self._want.ref) and self._has_backup):
             raise KubeError("it is not recreated while the inventory cannot be written")
         self._backup.put(obj)
+        self._replaced = obj
         recreate.delete(self._client, self._writer, self._want, obj)
         self._record_ahead(creating=True)
         return None
@@ -293,6 +304,9 @@ class ApplyTask:
         )
         if before and act.drift:
             outcome = outcome._replace(editors=tuple(losers(before, after)))
+        elif not (act.drift or want.manifest.sensitive or want.manifest.defines):
+            images = (images_in(each.get("spec", {})) for each in (before or self._replaced or {}, after))
+            outcome = outcome._replace(images=changed_images(*images))
         if not preview:
             return outcome
         shown = hide_values(before and content(before), content(after), sensitive=want.manifest.sensitive)

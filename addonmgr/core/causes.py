@@ -1,0 +1,80 @@
+"""One mistake, one message: objects that have the same thing to say are told of together."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from addonmgr.core.model import Problem
+from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.text import count, some
+
+LEAST = 3
+"""Fewer objects than this keep a line each, with their own file and line."""
+
+
+def grouped(
+    outcomes: Iterable[Outcome], words: Callable[[Outcome], str] = lambda outcome: outcome.message
+) -> list[list[Outcome]]:
+    """By state and by what they say, in the order of each group's first object."""
+    groups: defaultdict[tuple[State, str], list[Outcome]] = defaultdict(list)
+    for outcome in outcomes:
+        groups[outcome.state, _without_names(words(outcome), outcome)].append(outcome)
+    return [
+        part
+        for group in groups.values()
+        for part in ([group] if len(group) >= LEAST else ([each] for each in group))
+    ]
+
+
+def _without_names(message: str, outcome: Outcome) -> str:
+    """The server names the object that it refuses, as in `configmaps "a" is forbidden`."""
+    name = f'"{outcome.ref.name}"'
+    return re.sub(r"^[\w.]+ \0", "", message.replace(name, "\0")) if name in message else message
+
+
+def subject(group: Sequence[Outcome], most: int = 3) -> str:
+    if len(group) == 1:
+        return str(group[0].ref)
+    return f"{count(len(group), 'object')} ({some([str(each.ref) for each in group], most)})"
+
+
+def withheld_by(
+    problems: Iterable[Problem], outcomes: Iterable[Outcome]
+) -> tuple[dict[Problem, list[Outcome]], list[Outcome]]:
+    """The objects that each error in a file keeps from being applied, and then the other outcomes."""
+    withheld: defaultdict[Problem, list[Outcome]] = defaultdict(list)
+    errors = [each for each in problems if each.error and each.file]
+    rest: list[Outcome] = []
+    causes: dict[tuple[str, str], Problem | None] = {}
+    for outcome in outcomes:
+        key = outcome.message, outcome.file
+        if outcome.state is State.FAILED and outcome.message.startswith("withheld") and key not in causes:
+            causes[key] = _cause(outcome, errors)
+        (withheld[cause] if (cause := causes.get(key)) else rest).append(outcome)
+    return dict(withheld), rest
+
+
+def _cause(outcome: Outcome, errors: list[Problem]) -> Problem | None:
+    """Its message names the file with the error, unless that is its own."""
+    said = f" {outcome.message} "
+    named = (
+        each
+        for form in (" {0.file}:{0.line} ", " {0.file}:{0.line}: ", " {0.file} ", " {0.file}:")
+        for each in errors
+        if form.format(each) in said
+    )
+    return next(named, None) or next((each for each in errors if each.file == outcome.file), None)
+
+
+def with_count(problem: Problem, withheld: Sequence[Outcome]) -> Problem:
+    if not withheld:
+        return problem
+    effect = f"this withholds {subject(withheld, 1) if withheld[1:] else withheld[0].ref}"
+    return replace(problem, message=f"{problem.message}; {effect}")
+
+
+def folded(problems: Sequence[Problem], outcomes: Iterable[Outcome]) -> tuple[list[Problem], list[Outcome]]:
+    """Each problem says how many objects it withholds, and those are left out of the outcomes."""
+    withheld, rest = withheld_by(problems, outcomes)
+    return [with_count(problem, withheld.get(problem, ())) for problem in problems], rest

@@ -1,0 +1,76 @@
+"""The version that people know an addon by."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from addonmgr.core.model import Json, Manifest, SourceFile
+
+_LABEL = "app.kubernetes.io/version"
+_MAIN_FIRST = ("DaemonSet", "Deployment", "StatefulSet", "ReplicaSet", "CronJob", "Job", "Pod")
+
+
+def version_of(addon: str, files: Iterable[SourceFile]) -> str:
+    """The chart's, else the version label, else the tag of the main image. Secret input gives none."""
+    files = list(files)
+    if charts := sorted(file.version for file in files if file.version):
+        return charts[0]
+    manifests = [each for file in files for each in file.manifests if each.mode and not each.sensitive]
+    word = addon.rpartition("/")[2].partition(".")[0]
+    workloads = sorted(
+        (each for each in manifests if each.kind in _MAIN_FIRST),
+        key=lambda each: (each.name != word, word not in each.name, _MAIN_FIRST.index(each.kind), each.name),
+    )
+    others = sorted((each for each in manifests if each.kind not in _MAIN_FIRST), key=_smallest_first)
+    labelled = (each.body() for each in (*workloads, *others) if _LABEL.encode() in each.content)
+    labels = (_at(part, "metadata", "labels", _LABEL) for body in labelled for part in (body, _pod(body)))
+    tags = (_tag(image) for each in workloads for image in _images(each.body()))
+    return str(next(filter(None, labels), None) or next(tags, ""))
+
+
+def _smallest_first(manifest: Manifest) -> tuple[int, str]:
+    return len(manifest.content), manifest.name
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _pod(body: Json) -> Any:
+    return _at(_at(body, "spec", "jobTemplate") or body, "spec", "template") or body
+
+
+def _images(body: Json) -> Iterator[str]:
+    """An installer does its work in an init container, and then only pauses."""
+    for key in ("containers", "initContainers"):
+        containers = _at(_pod(body), "spec", key)
+        for container in containers if isinstance(containers, list) else ():
+            image = _at(container, "image")
+            if isinstance(image, str) and repository(image).rpartition("/")[2] != "pause":
+                yield image
+
+
+def repository(image: str) -> str:
+    host, slash, name = image.partition("@")[0].rpartition("/")
+    return host + slash + name.partition(":")[0]
+
+
+def _tag(image: str) -> str:
+    name, _, digest = image.partition("@")
+    return name.rpartition("/")[2].partition(":")[2] or digest[: len("sha256:") + 12] or "latest"
+
+
+def changed_images(before: Iterable[str], after: Iterable[str]) -> tuple[tuple[str, str], ...]:
+    """Each as it was and as it is. One that is only added or only dropped has "" on the other side."""
+    olds, news = dict.fromkeys(before), dict.fromkeys(after)
+    gone, come = [each for each in olds if each not in news], [each for each in news if each not in olds]
+    pairs = []
+    for new in list(come):
+        if old := next((each for each in gone if repository(each) == repository(new)), None):
+            pairs.append((old, new))
+            gone.remove(old)
+            come.remove(new)
+    if len(gone) == len(come):
+        return (*pairs, *zip(gone, come, strict=True))
+    return (*pairs, *((old, "") for old in gone), *(("", new) for new in come))

@@ -1,0 +1,150 @@
+"""The leader's reports: each addon's status, the history, and the Addon objects."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from addonmgr.core.addon import AddonStatus
+from addonmgr.core.model import Problem
+from addonmgr.core.outcome import Outcome, State
+from addonmgr.engine.cluster.watches import Watches
+from addonmgr.engine.engine import Engine
+from addonmgr.engine.report.addons import Addons
+from addonmgr.engine.report.diagnoses import Diagnoses
+from addonmgr.engine.report.history import History
+from addonmgr.engine.report.publisher import Publisher
+from addonmgr.kube.errors import Refused
+
+_SAVE_EVERY = 10.0
+"""During a bulk apply."""
+BURST = 5
+REFILL = 120.0
+"""Seconds in which an addon earns one more write. A new revision starts with a full burst."""
+
+Watcher = Callable[[AddonStatus | None, AddonStatus | None], None]
+"""Told an addon's last status and its new one. None stands for an addon that is not there."""
+
+
+class Reporter:
+    """For one term as the leader."""
+
+    def __init__(self, engine: Engine, watcher: Watcher, *, publish: bool) -> None:
+        client, scheduler, me = engine.cache.client, engine.cache.scheduler, engine.settings.me
+        self.statuses: dict[str, AddonStatus] = {}
+        self._engine = engine
+        self._watcher = watcher
+        self._addons = Addons(engine)
+        self._diagnoses = Diagnoses(engine, self._enter)
+        self._history = History(client, me, scheduler)
+        self._publisher = Publisher(Watches(client, scheduler), me.set_name) if publish else None
+        self._written: dict[str, AddonStatus] = {}
+        self._unwritten: dict[str, float] = {}
+        """When each may be written."""
+        self._paid_until: dict[tuple[str, bool], float] = {}
+        self._has_passed = False
+        self._saved_at = 0.0
+        self._history.load()
+
+    @property
+    def due(self) -> float:
+        if not self._has_passed or self._engine.obstacle or not self._engine.ready:
+            return math.inf
+        publishing = self._publisher.due if self._publisher else math.inf
+        return min(self._diagnoses.due, self._history.due, publishing, *self._unwritten.values())
+
+    @property
+    def saved(self) -> bool:
+        return self._has_passed and self._history.saved and (not self._publisher or self._publisher.saved)
+
+    def problems(self) -> Iterator[Problem]:
+        # The inventory is in Secrets too, and its error says it all.
+        if isinstance(error := self._history.error, Refused) and not self._engine.inventory.write_error:
+            yield Problem("", 0, f"the history cannot be written: {error}", error=False)
+        yield from self._publisher.problems() if self._publisher else ()
+
+    def note(self, old: Outcome | None, new: Outcome) -> None:
+        if new.state is State.DRIFTED and old and not new.health:
+            new = new._replace(health=old.health)
+        self._history.count(new, self._engine.rollout.revision, self._addons.version)
+        self._diagnoses.note(new)
+        self._enter(new)
+
+    def _enter(self, outcome: Outcome) -> None:
+        self._addons.note(self._diagnoses.explained(outcome))
+
+    def retry(self) -> None:
+        if self._publisher:
+            self._publisher.retry()
+
+    def close(self) -> None:
+        self._diagnoses.clear()
+        if self._publisher:
+            self._publisher.close()
+
+    def save(self, now: float) -> bool:
+        """Before the process ends. Returns whether the history is stored."""
+        self._history.step(now)
+        return self._history.saved
+
+    def step(self, now: float) -> None:
+        engine = self._engine
+        if engine.obstacle or not engine.ready:
+            return
+        # Before that, the object of an addon that has yet to be judged would look left over.
+        self._has_passed |= self._history.is_loaded and engine.has_tried_everything
+        if self._has_passed:
+            self._report(now)
+        if not engine.in_bulk or now > self._saved_at + _SAVE_EVERY:
+            self._saved_at = now
+            self._history.step(now)
+
+    def _report(self, now: float) -> None:
+        for name, status in self._addons.changes():
+            self._take(name, status and self._as_it_runs(status), now)
+        for name in [name for name, due in self._unwritten.items() if due <= now]:
+            self._write(name, now)
+        self._diagnoses.step(now)
+        if self._publisher:
+            self._publisher.step(now)
+
+    def _as_it_runs(self, status: AddonStatus) -> AddonStatus:
+        """A leader that is behind must not report its own files as what the cluster has."""
+        entry = self._history.latest.get(status.name)
+        if entry and status.name in self._engine.rollout.behind:
+            return status._replace(revision=entry["revision"], version=entry["version"], in_force=False)
+        return status
+
+    def _take(self, name: str, new: AddonStatus | None, now: float) -> None:
+        old = self.statuses.pop(name, None)
+        if new:
+            self.statuses[name] = new
+        if _gist(old) == _gist(new):
+            return
+        self._watcher(old, new)
+        written = self._written.get(name)
+        if not (new and written and new.revision == written.revision):
+            self._paid_until.pop((name, True), None)
+            self._paid_until.pop((name, False), None)
+        paid_until = self._paid_until.get(self._account(name), -math.inf)
+        self._unwritten[name] = max(now, paid_until - (BURST - 1) * REFILL)
+
+    def _account(self, name: str) -> tuple[str, bool]:
+        """A long rollout's progress must not use up the write that tells of its end."""
+        new, written = self.statuses.get(name), self._written.get(name)
+        return name, bool(new and written and new.health is written.health)
+
+    def _write(self, name: str, now: float) -> None:
+        status, account = self.statuses.get(name), self._account(name)
+        del self._unwritten[name]
+        if status and _gist(status) == _gist(self._written.get(name)):
+            return
+        self._written.pop(name, None)
+        if status:
+            self._written[name] = status
+            self._paid_until[account] = max(self._paid_until.get(account, now), now) + REFILL
+            self._history.record_health(status)
+        if self._publisher:
+            self._publisher.show(name, status)
+
+
+def _gist(status: AddonStatus | None) -> AddonStatus | None:
+    return status and status._replace(culprit=None)

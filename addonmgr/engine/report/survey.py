@@ -1,0 +1,127 @@
+"""Reads the pods of several workloads with few requests. This runs on a worker thread."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from addonmgr.core.catalog import Desired
+from addonmgr.core.model import JOB, Json, Ref
+from addonmgr.core.normalise import mappings_at
+from addonmgr.engine.report import pods
+from addonmgr.engine.report.pods import Trouble
+from addonmgr.kube.client import Client
+from addonmgr.kube.errors import Refused
+from addonmgr.kube.resource import EVENTS, Resource
+from addonmgr.kube.restarts import is_from_before
+
+POD = ("", "Pod")
+WORKLOADS = {JOB, POD, *(("apps", kind) for kind in ("Deployment", "DaemonSet", "StatefulSet", "ReplicaSet"))}
+_PODS = Resource("", "v1", "Pod", "pods")
+_NAMING_LABELS = ("app.kubernetes.io/name", "k8s-app", "app", "name")
+_PER_REQUEST = 100
+
+
+class Workload(NamedTuple):
+    ref: Ref
+    labels: Mapping[str, str]
+    """All its pods have these."""
+    uid: str = ""
+    lacks_pods: bool = False
+
+
+def labels_of(ref: Ref, want: Desired | None) -> dict[str, str]:
+    if ref.group_kind == JOB:
+        return {"job-name": ref.name}
+    path = ("metadata", "labels") if ref.group_kind == POD else ("spec", "selector", "matchLabels")
+    labels = next(mappings_at(want and want.manifest.body(), *path), {})
+    return {key: str(value) for key, value in labels.items()}
+
+
+def batches(workloads: Iterable[Workload]) -> Iterator[list[Workload]]:
+    """Those that one selector can cover, as in `app in (a, b)`."""
+    groups: defaultdict[tuple[str, str], list[Workload]] = defaultdict(list)
+    for each in workloads:
+        groups[each.ref.namespace, _naming_label(each)].append(each)
+    for group in groups.values():
+        for start in range(0, len(group), _PER_REQUEST):
+            yield group[start : start + _PER_REQUEST]
+
+
+def _naming_label(workload: Workload) -> str:
+    labels = sorted(key for key, value in workload.labels.items() if value)
+    return next((key for key in (*_NAMING_LABELS, *labels) if key in labels), "")
+
+
+def survey(client: Client, batch: list[Workload], restarts: Mapping[str, float]) -> dict[Ref, Trouble]:
+    """Without the right to read pods or Events, the workload's own status has to do."""
+    found: dict[Ref, Trouble] = {}
+    with suppress(Refused):
+        running = _read_pods(client, batch, restarts, found)
+        short = [
+            each
+            for each in batch
+            if each.ref not in found
+            and each.ref.kind in ("DaemonSet", "StatefulSet", "Job")
+            and each.lacks_pods
+            and not (each.ref.group_kind == JOB and each.ref in running)
+        ]
+        if short:
+            found |= _refusals(client, short)
+    return found
+
+
+def _read_pods(
+    client: Client, batch: list[Workload], restarts: Mapping[str, float], found: dict[Ref, Trouble]
+) -> set[Ref]:
+    """Adds the oldest trouble of each workload. Returns those that have a pod which has not ended."""
+    key, now, running = _naming_label(batch[0]), client.server_time(), set()
+    by_value: defaultdict[str | None, list[Workload]] = defaultdict(list)
+    for each in batch:
+        by_value[each.labels.get(key)].append(each)
+    selector = f"{key} in ({','.join(map(str, by_value))})" if key else ""
+    rejections: dict[Ref, Trouble] = {}
+    # Small pages, as a DaemonSet may have thousands of pods.
+    for pod in client.items(_PODS.path(batch[0].ref.namespace), {"labelSelector": selector, "limit": "200"}):
+        metadata, phase = pod["metadata"], pod["status"].get("phase")
+        if "deletionTimestamp" in metadata or phase == "Succeeded":
+            continue
+        for ref in (each.ref for each in by_value[metadata.get("labels", {}).get(key)] if _owns(each, pod)):
+            trouble = None
+            if phase != "Failed":
+                running.add(ref)
+            elif rejection := pods.rejection(pod):
+                rejections[ref] = rejection
+            if phase != "Failed" or ref.group_kind in (JOB, POD):
+                is_outdated = is_from_before(pod, restarts)
+                trouble = pods.outdated(pod, now) if is_outdated else pods.trouble_of(pod, now)
+            if trouble and (ref not in found or trouble.since < found[ref].since):
+                found[ref] = trouble
+    found |= {ref: each for ref, each in rejections.items() if ref not in running}
+    return running
+
+
+def _owns(workload: Workload, pod: Json) -> bool:
+    ref, metadata = workload.ref, pod["metadata"]
+    if ref.group_kind == POD:
+        return bool(metadata["name"] == ref.name)
+    owners = [
+        ("Deployment", each["name"].rpartition("-")[0])
+        if each["kind"] == "ReplicaSet" and ref.kind == "Deployment"
+        else (each["kind"], each["name"])
+        for each in metadata.get("ownerReferences", ())
+    ]
+    is_selected = workload.labels.items() <= metadata.get("labels", {}).items()
+    return is_selected and ((ref.kind, ref.name) in owners if owners else bool(workload.labels))
+
+
+def _refusals(client: Client, workloads: list[Workload]) -> dict[Ref, Trouble]:
+    by_uid = {each.uid: each.ref for each in workloads}
+    events = client.items(EVENTS.path(workloads[0].ref.namespace), {"fieldSelector": "reason=FailedCreate"})
+    found: dict[Ref, Trouble] = {}
+    for event in sorted(events, key=lambda event: event.get("lastTimestamp") or ""):
+        if ref := by_uid.get(event["involvedObject"].get("uid")):
+            # The latest words, and the earliest time.
+            latest = pods.refusal(event)
+            found[ref] = latest._replace(since=min(latest.since, found.get(ref, latest).since))
+    return found

@@ -1,0 +1,50 @@
+"""Telling a pod's status from before its node's restart, which the API goes on serving for a while."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from addonmgr.core.model import Json
+from addonmgr.kube.client import Client
+from addonmgr.kube.errors import Refused
+from addonmgr.kube.resource import EVENTS, Resource
+
+_NODES = Resource("", "v1", "Node", "nodes", namespaced=False)
+_MACHINE_ID = Path("/etc/machine-id")
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+_MARGIN = 5.0
+"""A container may start this long before its kubelet has told of the reboot."""
+_CAUGHT_UP = 300.0
+"""By then a kubelet has reported on all its pods."""
+
+
+def recent_restarts(client: Client, this_node: str) -> dict[str, float]:
+    """When each node restarted, as far as the rights allow. Infinite if its kubelet has yet to say so."""
+    restarts: dict[str, float] = {}
+    with suppress(Refused):
+        query = {"fieldSelector": "involvedObject.kind=Node,reason=Rebooted"}
+        for event in client.items(EVENTS.path("default"), query):
+            name, when = event["involvedObject"]["name"], seconds(event.get("lastTimestamp"))
+            if when > max(restarts.get(name, 0), client.server_time() - _CAUGHT_UP):
+                restarts[name] = when
+    with suppress(Refused, OSError):
+        machine, boot = _MACHINE_ID.read_text().strip(), _BOOT_ID.read_text().strip()
+        node = client.find(_NODES.path(name=this_node.lower())) or {}
+        known = node.get("status", {}).get("nodeInfo", {})
+        if machine and known.get("machineID") == machine and known.get("bootID") not in (None, "", boot):
+            restarts[node["metadata"]["name"]] = math.inf
+    return restarts
+
+
+def is_from_before(pod: Json, restarts: Mapping[str, float]) -> bool:
+    """Whether it shows a container as running that its node's restart has ended."""
+    restart = restarts.get(pod["spec"].get("nodeName", ""), 0.0)
+    runs = (each.get("state", {}).get("running") for each in pod["status"].get("containerStatuses", ()))
+    return any(run and seconds(run.get("startedAt")) < restart - _MARGIN for run in runs)
+
+
+def seconds(timestamp: str | None) -> float:
+    """Since the epoch; 0 for none."""
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0.0
