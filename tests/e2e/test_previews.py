@@ -3,10 +3,11 @@
 import os
 import pty
 import subprocess
+from contextlib import suppress
 
 import pytest
 
-from tests.support.objects import config_map, crd, deployment, namespace_object, obj, widget
+from tests.support.objects import config_map, crd, deployment, job, namespace_object, obj, widget
 from tests.support.site import ADDONMGR, addonmgr
 
 
@@ -121,7 +122,7 @@ def test_help_completion_and_version():
     assert "_ADDONMGR_COMPLETE" in addonmgr("completion", "bash").out
     words = {"_ADDONMGR_COMPLETE": "bash_complete", "COMP_WORDS": "addonmgr sync --wa", "COMP_CWORD": "2"}
     assert addonmgr(env=words).out == "plain,--wait\n"
-    for command in ("run", "sync", "diff", "status", "validate", "gpu", "init"):
+    for command in ("run", "sync", "diff", "status", "history", "validate", "gpu", "init"):
         assert f"  addonmgr {command}" in addonmgr(command, "--help").out.partition("Example")[2]
 
 
@@ -140,3 +141,71 @@ def test_status_of_a_paused_crd_whose_kind_is_not_served(site, group):
     site.sync()
     site.settings(paused=True)
     assert site.status().objects[f"widgets.{group}"]["state"] == "paused"
+
+
+def test_diff_from_outside_the_set_shows_prunes_and_reverts_and_a_node_says_what_it_leaves_out(site):
+    stale, ci = site.other_node("b"), site.other_node("ci")
+    for each in (site, stale, ci):
+        each.write("dns/a.yaml", config_map())
+    site.sync()
+    stale.sync()
+    site.write("dns/a.yaml", config_map(data={"level": "2"}))
+    site.write("web/a.yaml", deployment())
+    site.sync()
+
+    mark = site.cluster.mark()
+    done = ci.command("diff", code=1)
+    assert (
+        "+  level: '1'" in done.out and "/web would be pruned" in done.out and "once rolled out" in done.err
+    )
+    assert "warning" not in done.err and "leaves out" not in done.err
+    done = stale.command("diff")
+    assert done.out == "" and "leaves out 2 objects" in done.err
+    assert stale.command("diff", "--authoritative", "-o", "json", code=1).json["leftOut"] == 0
+    assert site.cluster.writes(mark, dry_runs=False) == []
+
+    site.settings(release=2)
+    site.sync()
+    ci.settings(release=1)
+    assert "lower than the cluster's" in ci.command("diff", code=2).err
+
+
+def test_diff_as_counts_as_json_and_for_one_addon(site):
+    site.settings("jobs", recreate=True)
+    site.write("jobs/a.yaml", job())
+    site.write("dns/a.yaml", config_map(), config_map("old"))
+    site.write("same.yaml", config_map("same"))
+    site.sync()
+    site.write("jobs/a.yaml", job(image="app:2"))
+    site.write("dns/a.yaml", config_map(data={"level": "2"}), config_map("new"))
+
+    assert site.command("diff", "--stat", code=1).out.splitlines() == [
+        "dns   1 created, 1 updated, 1 pruned",
+        f"  pruned    ConfigMap {site.namespace}/old",
+        "jobs  1 recreated",
+        f"  recreated Job {site.namespace}/once",
+        "4 objects in 2 addons would change",
+    ]
+    done = site.command("diff", "dns", "-o", "json", code=1)
+    assert done.actions == {"settings": "updated", "new": "created", "old": "pruned"} and done.json["changed"]
+    assert "-  level: '1'\n+  level: '2'\n" in done.objects["settings"]["diff"]
+    assert site.command("diff", "same.yaml").out == ""
+    assert "there is no addon" in site.command("diff", "other", code=2).err
+
+
+def test_a_long_new_crd_is_one_line_on_a_terminal_unless_asked_for(site, group):
+    site.write("a.yaml", crd(group, properties={f"field{n}": {"type": "string"} for n in range(60)}))
+
+    def on_a_terminal(*args):
+        ours, theirs = pty.openpty()
+        with subprocess.Popen([ADDONMGR, "diff", *site.args, *args], stdout=theirs):
+            os.close(theirs)
+            seen = b""
+            with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+                while more := terminal.read(4096):
+                    seen += more
+        return seen.decode()
+
+    (line,) = on_a_terminal().splitlines()
+    assert "would be created" in line and "--full" in line
+    assert "field59" in on_a_terminal("--full") and "field59" in site.command("diff", code=1).out

@@ -12,6 +12,7 @@ from addonmgr.core.pacing import backoff
 from addonmgr.engine.cluster.watches import Watches
 from addonmgr.engine.report import addon_object as objects
 from addonmgr.engine.report.addon_object import ADDONS, EDITION, REPORT_LABEL, ROLES
+from addonmgr.engine.report.allowance import Allowance
 from addonmgr.engine.report.history import timestamp
 from addonmgr.engine.runtime.background import Background
 from addonmgr.kube.client import METADATA
@@ -20,7 +21,8 @@ from addonmgr.kube.resource import CRDS, Resource
 from addonmgr.kube.watch import Watch
 
 _BATCH = 40
-_SPACING = 0.2
+_REFILL = 30.0
+"""For putting an object back. Two daemons without an election may disagree about it for good."""
 _LONGEST_DELAY = 60.0
 _DENIED_DELAY = 600.0
 _QUIET_FAILURES = 6
@@ -57,6 +59,9 @@ class Publisher:
         """Addons."""
         self._strays: set[str] = set()
         """Objects that may be ours, and have no addon."""
+        self._edited: set[str] = set()
+        """Objects that may no longer be as we wrote them."""
+        self._allowance = Allowance(_REFILL)
         self._batch: dict[str, AddonStatus | None] = {}
         self._work = Background(self._scheduler, self._send, self._take)
         self._watch: Watch | None = None
@@ -68,8 +73,11 @@ class Publisher:
 
     @property
     def due(self) -> float:
-        has_work = (self._dirty or self._strays) and self._is_listed if self._watch else True
-        return self._not_before if has_work and not self._work.running else math.inf
+        if self._work.running or (self._watch and not self._is_listed):
+            return math.inf
+        if self._dirty or self._strays or not self._watch:
+            return self._not_before
+        return max(self._not_before, min(map(self._allowance.due, self._edited), default=math.inf))
 
     @property
     def saved(self) -> bool:
@@ -95,6 +103,7 @@ class Publisher:
             self._dirty.pop(addon, None)
             if name := self._release(addon):
                 self._strays.add(name)
+                self._allowance.forget(name)
 
     def retry(self) -> None:
         self._not_before = 0.0
@@ -114,6 +123,13 @@ class Publisher:
         if self.due > now:
             return
         self._batch = {}
+        for name in [name for name in self._edited if self._allowance.due(name) <= now]:
+            self._edited.remove(name)
+            if name in self._addons and (
+                name not in self._seen or self._seen[name] != self._written.get(name)
+            ):
+                self._allowance.spend(name, now)
+                self._dirty[self._addons[name]] = None
         for addon in list(islice(self._dirty, _BATCH)) if self._watch else ():
             del self._dirty[addon]
             self._batch[self._name(addon)] = self._statuses[addon]
@@ -172,8 +188,8 @@ class Publisher:
             self._written.pop(name, None)
         if name not in self._addons:
             self._strays.update([name] * (self._owner(name) == self._set_name))
-        elif not seen or seen != self._written.get(name):
-            self._dirty[self._addons[name]] = None
+        else:
+            self._edited.add(name)
 
     def _lose_the_watch(self, error: KubeError) -> None:
         if self._watch:
@@ -249,7 +265,7 @@ class Publisher:
                 self._stop_watching()
             self._fail(error)
         elif self._batch:
-            self._failures, self._not_before = 0, self._scheduler.now() + _SPACING * (not self._dirty)
+            self._failures = 0
         elif not self._is_closed:
             self._watch = self._watches.start(ADDONS.path(), {}, self)
 

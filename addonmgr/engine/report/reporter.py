@@ -9,6 +9,7 @@ from addonmgr.core.outcome import Outcome, State
 from addonmgr.engine.cluster.watches import Watches
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.report.addons import Addons
+from addonmgr.engine.report.allowance import Allowance
 from addonmgr.engine.report.diagnoses import Diagnoses
 from addonmgr.engine.report.history import History
 from addonmgr.engine.report.publisher import Publisher
@@ -16,8 +17,7 @@ from addonmgr.kube.errors import Refused
 
 _SAVE_EVERY = 10.0
 """During a bulk apply."""
-BURST = 5
-REFILL = 120.0
+_REFILL = 120.0
 """Seconds in which an addon earns one more write. A new revision starts with a full burst."""
 
 Watcher = Callable[[AddonStatus | None, AddonStatus | None], None]
@@ -39,7 +39,7 @@ class Reporter:
         self._written: dict[str, AddonStatus] = {}
         self._unwritten: dict[str, float] = {}
         """When each may be written."""
-        self._paid_until: dict[tuple[str, bool], float] = {}
+        self._allowance = Allowance(_REFILL)
         self._has_passed = False
         self._saved_at = 0.0
         self._history.load()
@@ -99,7 +99,7 @@ class Reporter:
 
     def _report(self, now: float) -> None:
         for name, status in self._addons.changes():
-            self._take(name, status and self._as_it_runs(status), now)
+            self._take(name, status and self._as_it_runs(status))
         for name in [name for name, due in self._unwritten.items() if due <= now]:
             self._write(name, now)
         self._diagnoses.step(now)
@@ -113,7 +113,7 @@ class Reporter:
             return status._replace(revision=entry["revision"], version=entry["version"], in_force=False)
         return status
 
-    def _take(self, name: str, new: AddonStatus | None, now: float) -> None:
+    def _take(self, name: str, new: AddonStatus | None) -> None:
         old = self.statuses.pop(name, None)
         if new:
             self.statuses[name] = new
@@ -122,10 +122,9 @@ class Reporter:
         self._watcher(old, new)
         written = self._written.get(name)
         if not (new and written and new.revision == written.revision):
-            self._paid_until.pop((name, True), None)
-            self._paid_until.pop((name, False), None)
-        paid_until = self._paid_until.get(self._account(name), -math.inf)
-        self._unwritten[name] = max(now, paid_until - (BURST - 1) * REFILL)
+            self._allowance.forget((name, True))
+            self._allowance.forget((name, False))
+        self._unwritten[name] = self._allowance.due(self._account(name))
 
     def _account(self, name: str) -> tuple[str, bool]:
         """A long rollout's progress must not use up the write that tells of its end."""
@@ -140,7 +139,7 @@ class Reporter:
         self._written.pop(name, None)
         if status:
             self._written[name] = status
-            self._paid_until[account] = max(self._paid_until.get(account, now), now) + REFILL
+            self._allowance.spend(account, now)
             self._history.record_health(status)
         if self._publisher:
             self._publisher.show(name, status)

@@ -1,0 +1,247 @@
+"""What the daemon tells of each addon: the log, metrics, Events, Addon objects and the history."""
+
+import json
+import re
+import signal
+from pathlib import Path
+
+import urllib3
+
+from tests.support.cluster import eventually, never
+from tests.support.objects import config_map, deployment, secret
+from tests.support.site import Site, addonmgr
+from tests.support.workloads import ended, running, set_pod, stateful_set, waiting
+
+RBAC = Path(__file__).parents[2] / "deploy" / "rbac.yaml"
+
+
+def published(site):
+    """The set's Addon objects, by their addon."""
+    found = site.cluster.list("Addon", labelSelector=f"addonmgr/reports-on={site.name}")
+    return {each["spec"]["addon"]: each for each in found}
+
+
+def ready(site, addon):
+    conditions = published(site).get(addon, {}).get("status", {}).get("conditions", ())
+    return next(((each["status"], each["reason"]) for each in conditions if each["type"] == "Ready"), None)
+
+
+def metrics(daemon):
+    text = urllib3.request("GET", f"http://127.0.0.1:{daemon.wait_for('listening')['port']}/metrics").data
+    return {
+        name: float(value) for name, value in re.findall(r"(?m)^addonmgr_(addon_\S+) (\S+)$", text.decode())
+    }
+
+
+def history(site, *args):
+    return site.command("history", "-o", "json", *args).json["history"]
+
+
+def test_an_upgrade_that_fails_and_is_rolled_back_is_told_everywhere(site):
+    def install(image, **spec):
+        site.write("web/a.yaml", deployment(image=image, spec=spec), secret(data={"password": "hunter2"}))
+
+    install("app:1")
+    daemon = site.daemon("--listen", "127.0.0.1:0", "--interval", "1h")
+    assert ready(site, "web") == ("False", "Progressing") and not daemon.logged("addon ready")
+    set_pod(site, "web", running())
+    first = daemon.wait_for("addon ready")
+    site.kubectl("wait", "--for=condition=Ready", f"addon/{published(site)['web']['metadata']['name']}")
+    assert metrics(daemon) == {
+        'addon_healthy{addon="web"}': 1,
+        f'addon_info{{addon="web",revision="{first["revision"]}",version="1"}}': 1,
+    }
+
+    install("app:2", progressDeadlineSeconds=1)
+    set_pod(site, "web", waiting("ImagePullBackOff"), image="app:2")
+    assert "ProgressDeadlineExceeded" in daemon.wait_for("addon failed")["reason"]
+    eventually(lambda: re.search("ImagePullBackOff.*app:2", published(site)["web"]["status"]["message"]))
+    assert ready(site, "web") == ("False", "Unhealthy") and metrics(daemon)['addon_healthy{addon="web"}'] == 0
+    eventually(lambda: "Addon web has failed" in site.kubectl("describe", "deployment", "web"))
+    (row,) = site.status(code=1).json["addons"]
+    shared = ("health", "version", "revision", "message")
+    assert [row[key] for key in shared] == [published(site)["web"]["status"][key] for key in shared]
+
+    install("app:1")
+    daemon.wait_for("addon recovered")
+    eventually(lambda: history(site)[-1]["health"] == "healthy")
+    assert [
+        (each["version"], each["health"], each["created"], each["changed"]) for each in history(site)
+    ] == [
+        ("1", "healthy", 2, 0),
+        ("2", "failed", 0, 1),
+        ("1", "healthy", 0, 1),
+    ]
+    assert len(daemon.logged("addon failed")) == 1 and "hunter2" not in json.dumps(published(site))
+
+    eventually(lambda: ready(site, "web") == ("True", "Healthy"))
+    assert daemon.stop() == 0
+    mark = site.cluster.mark()
+    site.daemon()
+    assert site.cluster.writes(mark) == []
+
+
+def test_addon_objects_are_reports_that_come_back_and_go_with_their_addon(lone_site, tmp_path):
+    site, cluster = lone_site, lone_site.cluster
+    site.write("dns/a.yaml", config_map())
+    site.write("dns/e.yaml", config_map("stays", mode="EnsureExists"))
+    site.write("My_Addon.yaml", config_map("odd"))
+    site.sync()
+    assert not cluster.get("CustomResourceDefinition", "addons.addonmgr.internal")
+    site.daemon()
+    header, *lines = cluster.kubectl("get", "addons").splitlines()
+    assert header.split() == ["NAME", "READY", "VERSION", "REVISION", "OBJECTS", "MESSAGE", "AGE"]
+    assert re.match(r"dns +True +\w{10} +2/2 ", lines[0]) and re.match(r"my-addon-yaml-\w{10} ", lines[1])
+    cluster.kubectl("create", "clusterrolebinding", "viewer", "--clusterrole=view", "--user=viewer")
+    eventually(lambda: "True" in cluster.kubectl("get", "addons", "--as=viewer", check=False))
+
+    def as_published():
+        return {
+            each["metadata"]["name"]: (each["spec"], each["status"]["ready"])
+            for each in published(site).values()
+        }
+
+    before, uid = as_published(), site.uid("ConfigMap", "settings")
+    cluster.patch("Addon", "dns", None, {"spec": {"addon": "x"}, "status": {"ready": "0/0"}})
+    eventually(lambda: as_published() == before)
+    cluster.patch("Addon", "dns", None, {"metadata": {"labels": {"addonmgr/reports-on": "another"}}})
+    eventually(lambda: as_published() == before)
+    cluster.delete("Addon", "dns")
+    eventually(lambda: as_published() == before)
+    cluster.kubectl("delete", "crd", "addons.addonmgr.internal", "--wait=false")
+    old = {"dns"}
+    eventually(
+        lambda: old <= set(cluster.kubectl("get", "addons", check=False).split()) and as_published() == before
+    )
+    assert site.uid("ConfigMap", "settings") == uid
+
+    second = Site(cluster, tmp_path / "second", "default", daemons=site._daemons)
+    second.write("dns/a.yaml", config_map())
+    daemon = second.daemon()
+    name = published(second)["dns"]["metadata"]["name"]
+    assert re.fullmatch(r"dns-\w{10}", name)
+
+    site.remove("dns/a.yaml", "dns/e.yaml")
+    eventually(lambda: published(site).keys() == {"My_Addon.yaml"})
+    assert site.data("stays") and daemon.stop() == 0
+    second.daemon()
+    assert published(second)["dns"]["metadata"]["name"] == name and not cluster.get("Addon", "dns")
+
+
+def test_what_went_while_no_daemon_ran_loses_its_object_and_no_publish_writes_none(site):
+    site.write("a.yaml", config_map("a"))
+    site.write("b.yaml", config_map("b"))
+    assert site.daemon().stop() == 0
+    site.remove("b.yaml")
+    site.sync()
+    mark = site.cluster.mark()
+    assert site.daemon("--no-publish").stop() == 0
+    assert not any("addonmgr.internal" in each["requestURI"] for each in site.cluster.requests(mark))
+    site.daemon()
+    assert published(site).keys() == {"a.yaml"}
+
+
+def test_a_flapping_pod_causes_few_writes_and_a_healthy_one_no_requests(site):
+    site.write("a.yaml", stateful_set())
+    daemon = site.daemon("--interval", "1h", "--listen", "127.0.0.1:0")
+    mark = site.cluster.mark()
+    for number in range(25):
+        set_pod(site, "db", waiting("ContainerCreating") if number % 2 else running())
+        eventually(lambda n=number: metrics(daemon)['addon_healthy{addon="a.yaml"}'] == 1 - n % 2)
+    written = [each["objectRef"]["resource"] for each in site.cluster.writes(mark)]
+    assert written.count("addons") <= 6 and written.count("secrets") <= 6
+    assert len(daemon.logged("addon ready")) == 1
+
+    mark = site.cluster.mark()
+    never(lambda: [e for e in site.cluster.requests(mark) if "/pods" in e["requestURI"]], 3)
+
+
+def test_a_crash_loop_fails_when_its_ten_minutes_are_up_though_nothing_changes(site):
+    site.write("a.yaml", stateful_set())
+    site.sync()
+    set_pod(site, "db", waiting("CrashLoopBackOff", ended(2), since=590))
+    daemon = site.daemon("--interval", "1h")
+    assert "exit code 2" in daemon.wait_for("addon failed")["reason"]
+    set_pod(site, "db", running(-60, ended(2)))
+    eventually(lambda: site.get("StatefulSet", "db")["status"].get("readyReplicas"))
+    never(lambda: daemon.logged("addon recovered"), 3)
+
+
+def test_the_shipped_rights_suffice_and_lacking_those_to_publish_is_one_warning(lone_site, tmp_path):
+    site, cluster = lone_site, lone_site.cluster
+    cluster.kubectl("apply", "-f", "-", input=RBAC.read_text().replace("[addonmgr.internal]", "[none]"))
+    site.kubeconfig = cluster.kubeconfig_for(
+        tmp_path / "config", user=cluster.certificate("addonmgr", "none")
+    )
+    site.write("a.yaml", config_map())
+    daemon = site.daemon("--interval", "0.5")
+    mark = cluster.mark()
+    site.write("a.yaml", config_map(data={"level": "2"}), stateful_set())
+    daemon.wait_for("updated")
+    (warning,) = daemon.logged("problem")
+    assert warning["level"] == "warning" and "--no-publish" in warning["reason"]
+    assert not any("addonmgr.internal" in each["requestURI"] for each in cluster.requests(mark))
+
+    cluster.kubectl("apply", "-f", RBAC)
+    eventually(
+        lambda: "yes" in cluster.kubectl("auth", "can-i", "list", "addons", "--as=addonmgr", check=False)
+    )
+    daemon.send(signal.SIGHUP)
+    daemon.wait_for("resolved", "not published")
+    set_pod(site, "db", waiting("InvalidImageName"))
+    eventually(lambda: "InvalidImageName" in published(site)["a.yaml"]["status"]["message"], 90)
+    assert cluster.get("ClusterRole", "addonmgr-view") and len(daemon.logged("problem")) == 1
+
+
+def test_a_follower_says_what_it_is_and_leaves_the_warnings_to_the_leader(site):
+    other = site.other_node("b")
+    for each in (site, other):
+        each.write("a.yaml", config_map())
+        each.write("values.yaml", "replicas: 1\n")
+    leader = site.daemon()
+    follower = other.daemon("--listen", "127.0.0.1:0", until="following")
+    never(lambda: len(follower.logged()) > 3, 2)
+    assert leader.logged("problem", "values.yaml") and metrics(follower) == {}
+
+    site.write("a.yaml", config_map(data={"level": "2"}))
+    follower.wait_for("problem", "stale")
+    revision = leader.wait_for("addon ready", times=2)["revision"]
+    assert leader.stop() == 0
+    follower.wait_for("watching")
+    assert follower.logged("problem", "values.yaml")
+    assert published(site)["a.yaml"]["status"]["revision"] == revision
+    assert [each["revision"] for each in history(site)][1:] == [revision]
+
+
+def test_history_tells_what_changed_from_any_machine(site, tmp_path):
+    assert "has no history" in site.command("history").err
+    site.write("web/a.yaml", deployment(image="app:1"), config_map("old", {"key": "in-the-manifest"}))
+    site.write("keep.yaml", config_map("keep"))
+    site.sync()
+    site.edit("ConfigMap", "keep", {"data": {"level": "9"}})
+    other = site.other_node("b")
+    other.write("web/a.yaml", deployment(image="app:2"), config_map("new"))
+    other.write("keep.yaml", config_map("keep"))
+    other.sync("--authoritative")
+    other.remove("web/a.yaml")
+    other.sync()
+
+    elsewhere = ["--name", site.name, "--kubeconfig", site.kubeconfig, "--addon-path", tmp_path / "none"]
+    found = addonmgr("history", "web", "-o", "json", *elsewhere).json["history"]
+    assert [[each[key] for key in ("node", "version", "created", "changed", "pruned")] for each in found] == [
+        ["a", "1", 2, 0, 0],
+        ["b", "2", 1, 1, 1],
+        ["b", None, 0, 0, 2],
+    ]
+    assert found[1]["images"] == [{"old": "app:1", "new": "app:2"}] and found[1]["health"] is None
+    assert len(history(site, "keep.yaml")) == 1
+    text = addonmgr("history", *elsewhere).out
+    assert re.search(r"\n\S+Z +web +\w{10} +2 +b +1 +1 +1 +- +app:1 -> app:2\n", text) and " removed " in text
+    assert "it has keep.yaml, web" in site.command("history", "dns", code=2).err
+
+    name = f"addonmgr.{site.name}.history"
+    site.cluster.patch("Secret", name, "kube-system", {"data": {"history.json.gz": "eA=="}})
+    assert "is damaged" in site.command("history", code=1).err
+    other.write("keep.yaml", config_map("keep", {"level": "2"}))
+    other.sync()
+    assert [each["changed"] for each in history(site)] == [1]
