@@ -109,7 +109,7 @@ class Daemon:
             if self._reporter:
                 self._reporter.note(old, new)
 
-        engine = Engine(self.settings, client, self._mailbox, listen)
+        engine = Engine(self.settings, client, self._mailbox, listen, leases=self.elect)
         if self.monitor:
             engine.attempted = self.monitor.attempted
         events = self._journal.events = Events(engine.cache, self.settings.me)

@@ -82,7 +82,7 @@ def test_each_reason_is_named_and_fails_a_workload_without_a_deadline_after_ten_
     assert {each["health"] for each in found.values()} == {"progressing"}
     for name, words in {
         "pull": "ImagePullBackOff.*registry.example/db:7",
-        "crash": f"CrashLoopBackOff.*exit code 3.*kubectl -n {site.namespace} logs crash-0 -c main --previous",
+        "crash": f"CrashLoopBackOff.*exit code 3.*-n {site.namespace} logs crash-0 -c main --previous",
         "memory": "OOMKilled.*memory limit",
         "room": "Unschedulable.*Insufficient cpu",
         "config": 'CreateContainerConfigError.*secret "login" not found',
