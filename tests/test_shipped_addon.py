@@ -16,7 +16,6 @@ SIGNS = [
     {"k8s.amazonaws.com/accelerator": "nvidia-tesla-t4"},
     {"karpenter.k8s.aws/instance-gpu-manufacturer": "nvidia"},
     {"kubernetes.azure.com/accelerator": "nvidia"},
-    {"kops.k8s.io/gpu": "1"},
 ]
 NO_SIGNS = [
     {},
@@ -24,8 +23,10 @@ NO_SIGNS = [
     {"karpenter.k8s.aws/instance-gpu-manufacturer": "amd"},
     {"kubernetes.azure.com/accelerator": "amd"},
     {"kops.k8s.io/gpu": "0"},
+    {"kops.k8s.io/gpu": "1"},
 ]
 EXCLUSIONS = [
+    {"kops.k8s.io/gpu": "1"},
     {"cloud.google.com/gke-accelerator": "nvidia-l4"},
     {"nvidia.com/gpu.deploy.device-plugin": "true"},
     {"nvidia.com/gpu.deploy.dra-driver": "true"},
@@ -45,6 +46,7 @@ def test_it_is_ensure_exists_unprivileged_and_without_limits():
     (container,) = pod["containers"]
 
     assert manifest["metadata"]["labels"]["addonmanager.kubernetes.io/mode"] == "EnsureExists"
+    assert manifest["spec"]["minReadySeconds"] == 10
     assert pod["automountServiceAccountToken"] is False
     assert pod["priorityClassName"] == "system-node-critical"
     assert container["resources"] == {"requests": {"cpu": "50m", "memory": "64Mi"}}

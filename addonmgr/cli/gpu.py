@@ -18,7 +18,7 @@ Examples:
   addonmgr gpu
   addonmgr gpu --wait --min-gpus 8 --timeout 20m
   addonmgr gpu --gpu-label pool=gpu -o json
-  addonmgr gpu --smoke
+  addonmgr gpu --smoke --runtime-class nvidia
 """
 
 
@@ -32,6 +32,12 @@ def _check_labels(_ctx: click.Context, _param: click.Parameter, labels: tuple[st
 def _check_namespace(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:
     if name is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
         raise click.BadParameter(f"{name!r} must be 1 to 63 lower-case letters, digits and inner hyphens")
+    return name
+
+
+def _check_class(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:
+    if name is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", name):
+        raise click.BadParameter(f"{name!r} is not a name; `kubectl get runtimeclasses` lists them")
     return name
 
 
@@ -52,7 +58,7 @@ def _check_namespace(_ctx: click.Context, _param: click.Parameter, name: str | N
     help="Fail if fewer GPUs are usable. By default 0, or 1 with --wait.",
 )
 @option("--all-nodes", is_flag=True, help="Fail for a node without a GPU too.")
-@option("--wait", is_flag=True, help="Wait until it would exit 0.")
+@option("--wait", is_flag=True, help="Wait until it would exit 0, and each node's plugin is running.")
 @option(
     "--timeout", type=DURATION, default="10m", show_default=True, help="For --wait, and again for --smoke."
 )
@@ -66,6 +72,12 @@ def _check_namespace(_ctx: click.Context, _param: click.Parameter, name: str | N
     help="Cap the GPUs for --smoke, which takes two if a node has two.",
 )
 @option("--namespace", callback=_check_namespace, help="The namespace for --smoke. By default the context's.")
+@option(
+    "--runtime-class",
+    metavar="NAME",
+    callback=_check_class,
+    help="The RuntimeClass for --smoke, where NVIDIA's runtime is not the default.",
+)
 @output_option
 def gpu(
     gpu_labels: tuple[str, ...],
@@ -77,6 +89,7 @@ def gpu(
     image: str | None,
     gpus: int | None,
     namespace: str | None,
+    runtime_class: str | None,
     output: str,
     **cluster: Any,
 ) -> None:
@@ -94,7 +107,7 @@ def gpu(
     from addonmgr.kube.errors import KubeError
 
     labels = tuple(Label(*label.split("=")) for label in gpu_labels)
-    criteria = Criteria(int(wait) if min_gpus is None else min_gpus, all_nodes, labels)
+    criteria = Criteria(int(wait) if min_gpus is None else min_gpus, all_nodes, labels, confirmed=wait)
     kubectl = Kubectl(*with_kubectl_opts(**cluster)[:2])
 
     def look() -> Report:
@@ -114,7 +127,15 @@ def gpu(
         with gpu_view.progress() as progress:
             namespace = namespace or client.namespace
             test = SmokeTest(
-                client, namespace, image, gpus, timeout, kubectl, progress, lambda: bool(signals)
+                client,
+                namespace,
+                image,
+                gpus,
+                timeout,
+                kubectl,
+                progress,
+                lambda: bool(signals),
+                runtime_class,
             )
             outcome = test.run(report)
     passed = not report.failures and (outcome is None or outcome.passed)

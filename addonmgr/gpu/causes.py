@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from addonmgr.gpu.advice import Finding, Kubectl
-from addonmgr.gpu.memory import raise_memory
+from addonmgr.gpu.memory import free_memory, raise_memory
 from addonmgr.gpu.nodes import DRA_DRIVER, Node, State
 from addonmgr.gpu.placement import Requirement, obstacles
 from addonmgr.gpu.workloads import PULL_FAILURES, DaemonSet, Eviction, Pod
 
 _NOT_ABOUT_MEMORY = re.compile(r"ephemeral|EmptyDir|Disk|inodes|\bpids\b|PIDPressure")
+STARTING_SECONDS = 10
+"""The kubelet reports its GPUs this often, so for so long after a plugin's start they tell nothing of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,10 +24,35 @@ class Scene:
     evictions: Sequence[Eviction]
     plugins: Sequence[DaemonSet]
     kubectl: Kubectl
+    now: float
 
     @property
     def plugin_pods(self) -> list[Pod]:
-        return [pod for pod in self.pods if pod.role.plugin_for]
+        return [pod for pod in self.pods if pod.role.plugin_for and not pod.terminating]
+
+    @property
+    def unserved(self) -> list[Pod]:
+        """The plugins' pods for those allocatable GPUs that no running plugin stands behind."""
+        pods = [pod for pod in self.pods if pod.role.plugin_for in self.node.makers]
+        served = {pod.role.plugin_for for pod in pods if self._serves(pod)}
+        return [pod for pod in pods if pod.role.plugin_for not in served]
+
+    @property
+    def is_stale(self) -> bool:
+        return self.node.silent or any(pod.outdated for pod in self.plugin_pods)
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self.is_stale or bool(self.unserved)
+
+    def is_starting(self, pod: Pod) -> bool:
+        """A plugin that keeps crashing runs for a moment at each start."""
+        seconds = max(STARTING_SECONDS, pod.daemon_set.min_ready_seconds if pod.daemon_set else 0)
+        return any(c.started_at and self.now < c.started_at + seconds for c in pod.containers)
+
+    def _serves(self, pod: Pod) -> bool:
+        is_stopped = pod.terminating or any(container.stopped for container in pod.containers)
+        return pod.phase == "Running" and pod.ready and not is_stopped and not self.is_starting(pod)
 
     def command(self, pod: Pod, verb: str, *flags: str) -> str:
         return "\n  " + self.kubectl("-n", pod.namespace, verb, f"pod/{pod.name}", *flags)
@@ -35,6 +62,11 @@ def diagnose(scene: Scene, state: State, all_nodes: bool) -> list[Finding]:
     node = scene.node
     if state is State.SKIPPED:
         return []
+    if scene.is_stale and node.ready and state is not State.NO_GPU:
+        remedy = "Wait for it. If it stays so, read the kubelet's log on the node:\n  journalctl -u kubelet"
+        return [
+            Finding("stale-status", "the node has restarted or fallen silent, so its status is old", remedy)
+        ]
     if state is State.DRA:
         return list(nothing_published(scene))
     # Many plugins run on every node, and fail harmlessly on those without a GPU.
@@ -46,8 +78,8 @@ def diagnose(scene: Scene, state: State, all_nodes: bool) -> list[Finding]:
     found = [*unfinished_installers(scene), *evictions(scene), *two_plugins(scene)]
     for pod in scene.plugin_pods:
         found += list(out_of_memory(scene, pod)) or not_running(scene, pod)
-    if state is State.READY:
-        return found
+    if node.allocatable:
+        return [*found, *being_replaced(scene), *some_unhealthy(scene)]
     if not scene.plugin_pods:
         return found + list(no_plugin_pod(scene))
     # An earlier eviction, or a twin, does not explain why a running plugin offers nothing.
@@ -65,8 +97,27 @@ def nothing_published(scene: Scene) -> Iterator[Finding]:
         )
 
 
+def being_replaced(scene: Scene) -> Iterator[Finding]:
+    for pod in scene.unserved:
+        if pod.terminating:
+            remedy = "If no new pod follows, its events say why:" + scene.command(pod, "describe")
+            yield Finding("stopped", f"the plugin {pod.workload} is being stopped", remedy)
+
+
+def some_unhealthy(scene: Scene) -> Iterator[Finding]:
+    node = scene.node
+    if node.gpus < node.capacity:
+        logs = [scene.command(pod, "logs") for pod in scene.plugin_pods if pod.role.plugin_for in node.makers]
+        yield Finding(
+            "unhealthy-gpus",
+            f"only {node.gpus} of {node.capacity} GPUs can be used; the plugin reports the rest as unhealthy",
+            "On the node, look for the GPU's errors in the kernel's log."
+            + (f" The plugin's log names the device:{logs[0]}" if logs else ""),
+        )
+
+
 def unfinished_installers(scene: Scene) -> Iterator[Finding]:
-    for pod in scene.pods:
+    for pod in (pod for pod in scene.pods if not pod.terminating):
         if pod.role.plugin_for:
             # GKE's plugin installs the driver in an init container.
             unfinished = pod.phase == "Pending" and any(c.installing for c in pod.containers)
@@ -112,8 +163,15 @@ def two_plugins(scene: Scene) -> Iterator[Finding]:
 
 def out_of_memory(scene: Scene, pod: Pod) -> Iterator[Finding]:
     if killed := next((container for container in pod.containers if container.oom_killed), None):
-        remedy = raise_memory(pod.daemon_set, killed, scene.kubectl)
-        yield Finding("oom-killed", f"the plugin {pod.workload} was OOMKilled", remedy)
+        message = f"the plugin {pod.workload} was OOMKilled"
+        if "memory" in killed.resources.get("limits", {}):
+            remedy = raise_memory(pod.daemon_set, killed, scene.kubectl)
+        elif pod.has_memory_limit:
+            remedy = "Raise the limit for the whole pod, in the DaemonSet's spec.template.spec.resources."
+        else:
+            message += " without a memory limit, so the node ran out of memory"
+            remedy = free_memory(pod.daemon_set, scene.node.name, scene.kubectl)
+        yield Finding("oom-killed", message, remedy)
 
 
 def not_running(scene: Scene, pod: Pod) -> Iterator[Finding]:
@@ -142,11 +200,27 @@ def not_running(scene: Scene, pod: Pod) -> Iterator[Finding]:
             f"{plugin} is {pod.phase}" + (f": {pod.pending_because}" if pod.pending_because else ""),
             "If it stays so, its events say what it waits for:" + scene.command(pod, "describe"),
         )
+    elif pod.phase == "Running" and (stopped := next((c for c in pod.containers if c.stopped), None)):
+        yield Finding(
+            "stopped",
+            f"{plugin} has stopped" + (f" ({stopped.waiting})" if stopped.waiting else ""),
+            "The kubelet starts it again. If it stays so, its events say why:"
+            + scene.command(pod, "describe"),
+        )
+    elif pod.phase == "Running" and (scene.is_starting(pod) or not pod.ready):
+        standing = "has only just started" if scene.is_starting(pod) else "runs but is not Ready"
+        yield Finding(
+            "starting",
+            f"{plugin} {standing}",
+            "If it stays so, read its log:" + scene.command(pod, "logs"),
+        )
 
 
 def nothing_advertised(scene: Scene) -> Iterator[Finding]:
     if pod := next((pod for pod in scene.plugin_pods if pod.phase == "Running"), None):
-        offer = "reports every GPU as unhealthy" if scene.node.capacity else "advertises no GPU"
+        # The kubelet marks the devices in the same way when a plugin hangs up.
+        lost = "has lost its connection to the kubelet, or reports every GPU as unhealthy"
+        offer = lost if scene.node.capacity else "advertises no GPU"
         yield Finding(
             "nothing-advertised",
             f"the plugin {pod.workload} runs but {offer}",
@@ -158,8 +232,8 @@ def _check_the_node(pod: Pod) -> str:
     if pod.role.plugin_for != "nvidia":
         return "On the node, check the GPU's driver and the container runtime."
     return (
-        "On the node, check that nvidia-smi lists the GPUs (the driver), and that the container runtime's "
-        "default runtime is nvidia (the container toolkit)."
+        "On the node, check that nvidia-smi lists the GPUs (the driver), and that the container runtime "
+        "has nvidia (the container toolkit) as its default, or as the plugin's RuntimeClass."
     )
 
 
@@ -202,7 +276,7 @@ def _label_finding(scene: Scene, absent: str, requirement: Requirement) -> Findi
         return Finding(
             "label",
             f"{absent}: the node's label {key}={scene.node.labels[key]} rules it out",
-            "If something else should serve its GPUs (GKE, the GPU Operator, a DRA driver), look there. "
+            "If something else serves its GPUs (GKE, kOps, the GPU Operator, a DRA driver), look there. "
             f"If not:\n  {scene.kubectl(*relabel, f'{key}-')}",
         )
     if operator in ("Gt", "Lt"):

@@ -1,4 +1,4 @@
-"""How to give a plugin more memory, and whether the raise will last."""
+"""How to give a plugin more memory, and whether the raise will last; or how to spare it a full node."""
 
 import json
 import math
@@ -38,6 +38,20 @@ def raise_memory(daemon_set: DaemonSet | None, killed: Container | None, kubectl
         *(f"--{kind}=memory={size}Mi" for kind in kinds),
     )
     return f"Raise its memory:\n  {command}\n{_outlook(daemon_set, pointer)}"
+
+
+def free_memory(daemon_set: DaemonSet | None, node: str, kubectl: Kubectl) -> str:
+    """A larger request would not help: it reserves nothing against pods that use more than theirs."""
+    is_critical = daemon_set and daemon_set.pod_spec.get("priorityClassName") == "system-node-critical"
+    return (
+        (
+            ""
+            if is_critical
+            else "Give it priorityClassName: system-node-critical, so that it is killed last.\n"
+        )
+        + "Set memory limits on the node's other pods, and raise the kubelet's systemReserved and "
+        f"evictionHard. This shows which pods have no limit:\n  {kubectl('describe', 'node', node)}"
+    )
 
 
 def _outlook(daemon_set: DaemonSet, pointer: str) -> str:

@@ -11,13 +11,14 @@ from addonmgr.kube.quantity import amount
 NVIDIA_GPU = "nvidia.com/gpu"
 DRA_DRIVER = "gpu.nvidia.com"
 
-_RESOURCES = {
-    NVIDIA_GPU,
-    "nvidia.com/gpu.shared",
-    "microsoft.com/directx",
-    "amd.com/gpu",
-    "habana.ai/gaudi",
-    "gpu.intel.com/xe",
+_MAKERS = {
+    NVIDIA_GPU: "nvidia",
+    "nvidia.com/gpu.shared": "nvidia",
+    "microsoft.com/directx": "directx",
+    "amd.com/gpu": "amd",
+    "habana.ai/gaudi": "habana",
+    "gpu.intel.com/i915": "intel",
+    "gpu.intel.com/xe": "intel",
 }
 _MIG_PREFIX = "nvidia.com/mig-"
 _CONTROL_PLANE_LABELS = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
@@ -79,6 +80,12 @@ class Node:
     """The GPUs that a plugin has found, healthy or not."""
     dra_devices: int | None
     """None without a ResourceSlice."""
+    silent: bool = False
+    """Its kubelet has missed a report, or has made none since a restart. The status then keeps its GPUs."""
+
+    @property
+    def makers(self) -> set[str]:
+        return set(map(_maker_of, self.allocatable))
 
     @property
     def uses_dra(self) -> bool:
@@ -89,7 +96,7 @@ class Node:
         return sum(self.allocatable.values()) or self.dra_devices or 0
 
 
-def read_node(node: Json, dra_devices: int | None = None) -> Node:
+def read_node(node: Json, dra_devices: int | None = None, silent: bool = False) -> Node:
     spec, status = node.get("spec", {}), node.get("status", {})
     return Node(
         name=node["metadata"]["name"],
@@ -104,14 +111,19 @@ def read_node(node: Json, dra_devices: int | None = None) -> Node:
         allocatable=_gpu_resources(status.get("allocatable", {})),
         capacity=sum(_gpu_resources(status.get("capacity", {})).values()),
         dra_devices=dra_devices,
+        silent=silent,
     )
+
+
+def _maker_of(resource: str) -> str:
+    return "nvidia" if resource.startswith(_MIG_PREFIX) else _MAKERS.get(resource, "")
 
 
 def _gpu_resources(resources: Mapping[str, str]) -> dict[str, int]:
     return {
         name: count
         for name, quantity in resources.items()
-        if (name in _RESOURCES or name.startswith(_MIG_PREFIX)) and (count := amount(quantity)) > 0
+        if _maker_of(name) and (count := amount(quantity)) > 0
     }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 from addonmgr.core.model import Json
@@ -54,8 +55,7 @@ class Obstacles:
 
 def obstacles(pod_spec: Json, node: Node) -> Obstacles:
     """Of the affinity's alternatives, the first that is nearest to being met."""
-    selector = [Requirement(key, "In", (value,)) for key, value in pod_spec.get("nodeSelector", {}).items()]
-    unmet = [requirement for requirement in selector if not requirement.met_by(node.labels)]
+    unmet = [requirement for requirement in _node_selector(pod_spec) if not requirement.met_by(node.labels)]
     elsewhere = pod_spec.get("nodeName", node.name) != node.name
     if (terms := node_selector_terms(pod_spec)) is not None:
         alternatives = [
@@ -69,9 +69,39 @@ def obstacles(pod_spec: Json, node: Node) -> Obstacles:
     return Obstacles(taints, tuple(unmet), elsewhere)
 
 
+def may_share_a_node(one: Json, other: Json) -> bool:
+    """Whether some set of labels would bring both pods to a node."""
+    return any(_can_be_met(a + b) for a, b in product(_alternatives(one), _alternatives(other)))
+
+
+def _alternatives(pod_spec: Json) -> list[list[Requirement]]:
+    terms = node_selector_terms(pod_spec) or [{}]
+    return [_node_selector(pod_spec) + _requirements(term.get("matchExpressions", [])) for term in terms]
+
+
+def _can_be_met(requirements: list[Requirement]) -> bool:
+    """Each key is tried absent, with each value that is named and its neighbours, and with another."""
+    named = {value for requirement in requirements for value in requirement.values}
+    near = {str(int(value) + step) for value in named if value.isdecimal() for step in (-1, 1)}
+    return all(
+        any(
+            all(requirement.met_by(labels) for requirement in requirements if requirement.key == key)
+            for labels in ({}, *({key: value} for value in (*named, *near, "(another)")))
+        )
+        for key in {requirement.key for requirement in requirements}
+    )
+
+
+def _node_selector(pod_spec: Json) -> list[Requirement]:
+    return [Requirement(key, "In", (value,)) for key, value in pod_spec.get("nodeSelector", {}).items()]
+
+
+def _requirements(expressions: list[Json]) -> list[Requirement]:
+    return [Requirement(e["key"], e["operator"], tuple(e.get("values", ()))) for e in expressions]
+
+
 def _unmet(expressions: list[Json], labels: Mapping[str, str]) -> list[Requirement]:
-    requirements = (Requirement(e["key"], e["operator"], tuple(e.get("values", ()))) for e in expressions)
-    return [requirement for requirement in requirements if not requirement.met_by(labels)]
+    return [requirement for requirement in _requirements(expressions) if not requirement.met_by(labels)]
 
 
 def _tolerates(pod_spec: Json, taint: Taint) -> bool:

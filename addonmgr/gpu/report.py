@@ -17,6 +17,8 @@ class Criteria:
     min_gpus: int = 0
     all_nodes: bool = False
     gpu_labels: tuple[Label, ...] = ()
+    confirmed: bool = False
+    """A node is not ready on its own word: its status must be fresh, and its plugin must be running."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +60,9 @@ def assess(survey: Survey, criteria: Criteria, kubectl: Kubectl) -> Report:
     reports = []
     for node in survey.nodes:
         state = state_of(node, criteria.gpu_labels)
-        scene = Scene(node, pods[node.name], evictions[node.name], survey.plugins, kubectl)
+        scene = Scene(node, pods[node.name], evictions[node.name], survey.plugins, kubectl, survey.now)
+        if criteria.confirmed and state in (State.READY, State.DRA) and scene.is_in_doubt:
+            state = State.WAITING
         # Two pods of one DaemonSet, as during a surge, would say the same twice.
         findings = {finding.message: finding for finding in diagnose(scene, state, criteria.all_nodes)}
         reports.append(NodeReport(node, state, tuple(findings.values())))

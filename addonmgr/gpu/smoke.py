@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from addonmgr.core.model import Json
 from addonmgr.gpu.advice import Kubectl
 from addonmgr.gpu.nodes import State
 from addonmgr.gpu.report import Report
@@ -12,6 +13,7 @@ from addonmgr.gpu.smoke_pod import Outcome, outcome_of, progress_of, smoke_pod
 from addonmgr.gpu.survey import PODS
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError, Refused
+from addonmgr.kube.resource import EVENTS
 
 POLL_SECONDS = 0.5
 REMOVAL_SECONDS = 10.0
@@ -28,12 +30,13 @@ class SmokeTest:
     progress: Callable[[str], None]
     interrupted: Callable[[], bool]
     """Asked between requests. An exception in mid-request would leave it unknown whether the pod exists."""
+    runtime_class: str | None = None
 
     def run(self, report: Report) -> Outcome:
         # Not generateName: if the answer to the create is lost, the name must be known all the same.
         name = f"addonmgr-gpu-smoke-{secrets.token_hex(4)}"
         nodes = [entry.node for entry in report.nodes if entry.state is State.READY]
-        if (pod := smoke_pod(name, nodes, self.image, self.cap, self.timeout)) is None:
+        if (pod := smoke_pod(name, nodes, self.image, self.cap, self.timeout, self.runtime_class)) is None:
             return Outcome(
                 False,
                 "no ready node has an nvidia.com resource to ask for; "
@@ -45,7 +48,12 @@ class SmokeTest:
             outcome = self._follow(name)
         except KubeError as error:
             may_exist = not (isinstance(error, Refused) and error.status < 500)
-            remedy = "" if may_exist else "; check --namespace and --image"
+            flags = (
+                "--namespace, --image and --runtime-class"
+                if self.runtime_class
+                else "--namespace and --image"
+            )
+            remedy = "" if may_exist else f"; check {flags}"
             outcome = Outcome(False, f"cannot create the pod in namespace {self.namespace}: {error}{remedy}")
         finally:
             left = self._remove(name) if may_exist else ""
@@ -56,19 +64,28 @@ class SmokeTest:
         while not self.interrupted():
             try:
                 pod = self.client.find(PODS.path(self.namespace, name))
+                warning = self._latest_warning(pod) if pod else ""
             except KubeError as error:
                 standing = str(error)
             else:
                 if pod is None:
                     return Outcome(False, "the pod was deleted before it finished")
-                if outcome := outcome_of(pod):
+                if outcome := outcome_of(pod, warning):
                     return outcome
-                standing = progress_of(pod)
+                standing = progress_of(pod, warning)
             if time.monotonic() >= deadline:
                 return Outcome(False, f"after {self.timeout:g} s (--timeout), {standing}")
             self.progress(f"Smoke test: {standing}")
             time.sleep(POLL_SECONDS)
         return Outcome(False, "interrupted")
+
+    def _latest_warning(self, pod: Json) -> str:
+        if not pod["spec"].get("nodeName") or pod["status"].get("phase") != "Pending":
+            return ""
+        query = {"fieldSelector": f"involvedObject.uid={pod['metadata']['uid']},type=Warning,source=kubelet"}
+        events = self.client.items(EVENTS.path(self.namespace), query)
+        latest: Json = max(events, key=lambda event: event.get("lastTimestamp") or "", default={})
+        return str(latest.get("message", ""))
 
     def _remove(self, name: str) -> str:
         """What to tell the operator if the pod could not be removed."""

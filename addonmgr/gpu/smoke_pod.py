@@ -1,6 +1,7 @@
 """The smoke test's pod: what it asks for, and what its status means."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,12 @@ MOST_GPUS = 2
 # Kubernetes and the autoscalers mark sick and departing nodes with these.
 _WARNING_TAINTS = ("node.kubernetes.io/", "karpenter.sh/", "ToBeDeletedByClusterAutoscaler")
 _DAY = 24 * 60 * 60
+# The kubelet keeps trying after these, but only a change to the pod or the node would help.
+_HOPELESS = re.compile(
+    r"^(InvalidImageName|ErrImageNeverPull|CreateContainerConfigError)"
+    r"|code = NotFound|: not found$|manifest unknown|no match for platform"
+    r"|no runtime for \S+ is configured|failed to find runtime handler"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +31,12 @@ class Outcome:
 
 
 def smoke_pod(
-    name: str, nodes: Sequence[Node], image: str | None, cap: int | None, timeout: float
+    name: str,
+    nodes: Sequence[Node],
+    image: str | None,
+    cap: int | None,
+    timeout: float,
+    runtime_class: str | None = None,
 ) -> Json | None:
     """None if none of the nodes offers a resource that the image can use."""
     offered = {resource for node in nodes for resource in node.allocatable}
@@ -41,6 +53,7 @@ def smoke_pod(
         "kind": "Pod",
         "metadata": {"name": name, "labels": {"app.kubernetes.io/name": "addonmgr-gpu-smoke"}},
         "spec": {
+            **({"runtimeClassName": runtime_class} if runtime_class else {}),
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "terminationGracePeriodSeconds": 0,
@@ -62,14 +75,16 @@ def smoke_pod(
     }
 
 
-def outcome_of(pod: Json) -> Outcome | None:
-    """None while it is undecided."""
+def outcome_of(pod: Json, warning: str = "") -> Outcome | None:
+    """None while it is undecided. `warning` is the kubelet's latest Event of that type about the pod."""
     status, where = pod.get("status", {}), pod["spec"].get("nodeName", "no node")
     states = {report["name"]: report.get("state", {}) for report in status.get("containerStatuses", ())}
     ended = {name: state["terminated"] for name, state in states.items() if "terminated" in state}
     for name, end in ended.items():
         if end["exitCode"] != 0:
             detail = (end.get("message") or end.get("reason") or "it left no message").strip()
+            if end.get("reason") == "StartError":
+                return Outcome(False, f"the image {_image(pod)} cannot start on {where}: {detail}")
             return Outcome(
                 False, f"container {name} exited with status {end['exitCode']} on {where}: {detail}"
             )
@@ -78,9 +93,27 @@ def outcome_of(pod: Json) -> Outcome | None:
     if status.get("phase") in ("Failed", "Succeeded"):
         detail = status.get("message") or status.get("reason") or "not every container ran"
         return Outcome(False, f"the pod ended on {where}: {detail}")
+    if _HOPELESS.search(reason := _why_waiting(pod, warning)):
+        return Outcome(False, f"the image {_image(pod)} cannot start on {where}: {reason}")
     return None
 
 
-def progress_of(pod: Json) -> str:
-    phase, reason = pod.get("status", {}).get("phase", "Pending"), why_pending(pod)
-    return f"the pod is {phase}" + (f": {reason}" if reason else "")
+def progress_of(pod: Json, warning: str = "") -> str:
+    phase = pod.get("status", {}).get("phase", "Pending")
+    if reason := _why_waiting(pod, warning):
+        return f"the pod is {phase}: the image {_image(pod)} has not started: {reason}"
+    if phase == "Running":
+        return f"the pod is Running: the image {_image(pod)} has not exited"
+    return f"the pod is {phase}" + (f": {reason}" if (reason := why_pending(pod)) else "")
+
+
+def _image(pod: Json) -> str:
+    return str(pod["spec"]["containers"][0]["image"])
+
+
+def _why_waiting(pod: Json, warning: str) -> str:
+    """Only an Event says why a sandbox cannot be made."""
+    for report in pod.get("status", {}).get("containerStatuses", ()):
+        if waiting := report.get("state", {}).get("waiting"):
+            return ": ".join(filter(None, (waiting.get("reason"), waiting.get("message") or warning)))
+    return ""

@@ -1,14 +1,18 @@
 """Reading the cluster, in paged lists whose number does not depend on how many nodes have trouble."""
 
-from collections.abc import Iterator, Sequence
+import math
+import socket
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from addonmgr.core.model import Json
 from addonmgr.gpu.nodes import Node, count_dra_devices, read_node
 from addonmgr.gpu.workloads import DaemonSet, Eviction, Pod, read_daemon_set, read_pod, role_of
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
-from addonmgr.kube.resource import EVENTS, Resource
+from addonmgr.kube.resource import EVENTS, LEASES, Resource
+from addonmgr.kube.restarts import is_from_before, recent_restarts, seconds
 
 NODES = Resource("", "v1", "Node", "nodes", namespaced=False)
 PODS = Resource("", "v1", "Pod", "pods")
@@ -24,6 +28,8 @@ class Survey:
     pods: Sequence[Pod]
     """Of device plugins and driver installers."""
     evictions: Sequence[Eviction]
+    now: float = 0.0
+    """The server's clock."""
 
 
 def survey(client: Client) -> Survey:
@@ -33,15 +39,39 @@ def survey(client: Client) -> Survey:
         if daemon_set.role.plugin_for or daemon_set.role.installs_driver
     ]
     plugins = [daemon_set for daemon_set in daemon_sets if daemon_set.role.plugin_for]
+    now, restarts = client.server_time(), recent_restarts(client, socket.gethostname())
     # Side by side, so that the server prepares one list's page while we decode another's.
     with ThreadPoolExecutor(1) as pool:
-        pods = pool.submit(lambda: list(_pods_of(client, daemon_sets)))
-        devices = _dra_devices(client)
-        nodes = [
-            read_node(node, devices.get(node["metadata"]["name"])) for node in client.items(NODES.path())
-        ]
+        pods = pool.submit(lambda: list(_pods_of(client, daemon_sets, restarts)))
+        nodes = list(_nodes(client, restarts))
         installers = list(_other_installers(client))
-        return Survey(nodes, plugins, pods.result() + installers, list(_evictions(client, plugins)))
+        evictions = list(_evictions(client, plugins))
+        return Survey(nodes, plugins, pods.result() + installers, evictions, now)
+
+
+def _nodes(client: Client, restarts: Mapping[str, float]) -> Iterator[Node]:
+    devices, overdue = _dra_devices(client), _overdue_nodes(client)
+    for node in client.items(NODES.path()):
+        name = node["metadata"]["name"]
+        yield read_node(node, devices.get(name), name in overdue or restarts.get(name) == math.inf)
+
+
+def is_overdue(lease: Json, now: float) -> bool:
+    """A kubelet renews it four times in its duration. `managedFields` says when, by the server's clock."""
+    written = [seconds(entry.get("time")) for entry in lease["metadata"].get("managedFields", ())]
+    duration = lease.get("spec", {}).get("leaseDurationSeconds")
+    return bool(written and duration) and now > max(written) + duration / 2
+
+
+def _overdue_nodes(client: Client) -> set[str]:
+    try:
+        leases = client.items(LEASES.path("kube-node-lease"))
+        return {lease["metadata"]["name"] for lease in leases if is_overdue(lease, client.server_time())}
+    except Refused as refusal:
+        # The command needs no right to Leases, and only checks less without it.
+        if refusal.status == 403:
+            return set()
+        raise
 
 
 def _dra_devices(client: Client) -> dict[str, int]:
@@ -55,7 +85,9 @@ def _dra_devices(client: Client) -> dict[str, int]:
         raise
 
 
-def _pods_of(client: Client, daemon_sets: Sequence[DaemonSet]) -> Iterator[Pod]:
+def _pods_of(
+    client: Client, daemon_sets: Sequence[DaemonSet], restarts: Mapping[str, float]
+) -> Iterator[Pod]:
     """By selector, because a large cluster's whole list of pods runs to gigabytes."""
     sharing: dict[tuple[str, str], dict[str, DaemonSet]] = {}
     for daemon_set in daemon_sets:
@@ -63,8 +95,8 @@ def _pods_of(client: Client, daemon_sets: Sequence[DaemonSet]) -> Iterator[Pod]:
     for (namespace, selector), by_uid in sharing.items():
         for pod in client.items(PODS.path(namespace), {"labelSelector": selector}):
             for owner in pod["metadata"].get("ownerReferences", ()):
-                if owner["uid"] in by_uid and "deletionTimestamp" not in pod["metadata"]:
-                    yield read_pod(pod, by_uid[owner["uid"]])
+                if owner["uid"] in by_uid:
+                    yield read_pod(pod, by_uid[owner["uid"]], is_from_before(pod, restarts))
 
 
 def _other_installers(client: Client) -> Iterator[Pod]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import datetime
 
 from addonmgr.core.model import Json
 
@@ -35,6 +36,7 @@ class DaemonSet:
     selector: str
     pod_spec: Json
     role: Role
+    min_ready_seconds: int
 
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
@@ -54,6 +56,10 @@ class Container:
     installing: bool
     """It is a driver installer's init container, and has not succeeded."""
     resources: Json
+    stopped: bool
+    """It is meant to be running, and is not."""
+    started_at: float
+    """When its present run began, by the node's clock. 0 if there is none."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +75,11 @@ class Pod:
     """The kubelet's account, if it was evicted."""
     pending_because: str
     containers: tuple[Container, ...]
+    terminating: bool
+    has_memory_limit: bool
+    """As a whole, apart from its containers."""
+    outdated: bool
+    """Its status is from before its node's restart."""
 
     @property
     def workload(self) -> str:
@@ -109,10 +120,11 @@ def read_daemon_set(daemon_set: Json) -> DaemonSet:
         selector=",".join(f"{key}={value}" for key, value in spec["selector"].get("matchLabels", {}).items()),
         pod_spec=spec["template"]["spec"],
         role=role_of(metadata["name"], spec["template"]["spec"]),
+        min_ready_seconds=spec.get("minReadySeconds", 0),
     )
 
 
-def read_pod(pod: Json, daemon_set: DaemonSet | None) -> Pod:
+def read_pod(pod: Json, daemon_set: DaemonSet | None, outdated: bool = False) -> Pod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     reports = {
         r["name"]: r for key in ("initContainerStatuses", "containerStatuses") for r in status.get(key, ())
@@ -131,6 +143,9 @@ def read_pod(pod: Json, daemon_set: DaemonSet | None) -> Pod:
         eviction=status.get("message", "") if status.get("reason") == "Evicted" else None,
         pending_because=why_pending(pod),
         containers=tuple(_read_container(c, init, reports.get(c["name"], {})) for c, init in containers),
+        terminating="deletionTimestamp" in metadata,
+        has_memory_limit="memory" in spec.get("resources", {}).get("limits", {}),
+        outdated=outdated,
     )
 
 
@@ -152,7 +167,7 @@ def node_selector_terms(pod_spec: Json) -> list[Json] | None:
 def _read_container(container: Json, init: bool, report: Json) -> Container:
     state = report.get("state", {})
     ended = state.get("terminated") or report.get("lastState", {}).get("terminated") or {}
-    exit_code = ended.get("exitCode")
+    exit_code, started = ended.get("exitCode"), state.get("running", {}).get("startedAt")
     return Container(
         name=container["name"],
         image=container.get("image", ""),
@@ -162,6 +177,8 @@ def _read_container(container: Json, init: bool, report: Json) -> Container:
         failed="terminated" in state and exit_code != 0,
         installing=init and exit_code != 0 and _is_installer(container),
         resources=container.get("resources", {}),
+        stopped=not init and "running" not in state,
+        started_at=datetime.fromisoformat(started).timestamp() if started else 0.0,
     )
 
 

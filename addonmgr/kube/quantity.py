@@ -3,9 +3,10 @@
 import math
 from decimal import Decimal
 
-from kubernetes.utils import parse_quantity
-
 
 def amount(quantity: str) -> int:
+    # Here, so that `validate` starts without the client.
+    from kubernetes.utils import parse_quantity
+
     exact: Decimal = parse_quantity(quantity)
     return math.ceil(exact)

@@ -16,6 +16,8 @@ spec:
     matchLabels:
       # The same as in NVIDIA's manifest: a selector cannot change, and clusters move between the two.
       name: nvidia-device-plugin-ds
+  # A plugin that keeps crashing is Ready for a moment at each start, which must not count as available.
+  minReadySeconds: 10
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -56,53 +58,54 @@ spec:
         nodeAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
             # Any one term is enough. Each names one sign of an NVIDIA GPU, then rules out the nodes where
-            # GKE, the GPU Operator or a DRA driver serves the GPUs, and those that opt out.
+            # GKE, kOps, the GPU Operator or a DRA driver serves the GPUs, and those that opt out.
             nodeSelectorTerms:
               - matchExpressions:
                   - {key: nvidia.com/gpu.present, operator: In, values: ["true"]}
                   - &no-gke {key: cloud.google.com/gke-accelerator, operator: DoesNotExist}
+                  - &no-kops {key: kops.k8s.io/gpu, operator: DoesNotExist}
                   - &no-operator {key: nvidia.com/gpu.deploy.device-plugin, operator: DoesNotExist}
                   - &no-dra {key: nvidia.com/gpu.deploy.dra-driver, operator: DoesNotExist}
                   - &no-opt-out {key: addonmgr/skip-nvidia-device-plugin, operator: DoesNotExist}
               - matchExpressions:
                   - {key: feature.node.kubernetes.io/pci-10de.present, operator: In, values: ["true"]}
                   - *no-gke
+                  - *no-kops
                   - *no-operator
                   - *no-dra
                   - *no-opt-out
               - matchExpressions:
                   - {key: feature.node.kubernetes.io/pci-0300_10de.present, operator: In, values: ["true"]}
                   - *no-gke
+                  - *no-kops
                   - *no-operator
                   - *no-dra
                   - *no-opt-out
               - matchExpressions:
                   - {key: feature.node.kubernetes.io/pci-0302_10de.present, operator: In, values: ["true"]}
                   - *no-gke
+                  - *no-kops
                   - *no-operator
                   - *no-dra
                   - *no-opt-out
               - matchExpressions:
                   - {key: k8s.amazonaws.com/accelerator, operator: Exists}
                   - *no-gke
+                  - *no-kops
                   - *no-operator
                   - *no-dra
                   - *no-opt-out
               - matchExpressions:
                   - {key: karpenter.k8s.aws/instance-gpu-manufacturer, operator: In, values: [nvidia]}
                   - *no-gke
+                  - *no-kops
                   - *no-operator
                   - *no-dra
                   - *no-opt-out
               - matchExpressions:
                   - {key: kubernetes.azure.com/accelerator, operator: In, values: [nvidia]}
                   - *no-gke
-                  - *no-operator
-                  - *no-dra
-                  - *no-opt-out
-              - matchExpressions:
-                  - {key: kops.k8s.io/gpu, operator: In, values: ["1"]}
-                  - *no-gke
+                  - *no-kops
                   - *no-operator
                   - *no-dra
                   - *no-opt-out

@@ -2,12 +2,22 @@
 
 import json
 import os
+import time
 
 import pytest
 
 from tests.gpu.fixtures import fleet, own_cluster
 from tests.gpu.fleet import Fleet
-from tests.gpu.objects import HAS_GPU, OOM_KILLED, PLUGIN, RUNNING, SUCCEEDED, shipped_plugin, waiting
+from tests.gpu.objects import (
+    HAS_GPU,
+    OOM_KILLED,
+    PLUGIN,
+    RUNNING,
+    SUCCEEDED,
+    running_since,
+    shipped_plugin,
+    waiting,
+)
 from tests.support.cluster import eventually
 
 __all__ = ["fleet", "own_cluster"]
@@ -213,6 +223,63 @@ def test_wait_outlasts_an_empty_cluster_an_outage_and_a_waiting_node(fresh_clust
     assert process.returncode == 0
 
 
+def test_wait_does_not_pass_on_gpus_that_no_running_plugin_stands_behind(fleet):
+    statuses = {
+        "fine": running_since(time.time() - 600),
+        "crash-loop": waiting("CrashLoopBackOff", exitCode=1),
+        "stopped": SUCCEEDED,
+        "starting": running_since(time.time()),
+        "terminating": RUNNING,
+        "silent": RUNNING,
+        "rebooted": running_since(time.time() - 600),
+    }
+    plugin = shipped_plugin()
+    plugin["spec"]["minReadySeconds"] = 300
+    fleet.cluster.create(plugin)
+    for name, status in statuses.items():
+        fleet.join(name, gpus=2)
+        fleet.run_plugin(name, "Running", status)
+    fleet.cluster.delete("Pod", fleet.pod_for("terminating")["metadata"]["name"], "kube-system")
+    for name, duration in (("silent", 1), ("fine", 600)):
+        metadata, spec = {"name": name, "namespace": "kube-node-lease"}, {"leaseDurationSeconds": duration}
+        fleet.cluster.create(
+            {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
+        )
+    event = {"apiVersion": "v1", "kind": "Event", "metadata": {"name": "reboot"}, "reason": "Rebooted"}
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    fleet.cluster.create(
+        event | {"involvedObject": {"kind": "Node", "name": "rebooted"}, "lastTimestamp": now}
+    )
+
+    nodes = fleet.nodes("--wait", "--timeout", "2s")
+
+    assert [name for name, entry in nodes.items() if entry["state"] != "waiting"] == ["fine"]
+    causes = {name: [problem["cause"] for problem in entry["problems"]] for name, entry in nodes.items()}
+    assert "stopped" in causes.pop("terminating")
+    assert causes == {"fine": [], "silent": ["stale-status"], "rebooted": ["stale-status"]} | {
+        name: [name] for name in ("crash-loop", "stopped", "starting")
+    }
+    assert fleet.run().returncode == 0
+
+
+def test_it_tells_unhealthy_gpus_from_a_stopped_plugin_and_knows_intel_and_kops(fleet):
+    fleet.cluster.create(shipped_plugin())
+    fleet.join("half", gpus=1, capacity=2)
+    fleet.run_plugin("half", "Running", RUNNING)
+    fleet.join("none", gpus=0, capacity=2)
+    fleet.run_plugin("none", "Running", SUCCEEDED)
+    fleet.join("intel", {}, 3, resource="gpu.intel.com/i915")
+    fleet.join("kops", {"kops.k8s.io/gpu": "1"})
+
+    nodes = fleet.nodes()
+
+    said = {name: " ".join(each["message"] for each in entry["problems"]) for name, entry in nodes.items()}
+    assert nodes["half"]["state"] == "ready" and "1 of 2" in said["half"]
+    assert said["none"].endswith("has stopped")
+    assert (nodes["intel"]["state"], nodes["intel"]["gpus"]) == ("ready", 3)
+    assert nodes["kops"]["state"] == "waiting" and said["kops"].endswith("kops.k8s.io/gpu=1 rules it out")
+
+
 def test_wait_gives_up_with_the_causes(fleet):
     assert fleet.run().returncode == 0
     assert fleet.run("--wait", "--min-gpus", "0").returncode == 0
@@ -242,6 +309,7 @@ def test_a_user_who_may_not_list_is_told_what_is_needed(fleet, tmp_path):
         ["--min-gpus", "-1"],
         ["--timeout", "soon"],
         ["--gpus", "0"],
+        ["--runtime-class", "Not one"],
         ["--namespace", "../nodes"],
     ],
 )

@@ -1,5 +1,6 @@
 """The runbooks of docs/gpu.md, with `sync` applying the addons."""
 
+import os
 import shutil
 import subprocess
 
@@ -7,8 +8,32 @@ import pytest
 
 from tests.gpu.fleet import ADDONMGR, Fleet
 from tests.gpu.objects import OOM_KILLED, PLUGIN, RUNNING, SUCCEEDED, waiting
+from tests.source.samples import write
+from tests.support.manual import documented
+from tests.support.site import addonmgr
 
 INSTALLER = "nvidia-driver-installer"
+STAND_IN_CHART = {
+    "Chart.yaml": "{apiVersion: v2, name: nvidia-device-plugin, version: 0.20.0}",
+    "templates/config.yaml": """
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: "{{ .Release.Name }}-configs"}
+data: {{ toJson .Values.config.map }}
+""",
+    "templates/daemonset.yaml": """
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: "{{ .Release.Name }}"}
+spec:
+  selector: {matchLabels: {app: plugin}}
+  template:
+    metadata: {labels: {app: plugin}}
+    spec:
+      nodeSelector: {nvidia.com/gpu.present: "true"}
+      containers: [{name: plugin, image: stand-in}]
+""",
+}
 
 
 @pytest.fixture
@@ -34,6 +59,14 @@ def memory(fleet):
     return container["resources"]["requests"]["memory"]
 
 
+def limit_memory(addons):
+    manifest = addons / "nvidia-device-plugin/daemonset.yaml"
+    limit = "            limits: {memory: 64Mi}\n"
+    manifest.write_text(
+        manifest.read_text().replace("          resources:\n", f"          resources:\n{limit}")
+    )
+
+
 def oom_remedy(fleet):
     fleet.join("gpu-1")
     fleet.run_plugin("gpu-1", "Running", OOM_KILLED)
@@ -42,6 +75,7 @@ def oom_remedy(fleet):
 
 
 def test_the_printed_raise_sticks_with_the_shipped_plugin(fleet, addons):
+    limit_memory(addons)
     sync(fleet, addons)
     remedy = oom_remedy(fleet)
 
@@ -53,6 +87,7 @@ def test_the_printed_raise_sticks_with_the_shipped_plugin(fleet, addons):
 
 
 def test_under_reconcile_the_raise_sticks_only_with_the_printed_setting(fleet, addons):
+    limit_memory(addons)
     manifest = addons / "nvidia-device-plugin/daemonset.yaml"
     manifest.write_text(manifest.read_text().replace("mode: EnsureExists", "mode: Reconcile"))
     sync(fleet, addons)
@@ -67,6 +102,28 @@ def test_under_reconcile_the_raise_sticks_only_with_the_printed_setting(fleet, a
     fleet.paste(remedy)
     sync(fleet, addons)
     assert memory(fleet) == "256Mi"
+
+
+def test_the_move_to_a_chart_leaves_one_plugin_and_validate_warns_of_two(fleet, addons, tmp_path, programs):
+    subprocess.run(["helm", "package", write(tmp_path / "chart", STAND_IN_CHART)], cwd=tmp_path, check=True)
+    sync(fleet, addons)
+    path = f"{ADDONMGR.parent}:{fleet.cluster.sandbox.kubectl.parent}:{os.environ['PATH']}"
+    variables = {
+        "PATH": path,
+        "KUBECONFIG": fleet.cluster.kubeconfig,
+        "ADDON_PATH": addons,
+        "ADDONMGR_NAME": "gpu",
+    }
+    recipe = documented("gpu", "Move to NVIDIA's chart, with time-slicing")
+
+    subprocess.run(["bash", "-ec", recipe], cwd=tmp_path, env=os.environ | variables, check=True)
+
+    assert [each["metadata"]["name"] for each in fleet.cluster.list("DaemonSet")] == ["nvidia-device-plugin"]
+    config = fleet.cluster.get("ConfigMap", "nvidia-device-plugin-configs", "kube-system")
+    assert "timeSlicing" in config["data"]["default"]
+    assert "0 warnings" in addonmgr("validate", "--addon-path", addons).err
+    addonmgr("init", addons)
+    assert "two device plugins" in addonmgr("validate", "--addon-path", addons).out
 
 
 @pytest.mark.parametrize("namespace", ["kube-system", "gpu-driver"])

@@ -8,7 +8,7 @@ import pytest
 
 from tests.gpu.fixtures import fleet, own_cluster
 from tests.gpu.fleet import Fleet
-from tests.gpu.objects import SUCCEEDED
+from tests.gpu.objects import SUCCEEDED, waiting
 from tests.support.cluster import eventually
 
 __all__ = ["fleet", "own_cluster"]
@@ -66,6 +66,36 @@ def test_a_pod_that_stays_pending_gives_the_schedulers_reason(fleet):
     assert process.returncode == 1
     assert pod["metadata"]["namespace"] == "kube-system"
     assert [container["image"] for container in pod["spec"]["containers"]] == ["mine"]
+
+
+def test_an_image_that_can_never_start_fails_it_at_once(fleet):
+    fleet.join("gpu-1", gpus=1)
+    process = fleet.start("--smoke", "--image=Mine")
+
+    fleet.run_pod(smoke_pod(fleet), "gpu-1", "Pending", waiting("InvalidImageName"))
+
+    assert "the image Mine cannot start on gpu-1: InvalidImageName" in finish(fleet, process)
+    assert process.returncode == 1
+
+
+def test_it_runs_under_the_runtime_class_that_it_is_given(fleet):
+    fleet.join("gpu-1", gpus=1)
+    assert "--runtime-class" in finish(fleet, fleet.start("--smoke", "--runtime-class=absent"))
+    fleet.cluster.create(
+        {
+            "apiVersion": "node.k8s.io/v1",
+            "kind": "RuntimeClass",
+            "metadata": {"name": "gpu"},
+            "handler": "gpu",
+        }
+    )
+    process = fleet.start("--smoke", "--runtime-class=gpu")
+    pod = smoke_pod(fleet)
+
+    fleet.run_pod(pod, "gpu-1", "Succeeded", SUCCEEDED)
+
+    assert "Smoke test passed" in finish(fleet, process)
+    assert pod["spec"]["runtimeClassName"] == "gpu"
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

@@ -1,5 +1,6 @@
 """Nodes and kubelets' reports, as the API holds them."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 
 import yaml
@@ -10,6 +11,11 @@ HAS_GPU = {"nvidia.com/gpu.present": "true"}
 
 RUNNING = {"ready": True, "state": {"running": {}}}
 SUCCEEDED = {"state": {"terminated": {"exitCode": 0, "reason": "Completed"}}}
+
+
+def running_since(seconds):
+    started = datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return {"ready": True, "state": {"running": {"startedAt": started}}}
 
 
 def waiting(reason, /, **last_run):

@@ -9,9 +9,20 @@ from addonmgr.gpu.nodes import read_node
 from addonmgr.gpu.report import Criteria, assess
 from addonmgr.gpu.survey import Survey
 from addonmgr.gpu.workloads import read_daemon_set, read_pod, role_of
-from tests.gpu.objects import OOM_KILLED, RUNNING, node, pod_status, shipped_plugin, waiting
+from tests.gpu.objects import (
+    OOM_KILLED,
+    RUNNING,
+    SUCCEEDED,
+    node,
+    pod_status,
+    running_since,
+    shipped_plugin,
+    waiting,
+)
 
 MODE = "addonmanager.kubernetes.io/mode"
+NOW = 1_800_000_000
+LIMITED = {"limits": {"memory": "32Mi"}}
 INSTALLER = {"name": "nvidia-driver-installer", "image": "cos-nvidia-installer:fixed"}
 UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "message": "1 Too many pods"}
 
@@ -33,15 +44,23 @@ def pod(daemon_set, *status, **more):
     )
 
 
-def findings(the_node, plugins, pods=(), **criteria):
-    survey = Survey([read_node(the_node)], plugins, pods, [])
-    return assess(survey, Criteria(**criteria), Kubectl()).nodes[0].findings
+def report_on(the_node, plugins, pods=(), **criteria):
+    survey = Survey([read_node(the_node)], plugins, pods, [], NOW)
+    return assess(survey, Criteria(**criteria), Kubectl()).nodes[0]
+
+
+def findings(*args, **criteria):
+    return report_on(*args, **criteria).findings
 
 
 @pytest.mark.parametrize(
     ("phase", "report", "status", "cause", "words"),
     [
-        ("Running", OOM_KILLED, {}, "oom-killed", "set resources"),
+        ("Running", OOM_KILLED, {}, "oom-killed", "the node ran out of memory"),
+        ("Running", SUCCEEDED, {}, "stopped", "has stopped"),
+        ("Running", waiting("RunContainerError"), {}, "stopped", "RunContainerError"),
+        ("Running", running_since(NOW - 3), {}, "starting", "just started"),
+        ("Running", RUNNING | {"ready": False}, {}, "starting", "not Ready"),
         (
             "Failed",
             {},
@@ -76,6 +95,8 @@ def test_a_pods_trouble_has_one_cause(phase, report, status, cause, words):
     ("settings", "report", "causes"),
     [
         ({"gpus": 1}, RUNNING, []),
+        ({"gpus": 1, "capacity": 2}, RUNNING, ["unhealthy-gpus"]),
+        ({"gpus": 0, "capacity": 2}, SUCCEEDED, ["stopped"]),
         ({"gpus": 1}, OOM_KILLED | RUNNING, ["oom-killed"]),
         ({"gpus": 1, "ready": False}, OOM_KILLED, ["node-not-ready"]),
         ({"unschedulable": True}, OOM_KILLED, []),
@@ -89,6 +110,46 @@ def test_what_is_worth_saying_depends_on_the_node(settings, report, causes):
     found = findings(node(**settings), [plugin()], [pod(plugin(), "Running", report)])
 
     assert [finding.cause for finding in found] == causes
+
+
+@pytest.mark.parametrize(
+    ("resource", "reports", "state"),
+    [
+        ("nvidia.com/gpu", [], "ready"),
+        ("nvidia.com/gpu", [running_since(NOW - 10)], "ready"),
+        ("nvidia.com/gpu", [running_since(NOW - 9)], "waiting"),
+        ("nvidia.com/gpu", [SUCCEEDED], "waiting"),
+        ("nvidia.com/mig-1g.10gb", [OOM_KILLED], "waiting"),
+        ("nvidia.com/gpu", [OOM_KILLED, RUNNING], "ready"),
+        ("amd.com/gpu", [OOM_KILLED], "ready"),
+    ],
+)
+def test_waiting_needs_a_plugin_of_the_gpus_maker_to_be_running(resource, reports, state):
+    scene = node(gpus=1, resource=resource), [plugin()], [pod(plugin(), "Running", each) for each in reports]
+
+    assert report_on(*scene, confirmed=True).state == state
+    assert report_on(*scene).state == "ready"
+
+
+@pytest.mark.parametrize(
+    ("pod_spec", "words"),
+    [
+        ({}, "systemReserved"),
+        ({"priorityClassName": ""}, "system-node-critical"),
+    ],
+)
+def test_a_kill_without_a_limit_is_not_mended_by_a_request(pod_spec, words):
+    (found,) = findings(node(), [plugin(**pod_spec)], [pod(plugin(**pod_spec), "Running", OOM_KILLED)])
+
+    assert words in found.remedy and "set resources" not in found.remedy
+
+
+def test_a_limit_on_the_whole_pod_is_not_taken_for_a_full_node():
+    limited = replace(plugin(), pod_spec=plugin().pod_spec | {"resources": LIMITED})
+
+    (found,) = findings(node(), [limited], [pod(limited, "Running", OOM_KILLED)])
+
+    assert "whole pod" in found.remedy and "node ran out" not in found.message
 
 
 def test_a_plugin_that_installs_the_driver_first_is_waiting_for_that():
@@ -123,8 +184,9 @@ def test_the_daemon_set_nearest_to_landing_is_explained():
 )
 def test_memory_is_doubled_and_no_limit_is_introduced(resources, flags):
     daemon_set = plugin(resources=resources)
+    killed, evicted = pod(daemon_set, "Running", OOM_KILLED), pod(daemon_set, "Failed", reason="Evicted")
 
-    (found,) = findings(node(), [daemon_set], [pod(daemon_set, "Running", OOM_KILLED)])
+    (found,) = findings(node(), [daemon_set], [killed if "limits" in resources else evicted])
 
     assert f"-c nvidia-device-plugin-ctr {flags}\n" in found.remedy
 
@@ -148,7 +210,9 @@ def test_a_limit_that_only_the_pod_has_is_raised():
     ],
 )
 def test_it_says_whether_a_raise_lasts(labels, words):
-    (found,) = findings(node(), [plugin(labels)], [pod(plugin(labels), "Running", OOM_KILLED)])
+    limited = plugin(labels, LIMITED)
+
+    (found,) = findings(node(), [limited], [pod(limited, "Running", OOM_KILLED)])
 
     assert words in found.remedy
 

@@ -16,6 +16,7 @@ RESOURCES = [
     "microsoft.com/directx",
     "amd.com/gpu",
     "habana.ai/gaudi",
+    "gpu.intel.com/i915",
     "gpu.intel.com/xe",
 ]
 
@@ -71,14 +72,17 @@ def test_a_node_that_has_not_reported_yet_is_read():
     assert state_of(read_node({"metadata": {"name": "new", "labels": HAS_GPU}})) == "waiting"
 
 
-def test_the_labels_are_the_shipped_addons_and_gkes():
+def test_the_labels_are_the_shipped_addons_and_those_of_gke_and_kops():
     affinity = shipped_plugin()["spec"]["template"]["spec"]["affinity"]["nodeAffinity"]
     terms = affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"]
     signs = {
         Label(sign["key"], *sign.get("values", ())) for sign in (t["matchExpressions"][0] for t in terms)
     }
 
-    assert set(GPU_LABELS) == signs | {Label("cloud.google.com/gke-accelerator")}
+    assert set(GPU_LABELS) == signs | {
+        Label("cloud.google.com/gke-accelerator"),
+        Label("kops.k8s.io/gpu", "1"),
+    }
 
 
 def test_only_the_newest_nvidia_slices_are_counted():

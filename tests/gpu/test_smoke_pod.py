@@ -3,7 +3,7 @@
 import pytest
 
 from addonmgr.gpu.nodes import read_node
-from addonmgr.gpu.smoke_pod import outcome_of, smoke_pod
+from addonmgr.gpu.smoke_pod import outcome_of, progress_of, smoke_pod
 from tests.gpu.objects import RUNNING, SUCCEEDED, node, pod_status
 
 GPU, MIG, AMD = "nvidia.com/gpu", "nvidia.com/mig-1g.10gb", "amd.com/gpu"
@@ -60,3 +60,30 @@ def test_it_passes_only_if_every_container_exits_0(phase, reports, passed):
     outcome = outcome_of(pod | {"status": pod_status(pod["spec"], phase, *reports)})
 
     assert (outcome and outcome.passed) is passed
+
+
+@pytest.mark.parametrize(
+    ("reason", "message", "warning", "is_hopeless"),
+    [
+        ("InvalidImageName", "must be lowercase", "", True),
+        ("ErrImageNeverPull", "not present", "", True),
+        ("ErrImagePull", "failed to resolve reference: mine: not found", "", True),
+        ("ErrImagePull", "lookup registry.example: no such host", "", False),
+        ("ImagePullBackOff", "Back-off pulling image", "", False),
+        ("ContainerCreating", "", 'no runtime for "nvidia" is configured', True),
+        ("ContainerCreating", "", "failed to setup network", False),
+    ],
+)
+def test_it_names_the_image_and_why_it_waits_and_gives_up_if_that_cannot_mend(
+    reason, message, warning, is_hopeless
+):
+    pod = smoke_pod("smoke", [read_node(node(gpus=1))], "mine", None, 60)
+    pod["status"] = pod_status(
+        pod["spec"], "Pending", {"state": {"waiting": {"reason": reason, "message": message}}}
+    )
+
+    outcome = outcome_of(pod, warning)
+
+    assert (outcome and outcome.passed) is (False if is_hopeless else None)
+    said = outcome.message if outcome else progress_of(pod, warning)
+    assert "image mine" in said and f"{reason}: {message or warning}" in said
