@@ -1,10 +1,11 @@
-"""Runs an image as a kubelet would run a Pod's container, but for its seccomp profile and cgroup."""
+"""Builds the image, and runs it as a kubelet would, but for its seccomp profile and cgroup."""
 
 import json
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tests.packaging import host
@@ -15,6 +16,25 @@ from tests.support.cluster import Json
 class Image:
     root: Path
     config: Json
+
+
+def build_image(store: Path) -> Callable[..., str]:
+    """As localhost/addonmgr. Returns the buildah command for the store that has it."""
+    storage = ["--storage-driver=vfs", f"--root={store / 'root'}", f"--runroot={store / 'run'}"]
+    buildah = partial(host.run, "buildah", *storage)
+    base = buildah("from", "scratch")
+    buildah("add", base, host.debian(), "/")
+    buildah("commit", "--quiet", "--rm", base, "localhost/base")
+    buildah(
+        "build",
+        "--isolation=chroot",
+        "--pull=never",
+        "--build-arg=BASE=localhost/base",
+        "--tag=localhost/addonmgr",
+        *(f"--volume={path}:{path}:ro" for path in host.NETWORK_FILES),
+        host.CHECKOUT,
+    )
+    return buildah
 
 
 @contextmanager

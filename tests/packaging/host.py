@@ -1,13 +1,16 @@
-"""What the packaging tests need of the machine that they run on."""
+"""What the packaging and node tests need of the machine that they run on."""
 
 import os
 import shutil
 import socket
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 import urllib3
+
+from addonmgr.sandbox.programs import cache_home
 
 CHECKOUT = Path(__file__).parents[2]
 # It then needs no systemd on the host.
@@ -16,6 +19,7 @@ NSPAWN = ("systemd-nspawn", "--quiet", "--register=no", "--keep-unit", "--link-j
 _DEBIAN_PACKAGES = {
     "buildah": "buildah",
     "debootstrap": "debootstrap",
+    "ip": "iproute2",
     "nsenter": "util-linux",
     "promtool": "prometheus",
     "systemd-nspawn": "systemd-container",
@@ -25,9 +29,9 @@ _NETWORK_FILES = ("/etc/resolv.conf", "/etc/ssl/certs/ca-certificates.crt")
 NETWORK_FILES = [path for path in _NETWORK_FILES if os.path.exists(path)]
 
 
-def missing() -> list[str]:
+def missing(*tools: str) -> list[str]:
     needs = [] if os.geteuid() == 0 else ["root"]
-    if packages := [package for tool, package in _DEBIAN_PACKAGES.items() if not shutil.which(tool)]:
+    if packages := [_DEBIAN_PACKAGES[tool] for tool in tools if not shutil.which(tool)]:
         needs.append(f"apt-get install {' '.join(packages)}")
     return needs
 
@@ -45,6 +49,30 @@ def run(*command: object, check: bool = True, **options) -> str:
     if check and done.returncode:
         pytest.fail(f"{done.args} ended with status {done.returncode}:\n{done.stdout}")
     return done.stdout.strip()
+
+
+def succeeds(*command: object) -> bool:
+    return subprocess.run(list(map(str, command)), capture_output=True).returncode == 0
+
+
+def cached(name: str, fill: Callable[[Path], object]) -> Path:
+    """A folder that is made once and kept between runs. Tests copy it."""
+    folder = cache_home() / "addonmgr" / name
+    if not folder.exists():
+        draft = folder.with_name(f"{name}.partial")
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        fill(draft)
+        draft.rename(folder)
+    return folder
+
+
+def debian() -> Path:
+    """A root folder that stands in for a node and for the image's base."""
+    packages = "systemd,systemd-sysv,dbus,python3-venv,make,ca-certificates"
+    # In a namespace, so that its mounts never show on the host.
+    command = ["unshare", "--mount", "debootstrap", "--variant=minbase", f"--include={packages}", "bookworm"]
+    return cached("debian-bookworm", lambda draft: run(*command, draft))
 
 
 def children(pid: int) -> list[str]:

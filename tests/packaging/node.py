@@ -14,20 +14,29 @@ _CHECKOUT_INSIDE = "/mnt"
 class Node:
     def __init__(self, root: Path) -> None:
         self.root = root
-        self._init = ""
+        self.init = ""
+        """The id of its systemd, while it is booted."""
 
     def path(self, inside: str) -> Path:
         return self.root / inside.lstrip("/")
 
     @property
+    def mounts(self) -> dict[str, str]:
+        """What `make install` needs of the host, and where."""
+        return {str(host.CHECKOUT): _CHECKOUT_INSIDE} | {path: path for path in host.NETWORK_FILES}
+
+    @property
     def _nspawn(self) -> list[str]:
-        mounts = [f"{host.CHECKOUT}:{_CHECKOUT_INSIDE}", *host.NETWORK_FILES]
-        return [*host.NSPAWN, f"--directory={self.root}", *(f"--bind-ro={mount}" for mount in mounts)]
+        binds = (f"--bind-ro={source}:{target}" for source, target in self.mounts.items())
+        return [*host.NSPAWN, f"--directory={self.root}", *binds]
+
+    def _enter(self) -> list[str]:
+        """With none of the test's environment, which names the host's folders."""
+        enter = ["nsenter", "--all", f"--target={self.init}"] if self.init else [*self._nspawn, "--pipe"]
+        return [*enter, "env", "-i", "PATH=/usr/local/bin:/usr/bin"]
 
     def run(self, *command: object, check: bool = True) -> str:
-        """With none of the test's environment, which names the host's folders."""
-        enter = ["nsenter", "--all", f"--target={self._init}"] if self._init else [*self._nspawn, "--pipe"]
-        return host.run(*enter, "env", "-i", "PATH=/usr/local/bin:/usr/bin", *command, check=check)
+        return host.run(*self._enter(), *command, check=check)
 
     def make(self, *arguments: str) -> str:
         return self.run("make", "-s", "-C", _CHECKOUT_INSIDE, *arguments)
@@ -44,13 +53,13 @@ class Node:
             [*self._nspawn, "--boot", "--console=passive"], stdin=subprocess.DEVNULL
         ) as nspawn:
             try:
-                self._init = eventually(lambda: _systemd_below(nspawn))
+                self.init = eventually(lambda: _systemd_below(nspawn))
                 eventually(self._is_up, timeout=120)
                 yield
             finally:
-                if self._init:
+                if self.init:
                     print(self.journal())
-                self._init = ""
+                self.init = ""
                 # It passes this on as an orderly shutdown.
                 nspawn.terminate()
 

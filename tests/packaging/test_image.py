@@ -4,14 +4,13 @@ import json
 import os
 import re
 import shutil
-from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.packaging import host
-from tests.packaging.container import Image, running
+from tests.packaging.container import Image, build_image, running
 from tests.packaging.samples import (
     PLUGIN,
     are_rendered,
@@ -27,22 +26,9 @@ DEPLOY = host.CHECKOUT / "deploy"
 
 
 @pytest.fixture(scope="module")
-def image(debian, tmp_path_factory):
+def image(tmp_path_factory):
     store = tmp_path_factory.mktemp("image")
-    storage = ["--storage-driver=vfs", f"--root={store / 'root'}", f"--runroot={store / 'run'}"]
-    buildah = partial(host.run, "buildah", *storage)
-    base = buildah("from", "scratch")
-    buildah("add", base, debian, "/")
-    buildah("commit", "--quiet", "--rm", base, "localhost/base")
-    buildah(
-        "build",
-        "--isolation=chroot",
-        "--pull=never",
-        "--build-arg=BASE=localhost/base",
-        "--tag=localhost/addonmgr",
-        *(f"--volume={path}:{path}:ro" for path in host.NETWORK_FILES),
-        host.CHECKOUT,
-    )
+    buildah = build_image(store)
     config = json.loads(buildah("inspect", "--type=image", "localhost/addonmgr"))["OCIv1"]["config"]
     yield Image(Path(buildah("mount", buildah("from", "--pull=never", "localhost/addonmgr"))), config)
     shutil.rmtree(store)

@@ -23,9 +23,9 @@ KUBECONFIG = "/etc/kubernetes/admin.conf"
 
 
 @pytest.fixture(scope="module")
-def installed(debian, tmp_path_factory):
+def installed(tmp_path_factory):
     node = Node(tmp_path_factory.mktemp("unit") / "node")
-    host.run("cp", "-a", debian, node.root)
+    host.run("cp", "-a", host.debian(), node.root)
     node.make("install")
     node.run("systemctl", "enable", "/usr/local/lib/systemd/system/addonmgr.service")
     yield node

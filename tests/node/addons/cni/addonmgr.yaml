@@ -1,0 +1,2 @@
+mode: Reconcile
+namespace: kube-system

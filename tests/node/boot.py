@@ -1,0 +1,149 @@
+"""Boots a root folder under systemd, in namespaces and cgroups of its own: python boot.py ROOT
+
+It runs until its standard input is closed, so the node ends and its cgroups go however the caller ends.
+systemd-nspawn will not do: the kubelet must be able to write to cgroups, but not to the kernel's settings.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+NAME, ADDRESS = "node-1", "10.99.0.1"
+NAMESPACES = ["--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup"]
+# What these allow reaches beyond any namespace.
+_DROPPED = "sys_module sys_time sys_boot sys_rawio syslog mac_admin mac_override audit_control audit_read"
+CONFINED = ["setpriv", "--bounding-set=" + ",".join(f"-{name}" for name in _DROPPED.split())]
+
+_DEVICES = {
+    "null": (1, 3),
+    "zero": (1, 5),
+    "full": (1, 7),
+    "random": (1, 8),
+    "urandom": (1, 9),
+    "tty": (5, 0),
+}
+# The kubelet writes these unless it finds these values. Plain files are mounted over them.
+_SETTINGS = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1_000_000,
+    "kernel/keys/root_maxbytes": 25_000_000,
+}
+
+
+def hierarchies() -> dict[str, Path]:
+    """This process's cgroup in each, by its controllers. Those of version 2 are named ""."""
+    rows = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    return {
+        controllers: Path("/sys/fs/cgroup", controllers.removeprefix("name=") or "unified", path.lstrip("/"))
+        for _, controllers, path in rows
+    }
+
+
+def cgroups_of(supervisor: int) -> list[Path]:
+    """Below the caller's own, whose limits then hold for the node too."""
+    return [own / f"addonmgr-node-{supervisor}" for own in hierarchies().values() if own.exists()]
+
+
+def supervise(root: str) -> None:
+    cgroups = cgroups_of(os.getpid())
+    try:
+        for cgroup in cgroups:
+            cgroup.mkdir()
+            for name in ("cpuset.cpus", "cpuset.mems"):
+                if (cgroup / name).exists():
+                    (cgroup / name).write_text((cgroup.parent / name).read_text())
+
+        def join() -> None:
+            for cgroup in cgroups:
+                (cgroup / "cgroup.procs").write_text("0")
+
+        unshare = ["unshare", *NAMESPACES, "--fork", "--kill-child", "--propagation=private"]
+        command = [*unshare, sys.executable, __file__, root]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=join) as node:
+            sys.stdin.read()
+            node.kill()
+    finally:
+        for cgroup in cgroups:
+            _remove(cgroup)
+
+
+def _remove(cgroup: Path) -> None:
+    """The kernel refuses until the last process is gone."""
+    deadline = time.monotonic() + 60
+    while cgroup.exists() and time.monotonic() < deadline:
+        with suppress(OSError):
+            for folder, _, _ in os.walk(cgroup, topdown=False):
+                os.rmdir(folder)
+        time.sleep(0.05)
+
+
+def _run(line: str, *paths: object) -> None:
+    subprocess.run([*line.split(), *map(str, paths)], check=True)
+
+
+def _mount_proc() -> None:
+    _run("mount -t proc proc proc")
+    # Only the network's settings belong to the node's namespace, so only they stay writable.
+    _run("mount --bind proc/sys/net proc/sys/net")
+    _run("mount --rbind proc/sys proc/sys")
+    _run("mount -o remount,bind,ro proc/sys")
+    for name in filter(os.path.exists, ("proc/sysrq-trigger", "proc/irq", "proc/bus", "proc/fs")):
+        _run("mount --bind -o ro", name, name)
+    for setting, value in (_SETTINGS | {"kernel/random/boot_id": uuid.uuid4()}).items():
+        mask = Path("run", setting.replace("/", "."))
+        mask.write_text(f"{value}\n")
+        _run("mount --bind -o ro", mask, f"proc/sys/{setting}")
+
+
+def _mount_sys() -> None:
+    _run("mount -t sysfs -o ro sysfs sys")
+    _run("mount -t tmpfs -o mode=755 tmpfs sys/fs/cgroup")
+    for controllers, own in hierarchies().items():
+        if own.exists():
+            point = own.relative_to("/")
+            point.mkdir()
+            options = f"none,{controllers}" if controllers.startswith("name=") else controllers
+            _run(f"mount -t cgroup -o {options} cgroup" if controllers else "mount -t cgroup2 cgroup2", point)
+
+
+def _mount_dev() -> None:
+    _run("mount -t tmpfs -o mode=755 tmpfs dev")
+    for name, (major, minor) in _DEVICES.items():
+        _run(f"mknod -m 666 dev/{name} c {major} {minor}")
+    _run("mkdir dev/pts dev/shm")
+    _run("mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts")
+    for name, target in {"ptmx": "pts/ptmx", "fd": "/proc/self/fd", "kmsg": "null"}.items():
+        Path("dev", name).symlink_to(target)
+
+
+def become_init(root: str) -> None:
+    _run("mount --bind", root, root)
+    os.chdir(root)
+    _run("mount -t tmpfs -o mode=755 tmpfs run")
+    _mount_proc()
+    _mount_sys()
+    _mount_dev()
+    os.makedirs(".host", exist_ok=True)
+    _run("pivot_root . .host")
+    os.chdir("/")
+    _run("umount --lazy /.host")
+    _run("mount --make-rshared /")
+    socket.sethostname(NAME)
+    # No interface leads out of this namespace.
+    for change in ("link set lo up", "link add node0 up type bridge", f"address add {ADDRESS}/24 dev node0"):
+        _run(f"ip {change}")
+    Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+    os.execve("/usr/bin/setpriv", [*CONFINED, "/lib/systemd/systemd"], {"container": "other"})
+
+
+if __name__ == "__main__":
+    os.environ["PATH"] = "/usr/sbin:/usr/bin:/sbin:/bin"
+    (become_init if os.getpid() == 1 else supervise)(sys.argv[1])

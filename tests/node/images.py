@@ -1,0 +1,72 @@
+"""The node has no network, so its images are archives that are made from local programs."""
+
+import hashlib
+import io
+import json
+import tarfile
+import tempfile
+from pathlib import Path
+
+from tests.packaging import host
+
+PLUGIN_IMAGE = "localhost/stand-in-plugin:1"
+
+_LOADER = ["lib", "lib64", "usr/lib64", "usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2"]
+_PYTHON = ["usr/bin/python3", "usr/bin/python3.11", "usr/lib/python3", "usr/lib/python3.11"]
+_SCRIPTS = {
+    "localhost/pause:1": "trap exit TERM INT; while :; do sleep 86400 & wait; done",
+    "localhost/busybox:1": "true",
+    "localhost/smoke:passes": 'case "$NVIDIA_VISIBLE_DEVICES" in GPU-?) ;; *) exit 1;; esac',
+    "localhost/smoke:fails": "echo the driver is too old >&2; exit 35",
+    "localhost/smoke:hangs": "sleep 86400",
+}
+
+
+def write_all(root: Path, programs: Path, version: str) -> None:
+    """Into the root folder's /images, from its own programs and those of Kubernetes."""
+    folder = root / "images"
+    folder.mkdir()
+
+    def own(*names: str) -> dict[str, Path]:
+        return {name: root / name for name in names}
+
+    # The programs are position-independent, and so need the loader although they need no library.
+    for name in ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"):
+        tag = etcd_tag(programs) if name == "etcd" else version
+        _write(folder, f"registry.k8s.io/{name}:{tag}", own(*_LOADER) | {f"bin/{name}": programs / name}, [])
+    with tempfile.TemporaryDirectory(dir=root) as busybox:
+        host.run("install", "-D", root / "bin/busybox", f"{busybox}/bin/busybox")
+        host.run("chroot", busybox, "/bin/busybox", "--install", "-s", "/bin")
+        shell = {"bin": Path(busybox, "bin")}
+        for name, script in _SCRIPTS.items():
+            _write(folder, name, shell, ["sh", "-c", script])
+        _write(folder, "localhost/smoke:broken", shell, ["/absent"])
+    files = own(*_LOADER[:-1], *_PYTHON, "usr/lib/x86_64-linux-gnu")
+    files["plugin.py"] = Path(__file__).with_name("device_plugin.py")
+    _write(folder, PLUGIN_IMAGE, files, ["python3", "/plugin.py"])
+
+
+def etcd_tag(programs: Path) -> str:
+    return f"{host.run(programs / 'etcd', '--version').split()[2]}-0"
+
+
+def _write(folder: Path, name: str, files: dict[str, Path], command: list[str]) -> None:
+    """An image of one layer, as `docker save` writes it."""
+    with io.BytesIO() as buffer:
+        with tarfile.open(fileobj=buffer, mode="w") as tar:
+            for inside, source in files.items():
+                tar.add(source, inside)
+        layer = buffer.getvalue()
+    config = {
+        "architecture": "amd64",
+        "os": "linux",
+        "config": {"Env": ["PATH=/usr/bin:/bin"], "Entrypoint": command},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
+    }
+    manifest = [{"Config": "config.json", "RepoTags": [name], "Layers": ["layer.tar"]}]
+    members = {"config.json": json.dumps(config).encode(), "manifest.json": json.dumps(manifest).encode()}
+    with tarfile.open(folder / f"{name.replace('/', '-')}.tar", "w") as archive:
+        for path, data in (members | {"layer.tar": layer}).items():
+            member = tarfile.TarInfo(path)
+            member.size = len(data)
+            archive.addfile(member, io.BytesIO(data))

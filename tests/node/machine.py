@@ -1,0 +1,147 @@
+"""A node that kubeadm can make a control plane of, and on which pods really run."""
+
+import json
+import shlex
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.node import boot
+from tests.packaging import host
+from tests.packaging.node import Node
+from tests.support.cluster import Json, eventually
+from tests.support.manual import documented
+from tests.support.site import Done
+
+ADDONS = "/etc/kubernetes/addons"
+KUBECONFIG = "/etc/kubernetes/admin.conf"
+PATIENCE = 300
+"""Seconds. The kubelet backs off, and reports only every 10."""
+
+_ENVIRONMENT = ["env", "-i", "HOME=/root", "PATH=/usr/local/bin:/usr/sbin:/usr/bin"]
+_CONTROLLERS = {"cpu", "cpuacct", "cpuset", "devices", "freezer", "memory", "pids"}
+
+
+def lacking_in_kernel() -> list[str]:
+    needs = []
+    writable = (names for names, own in boot.hierarchies().items() if host.succeeds("test", "-w", own))
+    if absent := _CONTROLLERS - {name for names in writable for name in names.split(",")}:
+        needs.append(
+            f"writable cgroups of version 1 for {', '.join(sorted(absent))} "
+            "(boot with systemd.unified_cgroup_hierarchy=0)"
+        )
+    if "overlay" not in Path("/proc/filesystems").read_text().split():
+        needs.append("overlayfs (modprobe overlay)")
+    if not host.succeeds("unshare", *boot.NAMESPACES, "--fork", "true"):
+        needs.append("the right to make namespaces, which a container has only if it is privileged")
+    else:
+        for kind in ("bridge", "veth"):
+            if not host.succeeds("unshare", "--net", "ip", "link", "add", "probe", "type", kind):
+                needs.append(f"{kind} devices (modprobe {kind})")
+    return needs
+
+
+def soon(predicate):
+    """Each look starts a program on a busy node, so it looks less often than `eventually`."""
+    __tracebackhide__ = True
+    return eventually(lambda: predicate() or time.sleep(1), PATIENCE)
+
+
+class Machine(Node):
+    def _enter(self) -> list[str]:
+        if self.init:
+            inside = ["nsenter", *boot.NAMESPACES, f"--target={self.init}", *boot.CONFINED]
+            return [*inside, *_ENVIRONMENT, f"KUBECONFIG={KUBECONFIG}"]
+        # Unlike systemd-nspawn, this leaves no cgroup behind.
+        script = [shlex.join(["mount", "-t", "proc", "-o", "ro", "proc", str(self.path("/proc"))])]
+        for source, target in self.mounts.items():
+            script.append(shlex.join(["mount", "--bind", "-o", "ro", source, str(self.path(target))]))
+        script.append('exec chroot "$@"')
+        return ["unshare", "--mount", "sh", "-ec", "; ".join(script), "sh", str(self.root), *_ENVIRONMENT]
+
+    def start(self, script: str) -> subprocess.Popen:
+        command = [*self._enter(), "bash", "-ec", script]
+        pipe = subprocess.PIPE
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True)
+
+    def finish(self, process: subprocess.Popen, code: int | None = 0) -> Done:
+        __tracebackhide__ = True
+        out, err = process.communicate()
+        done = Done(process.returncode, out, err)
+        assert "Traceback" not in done.text and code in (None, done.code), f"{process.args[-1]}\n{done.text}"
+        return done
+
+    def sh(self, script: str, code: int | None = 0) -> Done:
+        __tracebackhide__ = True
+        return self.finish(self.start(script), code)
+
+    def get(self, what: str) -> Json:
+        """Empty if there is no such thing yet."""
+        return json.loads(self.sh(f"kubectl get -o json {what}", None).out or "{}")
+
+    def write(self, inside: str, text: str) -> None:
+        self.path(inside).parent.mkdir(parents=True, exist_ok=True)
+        self.path(inside).write_text(text)
+
+    @contextmanager
+    def booted(self) -> Iterator[None]:
+        with ExitStack() as self._power:
+            self._power.enter_context(self._running())
+            yield
+
+    def reboot(self) -> None:
+        """As after a power cut."""
+        self._power.close()
+        self._power.enter_context(self._running())
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        command = [sys.executable, boot.__file__, self.root]
+        with (
+            open(log := self.root.with_name("boot.log"), "w") as console,
+            subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=console, stderr=console, start_new_session=True
+            ) as supervisor,
+        ):
+            try:
+                try:
+                    self.init = eventually(lambda: _systemd_below(supervisor.pid), 60)
+                    eventually(self._is_up, 120)
+                except AssertionError:
+                    pytest.fail(f"this kernel cannot boot the node:\n{log.read_text()}", pytrace=False)
+                yield
+            finally:
+                if self.init:
+                    print(self.journal())
+                    print(self.sh("kubectl get pods -A --request-timeout=5s", None).text)
+                self.init = ""
+        # A cgroup cannot be removed while it has a process.
+        assert [cgroup for cgroup in boot.cgroups_of(supervisor.pid) if cgroup.exists()] == []
+
+    def enable_unit(self) -> None:
+        """As the manual has it. The folder has had its `make install`, and needs no sudo."""
+        lines = documented("running", "As a systemd service").replace("sudo ", "")
+        self.sh(lines.replace("make install\n", ""))
+
+    def bootstrap(self) -> Done:
+        """Runs kubeadm, and beside it the manual's script for waiting. Returns when that script does."""
+        soon(lambda: self.sh("ctr version", None).code == 0)
+        self.sh('for image in /images/*; do ctr -n k8s.io images import "$image"; done; rm -r /images')
+        kubeadm = self.start("kubeadm init --config /etc/kubeadm/config.yaml --skip-token-print")
+        waiting = self.start(documented("running", "Waiting for the addons in a bootstrap script"))
+        self.finish(kubeadm)
+        return self.finish(waiting)
+
+
+def _systemd_below(supervisor: int) -> str | None:
+    with suppress(OSError):
+        for unshare in host.children(supervisor):
+            for child in host.children(unshare):
+                if Path(f"/proc/{child}/comm").read_text() == "systemd\n":
+                    return child
+    return None

@@ -1,0 +1,144 @@
+"""The shipped manifest with a stand-in plugin, under a real kubelet."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.gpu.objects import PLUGIN, SHIPPED
+from tests.node.images import PLUGIN_IMAGE
+from tests.node.machine import ADDONS, soon
+from tests.support.manual import documented
+
+pytestmark = pytest.mark.timeout(2400)
+
+FOLDER = f"{ADDONS}/nvidia-device-plugin"
+DAEMON_SET = f"-n kube-system daemonset {PLUGIN}"
+
+
+def ship(node, limit=None, mode="EnsureExists"):
+    """Has the daemon make the DaemonSet anew."""
+    manifest = yaml.safe_load(SHIPPED.read_text().replace("mode: EnsureExists", f"mode: {mode}"))
+    (container,) = manifest["spec"]["template"]["spec"]["containers"]
+    container["image"] = PLUGIN_IMAGE
+    if limit:
+        container["resources"]["limits"] = {"memory": limit}
+    node.sh(f"systemctl stop addonmgr; kubectl delete {DAEMON_SET} --cascade=foreground; rm -f {FOLDER}/*")
+    node.write(f"{FOLDER}/daemonset.yaml", yaml.dump(manifest))
+    node.sh("systemctl start addonmgr; kubectl label --overwrite node node-1 nvidia.com/gpu.present=true")
+    soon(lambda: node.get(DAEMON_SET))
+
+
+def problems(node):
+    (entry,) = node.sh("addonmgr gpu -o json", None).json["nodes"]
+    return {problem["cause"]: problem for problem in entry["problems"]}
+
+
+def paste(node, remedy):
+    (command,) = (line for line in remedy.splitlines() if line.strip().startswith("kubectl "))
+    node.sh(command)
+
+
+def limit(node):
+    (container,) = node.get(DAEMON_SET)["spec"]["template"]["spec"]["containers"]
+    return container["resources"]["limits"]["memory"]
+
+
+@pytest.fixture
+def with_gpus(node):
+    if not (node.sh("addonmgr gpu --min-gpus 2", None).code == 0 and not problems(node)):
+        ship(node)
+    node.sh("addonmgr gpu --wait --min-gpus 2 --timeout 5m")
+    return node
+
+
+def test_under_reconcile_the_printed_raise_is_reverted_and_waiting_never_passes(node):
+    ship(node, "64Mi", "Reconcile")
+    # From the first start on, through each moment for which it runs and offers its GPUs.
+    waits = [node.start(f"addonmgr {command} --wait --timeout 45s") for command in ("gpu", "sync")]
+    remedy = soon(lambda: problems(node).get("oom-killed"))["remedy"]
+    for wait in waits:
+        node.finish(wait, code=1)
+
+    paste(node, remedy)
+
+    assert "will be reverted" in remedy
+    soon(lambda: f"repaired   object='DaemonSet kube-system/{PLUGIN}'" in node.journal())
+    assert limit(node) == "64Mi"
+
+
+def test_the_printed_raise_cures_an_oom_kill_and_outlives_a_resync_and_a_restart(node):
+    ship(node, "64Mi")
+    remedy = soon(lambda: problems(node).get("oom-killed"))["remedy"]
+
+    paste(node, remedy)
+
+    assert "will stick" in remedy
+    node.sh("addonmgr gpu --wait --min-gpus 2 --timeout 5m")
+    for verb, event in (("reload", "resync"), ("restart", "watching")):
+        before = node.journal().count(f"] {event}")
+        node.sh(f"systemctl {verb} addonmgr")
+        soon(lambda event=event, before=before: node.journal().count(f"] {event}") > before)
+        node.sh("addonmgr sync --wait --timeout 2m")
+        assert limit(node) == "256Mi"
+    assert not problems(node)
+
+
+def test_an_unhealthy_gpu_is_a_warning(with_gpus):
+    node, marker = with_gpus, with_gpus.path("/var/lib/kubelet/device-plugins/GPU-1")
+    marker.mkdir()
+    try:
+        assert "1 of 2" in soon(lambda: problems(node).get("unhealthy-gpus"))["message"]
+        assert node.sh("addonmgr gpu -o json").json["usable"] == 1
+    finally:
+        marker.rmdir()
+    soon(lambda: not problems(node))
+
+
+@pytest.mark.parametrize(
+    ("flags", "passed", "words"),
+    [
+        ("--image localhost/smoke:passes", True, "2 containers, each with one GPU, exited 0 on node-1"),
+        ("--image localhost/smoke:fails", False, "status 35 on node-1: the driver is too old"),
+        ("--image localhost/smoke:hangs --timeout 20s", False, "localhost/smoke:hangs has not exited"),
+        ("--image localhost/smoke:broken", False, "localhost/smoke:broken cannot start on node-1"),
+        ("--image localhost/Smoke", False, "localhost/Smoke cannot start on node-1: InvalidImageName"),
+        ("--image localhost/absent:1 --timeout 20s", False, "localhost/absent:1 has not started"),
+    ],
+)
+def test_the_smoke_test(with_gpus, flags, passed, words):
+    smoke = with_gpus.sh(f"addonmgr gpu --smoke --timeout 3m -o json {flags}", int(not passed)).json["smoke"]
+
+    assert smoke["passed"] == passed and words in smoke["message"]
+    soon(lambda: with_gpus.get("pods")["items"] == [])
+
+
+def test_a_runtime_that_the_node_lacks_fails_the_smoke_test_at_once(with_gpus):
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "absent"}}
+    with_gpus.sh(f"echo '{json.dumps(runtime | {'handler': 'absent'})}' | kubectl create -f -")
+
+    done = with_gpus.sh(
+        "addonmgr gpu --smoke --timeout 3m --image localhost/smoke:passes --runtime-class absent", 1
+    )
+
+    assert "cannot start on node-1" in done.out and "absent" in done.out
+
+
+def test_the_runtime_class_recipe(with_gpus):
+    recipe = documented("gpu", "Where NVIDIA's runtime is a RuntimeClass")
+
+    done = with_gpus.sh(f"export ADDON_PATH={ADDONS} ADDONMGR_IMAGE=localhost/smoke:passes\n{recipe}")
+
+    assert "Smoke test passed" in done.out
+    pods = with_gpus.get("-n kube-system pods -l name=nvidia-device-plugin-ds")["items"]
+    assert [pod["spec"]["runtimeClassName"] for pod in pods] == ["nvidia"]
+
+
+def test_after_a_reboot_waiting_ends_only_when_the_plugin_has_started_again(with_gpus):
+    node = with_gpus
+    node.reboot()
+
+    node.sh("addonmgr gpu --wait --min-gpus 2 --timeout 8m")
+
+    assert "/plugin.py" in node.sh("busybox ps").out
+    node.sh("addonmgr gpu --smoke --timeout 3m --image localhost/smoke:passes")
