@@ -164,6 +164,11 @@ class SourceFile:
     locked: bool = False
     """Its one error is that an input is encrypted, and the key or sops is not here."""
 
+    def hooks_of(self, event: str) -> list[Hook]:
+        """Like any object, a hook without a mode is skipped."""
+        usable = (hook for hook in self.hooks if hook.manifest.mode or hook.manifest.error)
+        return [hook for hook in usable if event in hook.events]
+
 
 def digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=10).hexdigest()

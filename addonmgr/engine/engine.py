@@ -1,16 +1,14 @@
 """The one path from a directory to the cluster. Every command drives this loop."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
 from addonmgr.core.catalog import Catalog
-from addonmgr.core.cut import CutFiles
 from addonmgr.core.live import Live
-from addonmgr.core.model import CRD, NAMESPACE, GroupKind, Problem, Ref
+from addonmgr.core.model import CRD, NAMESPACE, GroupKind, Ref
 from addonmgr.core.order import is_custom
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.rollout import Rollout
-from addonmgr.core.vars_file import VarsGuard
 from addonmgr.engine.apply.planner import ApplyPlanner
 from addonmgr.engine.charts.charts import Charts
 from addonmgr.engine.cluster.cache import Cache
@@ -21,13 +19,13 @@ from addonmgr.engine.inventory.persistence import Persistence
 from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.inventory.unrecorded import share_unrecorded
 from addonmgr.engine.outcomes import Listener, Outcomes, Result
-from addonmgr.engine.prune.hold import DirectoryHold
 from addonmgr.engine.prune.planner import PrunePlanner
-from addonmgr.engine.reader import Changes, Reader, Reading
+from addonmgr.engine.reader import Reader, Reading
 from addonmgr.engine.runtime.lanes import Task
 from addonmgr.engine.runtime.queue import Queue
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Settings
+from addonmgr.engine.sources import Sources
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Fenced, KubeError
 
@@ -50,7 +48,6 @@ class Engine:
     ) -> None:
         self.active = False
         """A follower reads the directory, the inventory and the other nodes, and no more."""
-        self.reading: Reading | None = None
         self.attempted: Callable[[Outcome, float], None] = lambda _outcome, _seconds: None
         """Told of each task's outcome, and how long after it was queued that came."""
         self.settings = settings
@@ -59,7 +56,6 @@ class Engine:
         me, daemon, watching = settings.me, settings.daemon, watches(client, scheduler)
         self.outcomes = Outcomes(listener)
         self.catalog = Catalog(client.namespace)
-        self.cut_files = CutFiles(self.catalog)
         self.rollout = Rollout(me, self.catalog, daemon=daemon, prune_delay=settings.prune_delay)
         # More requests at once finish sooner, but a repair then shares the CPU with more.
         self.queue: Queue[Ref, Result] = Queue(scheduler, width=8 if daemon else 16)
@@ -68,16 +64,20 @@ class Engine:
         self.inventory = Inventory(client, me.set_name, scheduler)
         self.persistence = Persistence(self.inventory, scheduler)
         self.nodes = Nodes(watching, me, self.rollout, daemon=daemon, preview=settings.preview)
-        self._reader = reader(settings, scheduler, self._read)
-        self._directory = DirectoryHold(settings, self._reader)
         parts = settings, self.rollout, self.cache, self.inventory, self.queue, self.outcomes
         self._applies = ApplyPlanner(*parts)
-        self.prunes = PrunePlanner(*parts, self._directory)
         self.charts = Charts(*parts, watching)
-        self._vars = VarsGuard()
-        self.inventory.key.has_vars_file = bool(settings.vars_file)
+        self._sources = Sources(
+            settings, scheduler, self.rollout, self.inventory, self.charts, reader, self._files_changed
+        )
+        self.file_problems = self._sources.problems
+        self.prunes = PrunePlanner(*parts, self._sources.hold)
         self._watch = self.persistence.watch(watching, self.discovery) if daemon else None
-        self._reader.start(watching=daemon)
+        self._sources.reader.start(watching=daemon)
+
+    @property
+    def reading(self) -> Reading | None:
+        return self._sources.reading
 
     @property
     def obstacle(self) -> KubeError | None:
@@ -139,11 +139,6 @@ class Engine:
             else None
         )
 
-    def file_problems(self) -> Iterator[Problem]:
-        yield from self.reading.problems if self.reading else ()
-        for stage in (self._vars, self.charts, self.cut_files):
-            yield from stage.problems()
-
     def activate(self) -> None:
         self.active, self._started = True, False
         self.persistence.begin(writing=not self.settings.preview)
@@ -159,7 +154,7 @@ class Engine:
 
     def resync(self, *, at_once: bool = False) -> None:
         """Reads everything again, in case an event was lost."""
-        self._reader.walk()
+        self._sources.reader.walk()
         self.discovery.refresh(0)
         self.persistence.reload()
         self.nodes.resync(at_once=at_once)
@@ -184,7 +179,7 @@ class Engine:
             self._scheduler.deliver(now + 0.02)
 
     def close(self) -> None:
-        self._reader.close()
+        self._sources.reader.close()
         self.nodes.close()
         self.charts.close()
         if self._watch:
@@ -209,7 +204,7 @@ class Engine:
                 self._scheduler.spawn(partial(self._work, task))
             self._review(now)
             self._step_charts(now)
-            if not self._directory.reason and self._directory.is_read:
+            if not self._sources.hold.reason and self._sources.hold.is_read:
                 self.charts.clean_up(now)
         self._communicate(now, in_bulk=self.in_bulk)
 
@@ -228,10 +223,7 @@ class Engine:
     def _catch_up(self) -> None:
         inventory, settings = self.inventory, self.settings
         self._changed(self.catalog.move_to(inventory.namespace))
-        if changes := self._vars.review(is_needed=inventory.key.needs_vars_file and not settings.vars_file):
-            self._take_files(self.charts.take(changes))
-        if changes := self.charts.take_results():
-            self._take_files(changes)
+        self._sources.catch_up()
         if not self._started:
             # For the kinds that the server does not list just now.
             scopes = {ref.group_kind: bool(ref.namespace) for ref in inventory}
@@ -249,7 +241,7 @@ class Engine:
             self._changed(dict.fromkeys([*moved, *self.catalog, *inventory, *inventory.take_changes()]))
             self.prunes.search.ask()
             self.charts.begin()
-            self._find_newcomers()
+            self._sources.find_newcomers()
 
     def _review(self, now: float) -> None:
         """Brings the verdict on each addon up to date, which has to come before any planning."""
@@ -260,11 +252,10 @@ class Engine:
             self.charts.records_changed()
             if by_another:
                 self._add([ref])
-                self.cut_files.recheck()
+                self._sources.cut_files.recheck()
                 self.rollout.changed_elsewhere(self.inventory.get(ref), now)
-        if changes := self.cut_files.review(self.inventory.records):
-            self._take_files(changes)
-        key, has_read = self.inventory.key.value, self._directory.has_read
+        self._sources.review_cut_files()
+        key, has_read = self.inventory.key.value, self._sources.hold.has_read
         self._add(self.rollout.review(now, key, active=self.active, has_read=has_read))
 
     def _changed(self, refs: Collection[Ref]) -> None:
@@ -368,35 +359,14 @@ class Engine:
         if outcome.action and ref.group_kind in (NAMESPACE, CRD):
             backoff.retry(now, refused=self.settings.daemon)
 
-    def _read(self, changes: Changes, reading: Reading) -> None:
-        self.reading = reading
-        changes = self.charts.take(self._vars.take(changes))
-        self.cut_files.take(changes)
-        self._take_files(changes)
-
-    def _find_newcomers(self) -> None:
-        catalog = self.catalog
-        recorded = {record.file for _, record in self.inventory.records()} if catalog.unrendered else ()
-        catalog.newcomers = catalog.unrendered.difference(recorded)
-
-    def _take_files(self, changes: Changes) -> None:
-        catalog, reading = self.catalog, self.reading
-        assert reading
-        had = set(catalog.dependencies)
-        addons = {file.addon for path in changes for file in (catalog.files.get(path), changes[path]) if file}
-        changed = catalog.update(changes)
-        self._find_newcomers()
-        is_empty = not (catalog.addons or catalog.unrendered or any(self._vars.problems()))
-        self._directory.read(reading, self._scheduler.now(), is_empty=is_empty)
-        self.rollout.see_directory(addons, reading.release, self._directory.reason)
-        if self.active and self._started:
-            self.queue.reset(changed)
-        # Whether a file is in doubt matters to the objects that it no longer has, and to their twins.
-        self._changed([*changed, *self.prunes, *self.outcomes.in_state(State.FAILED)] if changes else ())
-        # Their health matters from now on.
-        for folder in set(catalog.dependencies) - had:
-            self._add(catalog.refs_in(folder))
-        if changes:
+    def _files_changed(self, changed: list[Ref] | None, awaited: list[Ref]) -> None:
+        if changed is not None:
+            if self.active and self._started:
+                self.queue.reset(changed)
+            # Whether a file is in doubt matters to the objects that it no longer has, and to their twins.
+            self._changed([*changed, *self.prunes, *self.outcomes.in_state(State.FAILED)])
+            # Their health matters from now on.
+            self._add(awaited)
             self._applies.recheck()
         if self.active:
             self.prunes.reconsider()

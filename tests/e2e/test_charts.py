@@ -123,12 +123,13 @@ def test_a_chart_with_a_crd_its_object_and_a_new_namespace_needs_one_sync(site, 
         "a.yaml": widget,
         "b.yaml": manifest("sees", sees),
     }
-    install(site, files, namespace=namespace)
+    hook = manifest("late", "  annotations: {helm.sh/hook: post-install}", "Widget", f"{group}/v1")
+    install(site, files | {"hook.yaml": hook}, namespace=namespace)
     site.write("app/plain.yaml", manifest("plain"))
 
     site.command("diff", code=1)
     assert not site.cluster.get("Namespace", namespace)
-    assert site.sync().actions.keys() == {definition["metadata"]["name"], "one", "sees", "plain"}
+    assert site.sync().actions.keys() == {definition["metadata"]["name"], "one", "sees", "plain", "late"}
     assert site.cluster.get("ConfigMap", "sees", namespace)["data"]["has"] == "true"
     assert "addonmgr/set" not in site.cluster.get("Namespace", namespace)["metadata"]["labels"]
 

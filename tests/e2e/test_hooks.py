@@ -104,6 +104,7 @@ def test_values_that_are_taken_back_after_a_failed_hook_generate_nothing_anew(si
     install(site, {"login.yaml": password, "hook.yaml": hook("Not_A_Name", "pre-upgrade")})
     site.sync()
     set_word(site, "two")
+    assert "would run too: ConfigMap Not_A_Name (pre-upgrade)" in site.command("diff", code=1).text
     assert "pre-upgrade hook failed" in site.sync(code=1).text
     site.settings("app", helm={"chart": "chart"})
     assert site.sync().actions == {}

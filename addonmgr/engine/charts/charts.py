@@ -8,6 +8,7 @@ from addonmgr.core.model import SETTINGS_FILE, Problem, Ref, SourceFile
 from addonmgr.core.outcome import Outcome
 from addonmgr.core.record import is_applied
 from addonmgr.core.rollout import Rollout
+from addonmgr.core.text import some
 from addonmgr.engine.charts import store
 from addonmgr.engine.charts.cluster import takeover_notice
 from addonmgr.engine.charts.installer import Installer
@@ -19,7 +20,7 @@ from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.outcomes import Outcomes, Result
 from addonmgr.engine.reader import Changes
 from addonmgr.engine.runtime.queue import Queue
-from addonmgr.engine.settings import Settings
+from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.source.interface import Failed
 from addonmgr.source.render.chart import ChartFile
 
@@ -81,6 +82,8 @@ class Charts:
         for path, each in self._installers.items():
             if each.renderer.has_helm_record:
                 yield Problem(path, 0, takeover_notice(each.file.chart), error=False)
+            if self._settings.purpose is Purpose.DIFF and (hooks := each.hooks_to_run()):
+                yield Problem(path, 0, f"these hooks would run too: {some(hooks, 10)}", error=False)
 
     def take(self, changes: Changes) -> Changes:
         """While new inputs are rendered, the catalog keeps the last rendering, and so repairs go on."""

@@ -17,7 +17,7 @@ from addonmgr.core.redact import scrub
 from addonmgr.core.release import Attempt, Rendering
 from addonmgr.engine.charts.store import Store
 from addonmgr.kube.client import Client
-from addonmgr.kube.discovery import Served
+from addonmgr.kube.discovery import Served, discover
 from addonmgr.kube.errors import Fenced, KubeError, Refused
 from addonmgr.kube.namespaces import in_namespace
 from addonmgr.kube.resource import Resource
@@ -92,6 +92,9 @@ class HookRunner:
 
     def _run(self, ref: Ref, hook: Hook) -> str:
         """Why it failed, or ""."""
+        if not self._resource(ref, hook):
+            # Its CRD may have just been applied.
+            self.served = discover(self.client)
         if not (resource := self._resource(ref, hook)):
             raise KubeError(f"{ref}: {self.served.why_not(ref, hook.manifest.api_version, None)}")
         attempt = self._rendering.attempt

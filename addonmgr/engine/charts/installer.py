@@ -50,7 +50,6 @@ class Installer:
         self.renderer = Renderer(cache.client, Store(cache.client, settings.me.set_name, name), file)
         self.worker = Worker(cache.scheduler, self.renderer.load)
         self.step = Step(_SOON)
-        self.awaits_hook = False
         self.on_action: Callable[[Outcome], None] = lambda _: None
         self._settings = settings
         self._rollout = rollout
@@ -75,7 +74,6 @@ class Installer:
 
     def advance(self, now: float, *, active: bool) -> None:
         if self.worker.is_free(now):
-            self.awaits_hook = False
             self.step = self._choose(now, active)
             self.worker.start(self.step.work)
         if error := self.worker.error:
@@ -90,7 +88,8 @@ class Installer:
         self._is_fresh &= may_write
         if not renderer.result or (renderer.failure and now >= self._retry_at):
             return self._render(active, may_write)
-        if not may_write or not any(manifest.mode for manifest in renderer.result.manifests):
+        manifests = (*renderer.result.manifests, *(hook.manifest for hook in renderer.result.hooks))
+        if not may_write or not any(manifest.mode for manifest in manifests):
             return Step(outcome=self._stored_attempt() if self._settings.purpose is Purpose.STATUS else None)
         if is_overtaken:
             return Step(Gate(Stops.ALL, "another process has since stored a later rendering of its chart"))
@@ -103,9 +102,21 @@ class Installer:
             return self._render(active, may_write)
         if renderer.needs_crds:
             return self._after_foundations() or self._render(active, may_write)
-        objects, me = self._progress.objects, self._settings.me
-        save = partial(renderer.save, objects, self._rollout.revision(self.file.addon), me.node)
-        return Step(_SOON, partial(save, exists=self._progress.has_existed))
+        facts = self._progress.objects, self._rollout.revision(self.file.addon), self._settings.me.node
+        return Step(_SOON, partial(renderer.save, *facts, renderer.events(exists=self._progress.has_existed)))
+
+    def hooks_to_run(self) -> list[str]:
+        """For a preview, which runs none."""
+        renderer, result = self.renderer, self.result
+        if not result or self._scope.paused or self._is_behind:
+            return []
+        events = (
+            renderer.rendering.events
+            if renderer.rendering
+            else renderer.events(exists=self._progress.has_existed)
+        )
+        hooks = ((event, hook.manifest) for event in events for hook in result.hooks_of(event))
+        return [f"{manifest.kind} {manifest.name} ({event})" for event, manifest in hooks]
 
     @property
     def _is_behind(self) -> bool:
@@ -169,8 +180,7 @@ class Installer:
     def _run_hooks(self, event: str, rendering: Rendering) -> Step:
         assert self.renderer.result
         is_pre, attempt, locate = event.startswith("pre"), rendering.attempt, self._rollout.catalog.locate
-        usable = (hook for hook in self.renderer.result.hooks if hook.manifest.mode or hook.manifest.error)
-        hooks = [(locate(hook.manifest), hook) for hook in usable if event in hook.events]
+        hooks = [(locate(hook.manifest), hook) for hook in self.renderer.result.hooks_of(event)]
         gate = Gate(
             Stops.ALL_BUT_FOUNDATIONS if is_pre else Stops.NOTHING,
             f"its chart's {event} hooks have not passed",
@@ -180,7 +190,7 @@ class Installer:
             return Step(gate, outcome=self._stored_attempt())
         if is_pre and (step := self._after_dependencies() or self._after_foundations()):
             return step
-        self._may_retry_hook, self.awaits_hook = False, True
+        self._may_retry_hook = False
         runner = HookRunner(
             self._cache.client,
             self._cache.discovery.served,

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from addonmgr.core.model import Mode, Ref, SourceFile
-from addonmgr.core.release import Rendering, events_for
+from addonmgr.core.release import INSTALL, UPGRADE, Rendering, events_for
 from addonmgr.engine.charts import cluster
 from addonmgr.engine.charts.store import Store
 from addonmgr.kube.client import Client
@@ -82,20 +82,19 @@ class Renderer:
                 raise
         return helm.template(chart, replace(told, kubeconfig=None), upgrade=upgrade), True
 
-    def save(self, objects: Collection[Ref], revision: str, node: str, *, exists: bool) -> None:
-        """`exists` says that the set has applied these objects before, from other files."""
+    def events(self, *, exists: bool) -> tuple[str, ...]:
+        """Those whose hooks the draft needs. `exists` says that the set holds its objects already."""
         assert self.result
+        if lost := self.store.release.find(self._file.inputs):
+            return lost.events
+        hooked = list(filter(self.result.hooks_of, (*INSTALL, *UPGRADE)))
+        upgrades = self._file.chart.origin.scope.mode is not Mode.ENSURE_EXISTS
+        return events_for(
+            self.store.release, hooked, exists=exists or self.has_helm_record, upgrades=upgrades
+        )
+
+    def save(self, objects: Collection[Ref], revision: str, node: str, events: tuple[str, ...]) -> None:
         release, file = self.store.release, self._file
-        hooked = {
-            event
-            for hook in self.result.hooks
-            if hook.manifest.mode or hook.manifest.error
-            for event in hook.events
-        }
-        upgrades = file.chart.origin.scope.mode is not Mode.ENSURE_EXISTS
-        events = events_for(release, hooked, exists=exists or self.has_helm_record, upgrades=upgrades)
-        if lost := release.find(file.inputs):
-            events = lost.events
         rendering = Rendering(secrets.token_hex(4), file.inputs, 0, tuple(objects), revision, node, events)
         self.store.add(release._replace(taken_over=self.has_helm_record), rendering, self.draft)
         self._id, self.draft = rendering.id, b""
