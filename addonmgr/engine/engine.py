@@ -10,7 +10,6 @@ from addonmgr.core.order import is_custom
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.rollout import Rollout
 from addonmgr.engine.apply.planner import ApplyPlanner
-from addonmgr.engine.charts.charts import Charts
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.cluster.discovery import Discovery
 from addonmgr.engine.cluster.watches import Watches
@@ -25,7 +24,8 @@ from addonmgr.engine.runtime.lanes import Task
 from addonmgr.engine.runtime.queue import Queue
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Settings
-from addonmgr.engine.sources import Sources
+from addonmgr.engine.sources.charts.charts import Charts
+from addonmgr.engine.sources.intake import Intake
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Fenced, KubeError
 
@@ -67,17 +67,17 @@ class Engine:
         parts = settings, self.rollout, self.cache, self.inventory, self.queue, self.outcomes
         self._applies = ApplyPlanner(*parts)
         self.charts = Charts(*parts, watching)
-        self._sources = Sources(
+        self._intake = Intake(
             settings, scheduler, self.rollout, self.inventory, self.charts, reader, self._files_changed
         )
-        self.file_problems = self._sources.problems
-        self.prunes = PrunePlanner(*parts, self._sources.hold)
+        self.file_problems = self._intake.problems
+        self.prunes = PrunePlanner(*parts, self._intake.hold)
         self._watch = self.persistence.watch(watching, self.discovery) if daemon else None
-        self._sources.reader.start(watching=daemon)
+        self._intake.reader.start(watching=daemon)
 
     @property
     def reading(self) -> Reading | None:
-        return self._sources.reading
+        return self._intake.reading
 
     @property
     def obstacle(self) -> KubeError | None:
@@ -154,7 +154,7 @@ class Engine:
 
     def resync(self, *, at_once: bool = False) -> None:
         """Reads everything again, in case an event was lost."""
-        self._sources.reader.walk()
+        self._intake.reader.walk()
         self.discovery.refresh(0)
         self.persistence.reload()
         self.nodes.resync(at_once=at_once)
@@ -179,7 +179,7 @@ class Engine:
             self._scheduler.deliver(now + 0.02)
 
     def close(self) -> None:
-        self._sources.reader.close()
+        self._intake.reader.close()
         self.nodes.close()
         self.charts.close()
         if self._watch:
@@ -204,7 +204,7 @@ class Engine:
                 self._scheduler.spawn(partial(self._work, task))
             self._review(now)
             self._step_charts(now)
-            if not self._sources.hold.reason and self._sources.hold.is_read:
+            if not self._intake.hold.reason and self._intake.hold.is_read:
                 self.charts.clean_up(now)
         self._communicate(now, in_bulk=self.in_bulk)
 
@@ -223,7 +223,7 @@ class Engine:
     def _catch_up(self) -> None:
         inventory, settings = self.inventory, self.settings
         self._changed(self.catalog.move_to(inventory.namespace))
-        self._sources.catch_up()
+        self._intake.catch_up()
         if not self._started:
             # For the kinds that the server does not list just now.
             scopes = {ref.group_kind: bool(ref.namespace) for ref in inventory}
@@ -241,7 +241,7 @@ class Engine:
             self._changed(dict.fromkeys([*moved, *self.catalog, *inventory, *inventory.take_changes()]))
             self.prunes.search.ask()
             self.charts.begin()
-            self._sources.find_newcomers()
+            self._intake.find_newcomers()
 
     def _review(self, now: float) -> None:
         """Brings the verdict on each addon up to date, which has to come before any planning."""
@@ -252,10 +252,10 @@ class Engine:
             self.charts.records_changed()
             if by_another:
                 self._add([ref])
-                self._sources.cut_files.recheck()
+                self._intake.cut_files.recheck()
                 self.rollout.changed_elsewhere(self.inventory.get(ref), now)
-        self._sources.review_cut_files()
-        key, has_read = self.inventory.key.value, self._sources.hold.has_read
+        self._intake.review_cut_files()
+        key, has_read = self.inventory.key.value, self._intake.hold.has_read
         self._add(self.rollout.review(now, key, active=self.active, has_read=has_read))
 
     def _changed(self, refs: Collection[Ref]) -> None:

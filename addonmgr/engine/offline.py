@@ -5,7 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from addonmgr.core.catalog import Catalog, Desired
+from addonmgr.core.causes import folded
 from addonmgr.core.model import Problem, Ref, SourceFile, within
+from addonmgr.core.outcome import Outcome, State
+from addonmgr.gpu.rivals import rival_plugins
 from addonmgr.source.directory import Directory
 
 _CLUSTER_SCOPED = {
@@ -85,9 +88,13 @@ def read(addon_path: Path, admission_path: Path | None, vars_file: Path | None =
         group, kind = manifest.group_kind
         namespace = "" if kind in _CLUSTER_SCOPED.get(group, ()) else manifest.namespace
         wanted.append(Desired(Ref(group, kind, namespace, manifest.name), manifest))
-    for want in wanted:
-        if problem := want.problem:
-            problems.append(replace(problem, message=f"{want.ref}: {problem.message}"))
+    left_out = [
+        Outcome(want.ref, State.FAILED if p.error else State.SKIPPED, p.message, file=p.file, line=p.line)
+        for want in wanted
+        if (p := want.problem)
+    ]
+    problems, rest = folded(problems, left_out)
+    problems += [Problem(o.file, o.line, f"{o.ref}: {o.message}", o.state is State.FAILED) for o in rest]
     return Contents([want for want in wanted if not want.problem], sorted(problems), files, len(catalog))
 
 
@@ -101,5 +108,5 @@ def check(
         replace(problem, message=f"not checked, as {problem.message}", error=False)
         if problem in locked
         else problem
-        for problem in contents.problems
+        for problem in sorted([*contents.problems, *rival_plugins(contents.objects)])
     ]

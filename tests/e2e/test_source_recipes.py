@@ -30,7 +30,9 @@ HEADINGS = (
 def test_the_recipes(lone_site, programs, tmp_path):
     site, cluster = lone_site, lone_site.cluster
     write(tmp_path, chart({"a.yaml": WORKLOAD}))
-    setup = """helm package app/chart && cp demo-1.0.0.tgz metrics-server.tgz && mv demo-1.0.0.tgz ingress-nginx.tgz
+    setup = """helm package app/chart
+cp demo-1.0.0.tgz metrics-server.tgz
+mv demo-1.0.0.tgz ingress-nginx.tgz
 helm install web ingress-nginx.tgz -n ingress --create-namespace
 kubectl -n ingress get deployment web -o 'jsonpath={.metadata.uid}' > uid
 """

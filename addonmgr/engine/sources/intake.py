@@ -6,15 +6,15 @@ from addonmgr.core.cut import CutFiles
 from addonmgr.core.model import Problem, Ref
 from addonmgr.core.rollout import Rollout
 from addonmgr.core.vars_file import VarsGuard
-from addonmgr.engine.charts.charts import Charts
 from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.prune.hold import DirectoryHold
 from addonmgr.engine.reader import Changes, Reader, Reading
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Settings
+from addonmgr.engine.sources.charts.charts import Charts
 
 
-class Sources:
+class Intake:
     def __init__(
         self,
         settings: Settings,

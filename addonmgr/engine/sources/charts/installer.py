@@ -14,13 +14,13 @@ from addonmgr.core.order import is_foundation
 from addonmgr.core.outcome import Action, Outcome, State
 from addonmgr.core.release import Rendering
 from addonmgr.core.rollout import Rollout
-from addonmgr.engine.charts.hooks import HookRunner
-from addonmgr.engine.charts.progress import Progress
-from addonmgr.engine.charts.renderer import Renderer
-from addonmgr.engine.charts.store import Store
-from addonmgr.engine.charts.worker import Worker
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.settings import Purpose, Settings
+from addonmgr.engine.sources.charts.hooks import HookRunner
+from addonmgr.engine.sources.charts.progress import Progress
+from addonmgr.engine.sources.charts.renderer import Renderer
+from addonmgr.engine.sources.charts.store import Store
+from addonmgr.engine.sources.charts.worker import Worker
 from addonmgr.source.render.chart import ChartFile
 from addonmgr.source.renderings import pause_after
 

@@ -15,7 +15,7 @@ from addonmgr.core.model import JOB, MODE_LABEL, SET_LABEL, Hook, Json, Ref
 from addonmgr.core.prune import PROTECTED
 from addonmgr.core.redact import scrub
 from addonmgr.core.release import Attempt, Rendering
-from addonmgr.engine.charts.store import Store
+from addonmgr.engine.sources.charts.store import Store
 from addonmgr.kube.client import Client
 from addonmgr.kube.discovery import Served, discover
 from addonmgr.kube.errors import Fenced, KubeError, Refused

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from addonmgr.core.model import Mode, Ref, SourceFile
 from addonmgr.core.release import INSTALL, UPGRADE, Rendering, events_for
-from addonmgr.engine.charts import cluster
-from addonmgr.engine.charts.store import Store
+from addonmgr.engine.sources.charts import cluster
+from addonmgr.engine.sources.charts.store import Store
 from addonmgr.kube.client import Client
 from addonmgr.kube.discovery import discover
 from addonmgr.source.interface import Failed

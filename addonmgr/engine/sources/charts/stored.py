@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterator
 
 from addonmgr.core.model import Json, Ref
-from addonmgr.engine.charts import store
 from addonmgr.engine.cluster.watches import Watches
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.settings import Settings
+from addonmgr.engine.sources.charts import store
 from addonmgr.kube.errors import KubeError
 from addonmgr.kube.watch import Watch
 

@@ -9,11 +9,6 @@ from addonmgr.core.outcome import Outcome
 from addonmgr.core.record import is_applied
 from addonmgr.core.rollout import Rollout
 from addonmgr.core.text import some
-from addonmgr.engine.charts import store
-from addonmgr.engine.charts.cluster import takeover_notice
-from addonmgr.engine.charts.installer import Installer
-from addonmgr.engine.charts.progress import Progress
-from addonmgr.engine.charts.stored import StoredReleases
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.cluster.watches import Watches
 from addonmgr.engine.inventory.store import Inventory
@@ -21,6 +16,11 @@ from addonmgr.engine.outcomes import Outcomes, Result
 from addonmgr.engine.reader import Changes
 from addonmgr.engine.runtime.queue import Queue
 from addonmgr.engine.settings import Purpose, Settings
+from addonmgr.engine.sources.charts import store
+from addonmgr.engine.sources.charts.cluster import takeover_notice
+from addonmgr.engine.sources.charts.installer import Installer
+from addonmgr.engine.sources.charts.progress import Progress
+from addonmgr.engine.sources.charts.stored import StoredReleases
 from addonmgr.source.interface import Failed
 from addonmgr.source.render.chart import ChartFile
 

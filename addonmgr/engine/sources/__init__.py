@@ -1,0 +1,1 @@
+"""From what the reader finds to the catalog, where that needs the cluster."""
