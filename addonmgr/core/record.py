@@ -109,6 +109,21 @@ def replacing(record: Record, digest: str, me: Identity) -> Record:
     return record._replace(replaced=tuple(history.items())[-HISTORY:])
 
 
+def intended(
+    record: Record | None, want: Desired, plural: str, me: Identity, *, was_refused: bool = False
+) -> Record:
+    """What is stored before an apply. If another node has replaced the manifest meanwhile, that stands."""
+    if record and replaced_by(record, want, me):
+        return record
+    record = noted(record, want, plural, me)
+    return record if was_refused else replacing(record, want.manifest.digest, me)
+
+
+def removing(record: Record | None, planned: Record, me: Identity) -> Record | None:
+    """What is stored before a delete, unless another node has applied something else since it was planned."""
+    return replacing(record, "", me) if record and record.digest == planned.digest else record
+
+
 def withdrawn(record: Record, me: Identity) -> Record:
     """The server refused the new manifest, so the old one has not been replaced after all."""
     return record._replace(replaced=tuple(old for old in record.replaced if old != (record.digest, me.node)))
@@ -116,6 +131,9 @@ def withdrawn(record: Record, me: Identity) -> Record:
 
 def synced(record: Record, want: Desired, live: Live, me: Identity) -> Record:
     manifest = want.manifest
+    if record.gone or not record.file:
+        # Another process pruned the object just before this write, which must not leave an orphan.
+        record = noted(record, want, record.plural, me)
     reconciled = manifest.mode is Mode.RECONCILE
     if not reconciled and manifest.runs_once and record.digest and record.uid == live.uid:
         # The changed manifest has yet to run.

@@ -122,7 +122,7 @@ class Removals:
                 )
 
     def _is_lacking(self, removal: _Removal, is_held_elsewhere: bool) -> bool:
-        if not removal.record.digest:
+        if not removal.record.digest or self._catalog.is_pending(removal.record.file):
             return False
         if is_held_elsewhere:
             return bool(self.hold) or removal.addon in self.waiting or not self._is_to_be_deleted(removal)

@@ -1,17 +1,14 @@
 """Several control-plane nodes, each with its own copy of the directory."""
 
+import json
 import signal
 import time
 
 import pytest
 
 from tests.support.cluster import eventually, never
-from tests.support.objects import MODE, config_map
-from tests.support.proxy import HANG_UP
-
-
-def level(number, name="settings", **more):
-    return config_map(name, {"level": str(number)}, **more)
+from tests.support.objects import MODE, config_map, level
+from tests.support.proxy import HANG_UP, PASS
 
 
 @pytest.fixture
@@ -216,6 +213,26 @@ def test_a_sync_beside_a_daemon_is_not_undone(nodes):
     b.sync()
     never(a.data, 1.5)
     assert daemon.logged("stale") and not daemon.logged("repaired")
+
+
+def test_a_repair_stops_if_another_node_upgrades_while_it_compares(nodes, proxy):
+    a, b = nodes
+    daemon = a.daemon()
+    b.write("a.yaml", level(2))
+
+    def upgrade_first(method, path):
+        if "dryRun" in path:
+            proxy.heal()
+            b.sync()
+        return PASS
+
+    proxy.fault = upgrade_first
+    # An edit under our own name changes no owner, so it takes a dry run to see what differs.
+    edited = json.dumps(level(9, labels=a.get("ConfigMap", "settings")["metadata"]["labels"]))
+    path = a.cluster.path("ConfigMap", "settings", a.namespace)
+    a.cluster.request("PATCH", path, edited, "application/apply-patch+yaml", fieldManager="addonmgr")
+    daemon.wait_for("stale")
+    assert a.data()["level"] == "2" and not daemon.logged("repaired")
 
 
 def test_a_node_that_lacks_a_new_ignore_does_not_reset_the_field(nodes):

@@ -94,7 +94,8 @@ class Fleet(World):
 
     @property
     def recorded(self):
-        shards = (shard.decode(secret)[1] for secret in self.server.objects["secrets"].values())
+        secrets = self.server.list("secrets", "", {"labelSelector": shard.INVENTORY_LABEL})
+        shards = (shard.decode(secret)[1] for secret in secrets)
         return {ref.name for records in shards for ref, record in records.items() if not record.gone}
 
     def edit(self, name, annotations=None):

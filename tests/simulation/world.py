@@ -18,13 +18,14 @@ from addonmgr.engine.engine import Engine
 from addonmgr.engine.reader import Reader
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.client import Client
-from addonmgr.kube.errors import KubeError, Refused, Unreachable
+from addonmgr.kube.errors import Fenced, KubeError, Refused, Unreachable
 from tests.simulation.server import Server, copy, parse, selects
 
 SET = "sim"
 DELAY = 10.0
 RESYNC = 60.0
 _TICK = 0.0005
+_DEEPEST = 4
 _EPOCH = 1_800_000_000
 
 
@@ -42,11 +43,15 @@ class SimClient(Client):
     def server_time(self):
         return self.process.world.server_time()
 
-    def request(self, method, path, query=None, *, body=None, content_type="", **_options):
+    def request(self, method, path, query=None, *, body=None, content_type="", **options):
         process, world = self.process, self.process.world
-        world.interleave(process)
+        # No lock is held across a request for one object, so its own process may go on meanwhile.
+        is_unlocked = "/configmaps/" in path
+        world.interleave(process, is_unlocked)
         if not process.alive:
             raise Killed
+        if not process.client.may_write() and options.get("fenced"):
+            raise Fenced("not written: this node does not hold the Lease")
         if world.is_out:
             raise Unreachable("no answer from sim")
         is_inventory = "kube-system/secrets" in path
@@ -65,6 +70,10 @@ class SimClient(Client):
             if process.doomed_after < 0:
                 process.kill()
                 raise Killed
+        if is_unlocked:
+            world.interleave(process, is_unlocked)
+        if not process.alive:
+            raise Killed
         if fault == "lost":
             raise Unreachable("the answer was lost")
         return answer
@@ -277,6 +286,7 @@ class World:
         self.is_out = self.secrets_quota = False
         self.fault_rate = self.loss_rate = 0.0
         self.log = []
+        self._depth = 0
 
     def server_time(self):
         return _EPOCH + self.time
@@ -310,10 +320,15 @@ class World:
                 process.busy = False
         return bool(ready)
 
-    def interleave(self, process):
-        """Other processes may act between any two requests of one task."""
-        while process.busy and self.dice.random() < 0.3 and self._act():
-            pass
+    def interleave(self, process, own_threads_too):
+        """Others may act between any two requests of one task."""
+        if process.busy and self._depth < _DEEPEST:
+            process.busy, self._depth = not own_threads_too, self._depth + 1
+            try:
+                while self.dice.random() < (0.6 if own_threads_too else 0.3) and self._act():
+                    pass
+            finally:
+                process.busy, self._depth = True, self._depth - 1
 
     def run(self, until, done=lambda: False):
         steps = 0

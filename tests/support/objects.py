@@ -20,6 +20,10 @@ def config_map(name="settings", data=None, **more):
     return obj("v1", "ConfigMap", name, data={"level": "1"} if data is None else data, **more)
 
 
+def level(number, name="settings", **more):
+    return config_map(name, {"level": str(number)}, **more)
+
+
 def secret(name="login", data=None, **more):
     encoded = {key: base64.b64encode(value.encode()).decode() for key, value in data.items()}
     return obj("v1", "Secret", name, data=encoded, **more)

@@ -86,6 +86,11 @@ class Daemon:
         assert len(self.logged(event, *words)) >= times, f"it exited with {self.process.poll()}"
         return self.logged(event, *words)[times - 1]
 
+    def memory(self, field="VmRSS"):
+        """In MB."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
+
     def send(self, number):
         self.process.send_signal(number)
 
@@ -103,6 +108,7 @@ class Site:
         self.cluster, self.path, self.namespace, self.node = cluster, path, namespace, node
         self.name = namespace
         self.kubeconfig = cluster.kubeconfig
+        self.env = {}
         self.admission = path.with_name(f"{path.name}-admission")
         self._daemons = [] if daemons is None else daemons
         self.settings()
@@ -152,9 +158,9 @@ class Site:
             "ADDONMGR_NODE_NAME": self.node,
         }
 
-    def command(self, name, *args, **options):
+    def command(self, name, *args, env=None, **options):
         __tracebackhide__ = True
-        return addonmgr(name, *self.args, *args, **options)
+        return addonmgr(name, *self.args, *args, env=self.env | (env or {}), **options)
 
     def sync(self, *args, **options):
         __tracebackhide__ = True
@@ -165,7 +171,8 @@ class Site:
         return self.command("status", "-o", "json", *args, **options)
 
     def daemon(self, *args, env=None, until="watching"):
-        daemon = Daemon([*self.args, "--log-format", "json", "--prune-delay", "1s", *args], env)
+        args = [*self.args, "--log-format", "json", "--prune-delay", "1s", *args]
+        daemon = Daemon(args, self.env | (env or {}))
         self._daemons.append(daemon)
         if until:
             daemon.wait_for(until)
@@ -188,6 +195,21 @@ class Site:
 
     def kubectl(self, *args, documents=()):
         return self.cluster.kubectl("-n", self.namespace, *args, input=yaml.safe_dump_all(documents))
+
+    def levels(self):
+        """Of the ConfigMaps that have one, by name."""
+        found = self.cluster.list("ConfigMap", self.namespace)
+        levels = {each["metadata"]["name"]: each.get("data", {}).get("level") for each in found}
+        return {name: int(level) for name, level in levels.items() if level}
+
+    def leader(self):
+        lease = self.cluster.get("Lease", f"addonmgr.{self.name}", "kube-system") or {"spec": {}}
+        return lease["spec"].get("holderIdentity", "").rpartition("_")[0]
+
+    def node_lease(self):
+        """In which this node's daemon publishes what it holds."""
+        found = self.cluster.list("Lease", "kube-system", labelSelector=f"addonmgr/inventory={self.name}")
+        return next((each for each in found if each["spec"].get("holderIdentity") == self.node), None)
 
     def shards(self):
         return self.cluster.list("Secret", "kube-system", labelSelector=f"addonmgr/inventory={self.name}")

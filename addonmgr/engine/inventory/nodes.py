@@ -31,9 +31,18 @@ _CONFLICTS = 8
 
 class Nodes:
     def __init__(
-        self, watches: Watches, me: Identity, rollout: Rollout, *, daemon: bool, preview: bool
+        self,
+        watches: Watches,
+        me: Identity,
+        rollout: Rollout,
+        *,
+        daemon: bool,
+        preview: bool,
+        enabled: bool = True,
     ) -> None:
-        self.ready = False
+        """Unless it is enabled, no Lease is touched, and only the inventory says who is behind."""
+        self.ready = not enabled
+        self._enabled = enabled
         self.all: list[Node] = []
         self._watches = watches
         self._me = me
@@ -45,7 +54,7 @@ class Nodes:
         self._exchange = Background(watches.scheduler, self._send_and_list, self._take)
         self._watch: Watch | None = None
         self._timeline: Timeline | None = None
-        self._is_listed = self._is_denied = False
+        self._is_listed, self._is_denied = False, not enabled
         self._error: KubeError | None = None
         self._sending: tuple[bool, News, Holdings | None] = True, News(), None
         self._holdings: Holdings | None = None
@@ -80,7 +89,8 @@ class Nodes:
 
     def reload(self) -> None:
         self._is_listed = False
-        self._exchange.ask()
+        if self._enabled:
+            self._exchange.ask()
 
     def resync(self, *, at_once: bool) -> None:
         """Otherwise each heartbeat lists the Leases."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
+from addonmgr.core.catalog import Stops
 from addonmgr.core.model import CRD, NAMESPACE, Mode, Ref
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.prune import Context, Unapplied
@@ -25,7 +26,10 @@ def gather(
     paused: Callable[[str], bool],
     absent: Iterable[Ref],
 ) -> Context:
-    catalog, blocked = rollout.catalog, set()
+    catalog = rollout.catalog
+    # Nothing of a chart is pruned before its pre-upgrade hooks have passed.
+    gated = (path for path, gate in catalog.gates.items() if gate.stops is not Stops.NOTHING)
+    blocked = {path.rpartition("/")[0] for path in gated}
     unapplied: defaultdict[str, list[Unapplied]] = defaultdict(list)
     refused: defaultdict[str, list[Outcome]] = defaultdict(list)
     for want in filter(None, map(catalog.desired, sorted({*outcomes.unsynced, *untried}))):

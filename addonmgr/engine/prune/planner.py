@@ -169,9 +169,11 @@ class PrunePlanner:
         self._asked_at = min(self._asked_at, now)
         is_tried = self._queue.has_tried(self._asked_at if self._settings.daemon else math.inf)
         if is_tried and (hold or self._directory.is_read) and self._all_listed():
+            # The limit and finalizers hold an object because of the others, so it is judged with them.
+            held = () if self._batch or hold else self._outcomes.in_state(State.HELD)
             batch = self._batch = self._batch or self._judge()
             self._asked_at = math.inf
-            for ref in sorted(self._queue.unpark(_PRUNE)):
+            for ref in sorted(self._queue.unpark(_PRUNE).union(held)):
                 candidate = None if ref in self._queue.running else batch.candidates.get(ref)
                 if candidate and (outcome := self._plan(candidate, batch, now)):
                     yield outcome
@@ -303,7 +305,7 @@ class PrunePlanner:
             candidate,
             batch.doomed,
             (rollout.removal_revision(candidate.addon, candidate.record), rollout.release),
-            deletes and self._inventory.update(ref, lambda old: old and records.replacing(old, "", me)),
+            deletes and self._inventory.update(ref, lambda old: records.removing(old, candidate.record, me)),
         )
         lane = Lane.RETRY if self._queue.backoff.attempts(ref) else Lane.PRUNE
         self._queue.put(Task(ref, lane, prune_stage(ref.group_kind), task.run, now, candidate.addon))

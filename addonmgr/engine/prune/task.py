@@ -102,7 +102,7 @@ class PruneTask:
             return Result(outcome._replace(action=Action.PRUNED, before=before))
 
         # Stored first, so that a node that still has the file does not take the deletion for drift.
-        self.inventory.update(ref, lambda old: old and records.replacing(old, "", me))
+        self.inventory.update(ref, lambda old: records.removing(old, self.candidate.record, me))
         # After a race, any change but to the status may be another node's apply.
         recheck = live.stamp != self._tried.stamp if self._tried else not self.recorded_ahead
         self.inventory.settle(ref, recheck=recheck)
