@@ -185,3 +185,23 @@ def test_a_slow_write_does_not_land_after_the_lease_may_have_passed(site, verb):
     client.lease_left = lambda: 2.0
     with pytest.raises(Fenced):
         write()
+
+
+def test_the_servers_warnings_show_in_every_view_and_once_in_the_log(site, group):
+    labels = {"pod-security.kubernetes.io/enforce": "baseline"}
+    site.cluster.patch("Namespace", site.namespace, None, {"metadata": {"labels": labels}})
+    on_the_host = deployment()
+    on_the_host["spec"]["template"]["spec"]["hostNetwork"] = True
+    site.write("a.yaml", on_the_host, crd(group, properties={"free": {"type": "object"}}))
+    assert "hostNetwork" in site.command("diff", code=1).err
+    site.write("b.yaml", widget(group, spec={"free": {"lost": 1}}))
+
+    done = site.sync()
+    assert "PodSecurity" in done.objects["web"]["warnings"][0]
+    assert "lost" in done.objects["gadget"]["warnings"][0]
+    assert "PodSecurity" in site.command("sync").text and "PodSecurity" in site.command("status").text
+
+    daemon = site.daemon()
+    site.edit("Deployment", "web", {"spec": {"template": {"spec": {"hostNetwork": False}}}})
+    daemon.wait_for("repaired")
+    assert len(daemon.logged("warning", "would violate PodSecurity")) == 1
