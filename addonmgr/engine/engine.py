@@ -63,7 +63,9 @@ class Engine:
         self.cache = Cache(watching, me.set_name, self._live_changed, self._listed, self.discovery)
         self.inventory = Inventory(client, me.set_name, scheduler)
         self.persistence = Persistence(self.inventory, scheduler)
-        self.nodes = Nodes(watching, me, self.rollout, daemon=daemon, preview=settings.preview)
+        self.nodes = Nodes(
+            watching, me, self.rollout, daemon=daemon, preview=settings.preview, enabled=leases
+        )
         parts = settings, self.rollout, self.cache, self.inventory, self.queue, self.outcomes
         self._applies = ApplyPlanner(*parts)
         self.charts = Charts(*parts, watching)

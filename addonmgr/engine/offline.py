@@ -8,7 +8,6 @@ from addonmgr.core.catalog import Catalog, Desired
 from addonmgr.core.causes import folded
 from addonmgr.core.model import Problem, Ref, SourceFile, within
 from addonmgr.core.outcome import Outcome, State
-from addonmgr.gpu.rivals import rival_plugins
 from addonmgr.source.directory import Directory
 
 _CLUSTER_SCOPED = {
@@ -102,6 +101,8 @@ def check(
     addon_path: Path, admission_path: Path | None, vars_file: Path | None = None
 ) -> tuple[int, list[Problem]]:
     """How many objects there are, and what is wrong. CI has no keys, so what is encrypted gives a warning."""
+    from addonmgr.gpu.rivals import rival_plugins
+
     contents = read(addon_path, admission_path, vars_file)
     locked = {problem for file in contents.files.values() if file.locked for problem in file.problems}
     return contents.declared, [

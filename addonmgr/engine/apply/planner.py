@@ -187,11 +187,7 @@ class ApplyPlanner:
         ref, manifest, settings = want.ref, want.manifest, self._settings
         was_refused = self._refused.get(ref) == manifest.digest
 
-        def intended(old: Record | None) -> Record:
-            return records.replacing(
-                records.noted(old, want, resource.plural, settings.me), manifest.digest, settings.me
-            )
-
+        intended = partial(records.intended, want=want, plural=resource.plural, me=settings.me)
         has_namespace = Ref(*NAMESPACE, "", ref.namespace) in self._catalog
         makes_namespace = ref.namespace in self._catalog.chart_namespaces and not has_namespace
         job = Job(
