@@ -161,9 +161,11 @@ def at_rest(
     record: Record | None, want: Desired, plural: str, in_sync: Live | None, me: Identity
 ) -> Record | None:
     """When there is nothing to send, which can also mean that the object is paused, stale or blocked."""
+    if replaced_by(record, want, me):
+        return record
     if in_sync:
         return synced(noted(record, want, plural, me), want, in_sync, me)
-    if record and not record.gone and not want.stale and not replaced_by(record, want, me):
+    if record and not record.gone and not want.stale:
         return noted(record, want, plural, me)
     return record
 

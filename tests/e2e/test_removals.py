@@ -175,7 +175,7 @@ def test_what_running_pods_use_is_kept_until_they_are_replaced_or_their_workload
     eventually(lambda: pods(1))
     # No kubelet runs, so the rollout stalls.
     site.write("app/a.yaml", *workload_with_its_inputs(2))
-    daemon.wait_for("kept", f"pods of Deployment {site.namespace}/web", times=3)
+    daemon.wait_for("kept", f"pods of Deployment {site.namespace}/web")
     daemon.wait_for("pruned", "unused")
     assert site.sync().actions == {} and len(daemon.logged("pruned")) == 1
 

@@ -90,7 +90,8 @@ def test_a_node_that_is_reinstalled_under_its_old_name_prunes_nothing_and_gives_
     a.log.stop()
     a.remove("big/a.yaml", "dns/a.yaml")
     restart_as_leader(a, b)
-    a.log.wait_for("kept", "node b", times=21)
+    for addon in ("big", "dns"):
+        a.log.wait_for("kept", "node b", addon)
     b.daemon()
     assert len(a.levels()) == 22
 

@@ -80,6 +80,8 @@ class SimClient(Client):
 
 
 def as_first_release_writes(secret):
+    if "inventory" not in secret["data"]:
+        return secret
     content = json.loads(gzip.decompress(base64.b64decode(secret["data"]["inventory"])))
     content["objects"] = [row[:5] for row in content["objects"]]
     packed = base64.b64encode(gzip.compress(json.dumps(content).encode(), mtime=0)).decode()
