@@ -212,7 +212,7 @@ class _YamlReader:
             if depth == 1:
                 self._lines[self._top_key, len(items)] = _line(event)
             items.append(item := self._value(event, depth + 1))
-            if depth == 1 and self._top_key == "items" and isinstance(item, dict) and "metadata" in item:
+            if depth == 1 and self._top_key == "items" and _has_name(item):
                 self._values = 0
         return items
 
@@ -267,6 +267,10 @@ class _YamlReader:
             return [self._copy(item, depth + 1, line) for item in value]
         self._aliased_text += sum(map(len, value))
         return {key: self._copy(item, depth + 1, line) for key, item in value.items()}
+
+
+def _has_name(item: Any) -> bool:
+    return isinstance(item, dict) and isinstance(item.get("metadata"), dict) and "name" in item["metadata"]
 
 
 def _line(event: Any) -> int:

@@ -90,6 +90,7 @@ STRAYS = {
     "text": lambda: "12:00 started: a: b\n" * 20_000,
     "many documents": lambda: "kind: a\nof: apiVersion metadata\n---\n" * 120_000,
     "one YAML document": lambda: "apiVersion: v1\nmetadata:\n" + "- kind: a\n" * documents.MAX_VALUES,
+    "a list of other things": lambda: "items:\n" + "- {apiVersion: 1, kind: 2, metadata: 3}\n" * 130_000,
     "one JSON document": lambda: '{"apiVersion": "v1", "metadata": [' + '{"kind": 1},' * 800_000 + "1]}",
 }
 

@@ -1,7 +1,10 @@
 """Stands between the directory and the catalog: a chart comes in as its inputs, and goes on as objects."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import TYPE_CHECKING, cast
 
 from addonmgr.core.catalog import Gate, Stops
 from addonmgr.core.model import SETTINGS_FILE, Problem, Ref, SourceFile
@@ -17,12 +20,14 @@ from addonmgr.engine.reader import Changes
 from addonmgr.engine.runtime.queue import Queue
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.engine.sources.charts import store
-from addonmgr.engine.sources.charts.cluster import takeover_notice
-from addonmgr.engine.sources.charts.installer import Installer
 from addonmgr.engine.sources.charts.progress import Progress
 from addonmgr.engine.sources.charts.stored import StoredReleases
 from addonmgr.source.interface import Failed
-from addonmgr.source.render.chart import ChartFile
+
+if TYPE_CHECKING:
+    # These are slow to import, and many directories have no chart.
+    from addonmgr.engine.sources.charts.installer import Installer
+    from addonmgr.source.render.chart import ChartFile
 
 
 class Charts:
@@ -81,13 +86,13 @@ class Charts:
             yield from file.problems
         for path, each in self._installers.items():
             if each.renderer.has_helm_record:
-                yield Problem(path, 0, takeover_notice(each.file.chart), error=False)
+                yield Problem(path, 0, _takeover_notice(each.file), error=False)
             if self._settings.purpose is Purpose.DIFF and (hooks := each.hooks_to_run()):
                 yield Problem(path, 0, f"these hooks would run too: {some(hooks, 10)}", error=False)
 
     def take(self, changes: Changes) -> Changes:
         """While new inputs are rendered, the catalog keeps the last rendering, and so repairs go on."""
-        charts = {path: file for path, file in changes.items() if isinstance(file, ChartFile)}
+        charts = {path: cast("ChartFile", file) for path, file in changes.items() if file and file.inputs}
         if not (charts or self._files):
             return changes
         for path in changes.keys() - charts.keys():
@@ -121,6 +126,8 @@ class Charts:
         return meanwhile
 
     def _installer(self, path: str, file: ChartFile, name: str) -> Installer:
+        from addonmgr.engine.sources.charts.installer import Installer
+
         parts = self._catalog, self._inventory, self._queue, self._outcomes
         progress = Progress(*parts, path, daemon=self._settings.daemon)
         installer = Installer(self._settings, self._rollout, self._cache, progress, file, name)
@@ -220,6 +227,14 @@ class Charts:
             want = self._catalog.desired(ref)
             if not record.released and not (want and is_applied(record, want)):
                 yield ref
+
+
+def _takeover_notice(file: ChartFile) -> str:
+    return (
+        f"Helm's own record of release {file.chart.release} is still there, and `helm uninstall` would now "
+        "be harmful: it would delete this addon's objects and run its delete hooks; remove only the record "
+        f"with `kubectl -n {file.namespace} delete secret -l owner=helm,name={file.chart.release}`"
+    )
 
 
 def _clash(file: ChartFile, rival: str) -> str:

@@ -23,11 +23,3 @@ def has_helm_record(client: Client, chart: Chart) -> bool:
     with suppress(Refused):
         return any(client.items(SECRETS.path(chart.namespace), query, accept=METADATA_LIST))
     return False
-
-
-def takeover_notice(chart: Chart) -> str:
-    return (
-        f"Helm's own record of release {chart.release} is still there, and `helm uninstall` would now be "
-        "harmful: it would delete this addon's objects and run its delete hooks; remove only the record with "
-        f"`kubectl -n {chart.namespace} delete secret -l owner=helm,name={chart.release}`"
-    )
