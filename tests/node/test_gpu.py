@@ -46,7 +46,8 @@ def limit(node):
 
 @pytest.fixture
 def with_gpus(node):
-    if not (node.sh("addonmgr gpu --min-gpus 2", None).code == 0 and not problems(node)):
+    manifest = node.path(f"{FOLDER}/daemonset.yaml").read_text()
+    if PLUGIN_IMAGE not in manifest or "limits" in manifest:
         ship(node)
     node.sh("addonmgr gpu --wait --min-gpus 2 --timeout 5m")
     return node
