@@ -58,14 +58,13 @@ def is_rollback(
     """Whether the node means to undo these, as opposed to having old files."""
     undone = [each for each in undone if not is_lower(each.release, release)]
     is_own_work = all({each.by, each.replaced_by} <= {"", node} for each in undone)
+    was_seen_to_leave = arrival.watched and all(each.ran for each in undone)
+    # Reverting one file of several makes a revision that no node has held. Only its own writer may do that.
     entry = timeline.entries.get(arrival.revision)
     is_newest = not entry or all(timeline.place_of(each.revision) <= entry.place for each in undone)
-    if (
-        arrival.watched
-        and all(each.ran for each in undone)
-        and (arrival.returned or (is_own_work and is_newest))
-    ):
+    if was_seen_to_leave and (arrival.returned or (is_own_work and is_newest)):
         return True
+    # Old files that were merely found may come from a restored disk.
     return not undone or (is_own_work and not newer_is_held)
 
 

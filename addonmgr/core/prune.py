@@ -25,7 +25,7 @@ _LET_GO = f"delete it by hand, or remove its {SET_LABEL} label to end this warni
 
 
 class Unapplied(NamedTuple):
-    """A manifest that has no object in the cluster to show for it."""
+    """A manifest whose object has never been created."""
 
     want: Desired
     served: bool
@@ -84,9 +84,9 @@ class Keep(NamedTuple):
     forget: bool = False
     """It is not this set's object."""
     unsure: bool = False
-    """The reason can lapse through a mere move of files, so the prune delay has yet to start."""
+    """The manifest may not really be gone, so the prune delay starts only when this reason ends."""
     passing: bool = False
-    """The reason is usual for a moment, so it is told only once the prune delay is over."""
+    """Every rollout has this reason for a moment, so it is reported only after the prune delay."""
 
 
 def is_paused(c: Candidate) -> Keep | None:
@@ -266,6 +266,6 @@ RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
 
 
 def reason_to_keep(candidate: Candidate) -> Keep | None:
-    # Once a node that held the object has let it go, the reason why is the one to tell.
+    # If another node has already decided to keep it for good, that reason is the more useful one.
     rules = sorted(RULES, key=lambda rule: rule is was_never_here) if candidate.record.released else RULES
     return next(filter(None, (rule(candidate) for rule in rules)), None)

@@ -42,7 +42,7 @@ class Record(NamedTuple):
     saved: bool = False
     """It is being recreated, and the old object has a backup."""
     refused: str = ""
-    """The digest of a manifest that recreating was tried for in vain."""
+    """The digest of a manifest for which recreating the object failed."""
     released: bool = False
     """Its manifest is gone and it was kept, so another set may take it."""
     gone: bool = False
@@ -186,7 +186,7 @@ def forgotten(
 
 
 def merged(base: Record | None, mine: Record | None, theirs: Record | None) -> Record | None:
-    """Of a change that we have yet to store, and one that another process stored meanwhile."""
+    """Combines a change that we have yet to store with one that another process stored meanwhile."""
     if theirs is None or same(theirs, base):
         return mine
     if mine is None or mine.gone:

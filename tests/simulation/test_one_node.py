@@ -41,7 +41,11 @@ def test_no_slow_copy_deletes_anything_even_while_an_object_is_kept(fleet, folde
     assert fleet.deleted == []
 
 
-@pytest.mark.parametrize("change", [lambda n: {"busy": n}, lambda n: {"busy": 1} if n % 2 else None])
+@pytest.mark.parametrize(
+    "change",
+    [lambda n: {"busy": n}, lambda n: {"busy": 1} if n % 2 else None, lambda n: '{"event": 1}\n' * 10 * n],
+    ids=["rewritten", "comes and goes", "a log"],
+)
 def test_a_file_that_keeps_changing_or_vanishing_stops_no_other_prune(fleet, change):
     run(fleet, {"busy.yaml": {"busy": 1}, "old.yaml": {"old": 1}})
     fleet.put("a", {"old.yaml": None})

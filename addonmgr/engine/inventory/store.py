@@ -51,7 +51,7 @@ class Inventory:
         self.selector = {"labelSelector": f"{INVENTORY_LABEL}={set_name}"}
         self.write_error = ""
         self.corruption = ""
-        """Stays set once the damage is mended, until someone has reported it."""
+        """It stays set after the damage is mended, so that it is reported. A resync clears it."""
         self.refusal: UnknownFormat | None = None
         self.is_writer = False
         """Only a writer saves, and writes a lost shard again from memory."""
@@ -182,7 +182,7 @@ class Inventory:
             return ref not in self._shards[stored.index_of(ref)].pending
 
     def held_by(self, set_name: str, ref: Ref, uid: str) -> bool:
-        """Whether another set's inventory bears out that set's label on an object."""
+        """Whether the set that an object's label names really has it in its inventory."""
         name = stored.name_of(set_name, stored.index_of(ref))
         secret = self._client.find(SECRETS.path(INVENTORY_NAMESPACE, name))
         try:

@@ -65,7 +65,7 @@ class PrunePlanner:
         self._outcomes = outcomes
         self._directory = directory
         self._absent: dict[Ref, float | None] = {}
-        """Since when; None while it is not even sure that the manifest is gone."""
+        """When each manifest went. None while a rule doubts that it has."""
         self._returns = Returns(settings.prune_delay)
         self._round_due = 0.0
         self._finalizers = 0
@@ -139,7 +139,7 @@ class PrunePlanner:
             self._queue.add_after(ref, now + min(2 + (now - (self._absent.get(ref) or now)) / 10, 60))
 
     def _looked_at(self, ref: Ref) -> None:
-        """It may have been all that kept its Namespace, its CRD or its operator."""
+        """If the object has gone, its Namespace, its CRD or its operator may now be pruned."""
         for holder in context.holders(self._cache.discovery.served, ref):
             if self._outcomes.state(holder) is State.KEPT and holder in self:
                 self.plan_later(holder)
