@@ -269,6 +269,9 @@ class Catalog:
         scaled = (REPLICAS,) if self._autoscalers.get(ref) else ()
         return Desired(ref, manifest, manifest.policy.ignore + scaled)
 
+    def hooks(self) -> set[Ref]:
+        return {self.locate(hook.manifest) for file in self.files.values() for hook in file.hooks}
+
     def refs_of(self, path: str) -> list[Ref]:
         return list(map(self.locate, self.files[path].manifests)) if path in self.files else []
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from addonmgr.core import fields
 from addonmgr.core.model import (
     FIELD_MANAGER,
+    KEEP_POLICY,
     MODE_LABEL,
     PAUSED_ANNOTATION,
     PRUNE_ANNOTATION,
@@ -29,7 +30,7 @@ class Live(NamedTuple):
     mode: str = ""
     """The mode label in lower case."""
     prune: str = ""
-    """The prune annotation in lower case."""
+    """The prune annotation in lower case, or else "keep" if that is its Helm resource policy."""
     managed: bool = False
     hand_edited: bool = False
     paused: bool = False
@@ -45,6 +46,7 @@ def summarise(obj: Json) -> Live:
     entries = fields.entries(obj)
     ours = fields.ours(obj) or {}
     version = metadata.get("resourceVersion", "")
+    is_kept = annotations.get(KEEP_POLICY, "").strip().lower() == "keep"
     return Live(
         uid=metadata.get("uid", ""),
         resource_version=version,
@@ -52,7 +54,7 @@ def summarise(obj: Json) -> Live:
         fields=digest(_canonical(ours.get("fieldsV1")).encode()) if ours else "",
         set_name=labels.get(SET_LABEL, ""),
         mode=labels.get(MODE_LABEL, "").lower(),
-        prune=annotations.get(PRUNE_ANNOTATION, "").lower(),
+        prune=annotations.get(PRUNE_ANNOTATION, "keep" * is_kept).lower(),
         managed=any(entry.get("manager") == FIELD_MANAGER for entry in entries),
         hand_edited=any(map(fields.is_by_hand, entries)) and bool(fields.chosen(obj, fields.hand_edits)),
         paused=annotations.get(PAUSED_ANNOTATION, "").lower() == "true",

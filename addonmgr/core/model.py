@@ -13,6 +13,7 @@ MODE_LABEL = "addonmanager.kubernetes.io/mode"
 CLUSTER_SERVICE_LABEL = "kubernetes.io/cluster-service"
 SET_LABEL = "addonmgr/set"
 PRUNE_ANNOTATION = "addonmgr/prune"
+KEEP_POLICY = "helm.sh/resource-policy"
 PAUSED_ANNOTATION = "addonmgr/paused"
 LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 FIELD_MANAGER = "addonmgr"
@@ -165,9 +166,7 @@ class SourceFile:
     """Its one error is that an input is encrypted, and the key or sops is not here."""
 
     def hooks_of(self, event: str) -> list[Hook]:
-        """Like any object, a hook without a mode is skipped."""
-        usable = (hook for hook in self.hooks if hook.manifest.mode or hook.manifest.error)
-        return [hook for hook in usable if event in hook.events]
+        return [hook for hook in self.hooks if event in hook.events]
 
 
 def digest(data: bytes) -> str:

@@ -49,6 +49,8 @@ class Release(NamedTuple):
     """The one that is being applied."""
     taken_over: bool = False
     """From Helm, whose own record may still be there."""
+    installing: bool = False
+    """The next rendering is the first install."""
     unknown: tuple[tuple[str, Any], ...] = ()
 
     @property
@@ -58,6 +60,10 @@ class Release(NamedTuple):
     @property
     def renderings(self) -> list[Rendering]:
         return [each for each in (self.next, self.current) if each]
+
+    def needs_install(self, *, exists: bool) -> bool:
+        """`exists` says that the chart's objects do."""
+        return self.installing or not (self.latest or exists)
 
     def find(self, inputs: str) -> Rendering | None:
         return next((each for each in self.renderings if each.inputs == inputs), None)
@@ -76,10 +82,12 @@ def events_for(release: Release, hooked: Collection[str], *, exists: bool, upgra
 
     An install that did not finish still owes its hooks, so they take the place of the upgrade's.
     """
-    events: tuple[str, ...] = () if exists else INSTALL
-    if release.latest:
-        owed = release.latest.events
-        events = tuple(one if one in owed else other for one, other in zip(INSTALL, UPGRADE, strict=True))
+    owed = set(release.latest.events if release.latest else ())
+    if release.needs_install(exists=exists):
+        owed.update(INSTALL[1:] if exists else INSTALL)
+    elif not release.latest:
+        return ()
+    events = (one if one in owed else other for one, other in zip(INSTALL, UPGRADE, strict=True))
     return tuple(event for event in events if event in hooked and (upgrades or event in INSTALL))
 
 
@@ -93,7 +101,7 @@ def to_json(value: Release | Rendering) -> Json:
 
 def from_json(stored: Json) -> Release:
     current, next_ = (each and _rendering(each) for each in (stored.pop("current"), stored.pop("next")))
-    return Release(current, next_, stored.pop("taken_over"), tuple(stored.items()))
+    return Release(current, next_, stored.pop("taken_over"), stored.pop("installing"), tuple(stored.items()))
 
 
 def _rendering(stored: Json) -> Rendering:

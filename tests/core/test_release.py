@@ -31,7 +31,9 @@ def rendering(*events, inputs="a"):
         (Release(), ("post-install", "pre-upgrade"), False, True, ("post-install",)),
         (Release(rendering()), ALL, True, True, UPGRADE),
         (Release(rendering()), ALL, True, False, ()),
-        (Release(next=rendering(*INSTALL)), ALL, False, True, INSTALL),
+        (Release(next=rendering("pre-install"), installing=True), ALL, False, True, INSTALL),
+        (Release(next=rendering(), installing=True), ALL, True, True, ("pre-upgrade", "post-install")),
+        (Release(next=rendering()), ALL, True, True, UPGRADE),
         (Release(rendering("post-install")), ALL, True, True, ("pre-upgrade", "post-install")),
     ],
 )

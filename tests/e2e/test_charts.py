@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import yaml
 
-from tests.source.samples import chart, manifest, write
+from tests.source.samples import chart, encrypted, manifest, new_key, write
 from tests.support.cluster import eventually
 from tests.support.objects import crd, deployment
 
@@ -140,12 +140,14 @@ def test_a_chart_with_a_crd_its_object_and_a_new_namespace_needs_one_sync(site, 
 
 def test_a_chart_reads_the_cluster_only_once_what_it_depends_on_is_healthy(site):
     site.write(
-        "base/all.yaml", deployment("base", replicas=1), yaml.safe_load(manifest("seen", "data: {k: one}"))
+        "base/all.yaml",
+        deployment("base", spec={"replicas": 1}),
+        yaml.safe_load(manifest("seen", "data: {k: one}")),
     )
     looks = 'data: {found: {{ (lookup "v1" "ConfigMap" .Release.Namespace "seen").data.k }} }'
     install(site, {"a.yaml": manifest("settings", looks)}, dependsOn=["base"])
     mark, daemon = site.cluster.mark(), site.daemon()
-    daemon.wait_for("blocked", "Chart", "depends on base")
+    daemon.wait_for("blocked", "Chart", "depends on base", "not healthy")
     assert not site.cluster.requests(mark, agent="Helm")
 
     site.write("base/all.yaml", manifest("seen", "data: {k: two}"))
@@ -231,3 +233,54 @@ def test_a_generated_password_shows_nowhere(site):
     site.edit("Secret", "login", {"data": {"password": "eA=="}})
     said += site.command("diff", code=1).text + site.status(code=None).text + site.sync().text
     assert password(site) not in said and base64.b64decode(password(site)).decode() not in said
+
+
+def test_the_keep_policy_holds_wherever_it_is_set(site):
+    keep = {"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}}
+    templates = {f"{name}.yaml": manifest(name) for name in ("patched", "live", "pruned")}
+    templates["own.yaml"] = manifest("own", "  annotations: {helm.sh/resource-policy: keep}")
+    install(site, templates, patches=[{"target": {"name": "patched"}, "patch": keep}])
+    site.sync()
+    site.edit("ConfigMap", "live", keep)
+    shutil.rmtree(site.path / "app")
+    assert site.sync("--allow-empty").actions == {"pruned": "pruned"} and not stored(site)
+
+
+def test_a_chart_may_need_its_own_crds_in_order_to_render(site, group):
+    guard = (
+        f'{{{{ if not (.Capabilities.APIVersions.Has "{group}/v1") }}}}{{{{ fail "no CRD" }}}}{{{{ end }}}}'
+    )
+    install(site, {"crds/a.yaml": yaml.safe_dump(crd(group)), "a.yaml": guard, "b.yaml": WORD})
+    assert len(site.sync().actions) == 2 and site.data()
+
+
+def test_a_patch_above_two_charts_has_to_match_in_one(site):
+    for name in ("one", "two"):
+        install(site, {"a.yaml": manifest(name)}, name, helm={"chart": "chart", "releaseName": name})
+    site.settings(patches=[{"target": {"name": "two"}, "patch": {"data": {"k": "v"}}}])
+    site.sync()
+    assert site.data("two") == {"k": "v"}
+    site.settings(patches=[{"target": {"name": "typo"}, "patch": {"data": {"k": "v"}}}])
+    assert "patches[0]" in site.sync(code=1).text
+
+
+def test_the_daemon_stores_a_lost_rendering_again(site):
+    install(site, {"a.yaml": PASSWORD})
+    daemon = site.daemon()
+    first = password(site)
+    eventually(lambda: len(stored(site)) == 2)
+    names = {each["metadata"]["uid"] for each in stored(site)}
+    site.cluster.kubectl("-n", "kube-system", "delete", "secret", "-l", f"addonmgr/chart-of={site.name}")
+    eventually(lambda: len({each["metadata"]["uid"] for each in stored(site)} - names) == 2)
+    daemon.stop()
+    assert site.sync().actions == {} and password(site) == first
+
+
+def test_a_decrypted_value_stays_hidden_when_its_file_goes(site, tmp_path):
+    install(site, {"b.yaml": WORD}, helm={"chart": "chart", "valuesFiles": ["secret.yaml"]})
+    site.write("app/secret.yaml", encrypted("word: hunter2", new_key(tmp_path / "key")))
+    site.sync(env={"SOPS_AGE_KEY_FILE": str(tmp_path / "key")})
+    assert site.data() == {"word": "hunter2"}
+    site.remove("app/secret.yaml")
+    set_word(site, "plain")
+    assert "hunter2" not in site.command("diff", code=1).text

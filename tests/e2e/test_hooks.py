@@ -135,3 +135,36 @@ def test_a_hook_deletes_nothing_that_is_no_hook(site):
     uid = site.uid("ConfigMap", "taken")
     install(site, {"main.yaml": WORD, "hook.yaml": hook("taken", "pre-install", policy="hook-failed")})
     assert "is no hook" in site.sync(code=1).text and site.uid("ConfigMap", "taken") == uid
+
+
+def test_a_hook_that_is_deleted_before_it_finishes_has_not_passed(site):
+    install(site, {"main.yaml": WORD, "hook.yaml": hook("slow", "pre-install", kind="Job")})
+    site.sync("--timeout", "1s", code=1)
+    eventually(lambda: site.get("Job", "slow"))
+    site.delete("Job", "slow")
+    daemon = site.daemon()
+    daemon.wait_for("failed", "deleted before it finished")
+    daemon.stop()
+    assert "has not finished" in site.sync("--timeout", "5s", code=1).text and not site.data()
+
+
+def test_an_object_that_becomes_a_hook_is_not_pruned(site):
+    site.write("app/all.yaml", hook("keys", "pre-install") + "---\n" + manifest("settings"))
+    site.sync()
+    uid = site.uid("ConfigMap", "keys")
+    site.remove("app/all.yaml")
+    install(site, {"main.yaml": WORD, "hook.yaml": hook("keys", "pre-install,pre-upgrade")})
+    assert site.sync().actions == {"settings": "updated"} and site.uid("ConfigMap", "keys") == uid
+    set_word(site, "two")
+    site.sync()
+    assert site.uid("ConfigMap", "keys") not in (None, uid) and "keys" not in site.sync().objects
+
+
+def test_a_hook_needs_no_mode_and_its_error_stops_the_install(site):
+    site.settings(mode=None)
+    labelled = manifest("settings", "  labels: {addonmanager.kubernetes.io/mode: Reconcile}")
+    bad = manifest("first", "  annotations: {helm.sh/hook: pre-install}\n  labels: {a: 1}")
+    install(site, {"main.yaml": labelled, "hook.yaml": bad, "up.yaml": hook("up", "post-upgrade")})
+    assert site.sync(code=1).objects["first"]["state"] == "failed"
+    site.write("app/chart/templates/hook.yaml", hook("first", "pre-install"))
+    assert site.sync().actions == {"first": "created", "settings": "created"}

@@ -28,7 +28,7 @@ def test_a_chart_sees_the_cluster_and_writes_nothing(cluster, namespace, group, 
     def render(templates, **how):
         files = chart(templates, f"namespace: {namespace}\nhelm: {{chart: chart}}")
         (file,) = Directory(write(tmp_path, files), renders_charts=False).scan().values()
-        made = file.rendered(helm.template(file.chart, target, **how)).manifests
+        made = file.parse(helm.template(file.chart, target, **how)).file.manifests
         return next(each.body()["data"] for each in made if each.name == "seen")
 
     for upgrade in (False, True):

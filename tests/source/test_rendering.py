@@ -102,7 +102,7 @@ patches: [{target: {name: kept}, patch: {data: {k: v}}}]
         base64.b64decode(found["r-gpu"]["spec"]).decode() == '{"m":{"a":1,"b":2,"c":"--set=a: b\\n😀\x85"}}'
     )
     assert (found["r-gpu"]["data"], found["kept"]["data"]) == ({"k": "${X}"}, {"k": "v"})
-    assert found["kept"]["metadata"]["annotations"]["addonmgr/prune"] == "false"
+    assert found["kept"]["metadata"]["annotations"] == {"helm.sh/resource-policy": "keep"}
     assert {(m.namespace, m.addon, m.file, m.sensitive) for m in file.manifests} == {
         ("gpu", "app", KEY, False)
     }

@@ -1,6 +1,7 @@
 """Plans the objects that have a manifest: an outcome where no request is needed, or else a task."""
 
 import math
+from dataclasses import replace
 from functools import cache, partial
 
 from addonmgr.core import record as records
@@ -123,6 +124,9 @@ class ApplyPlanner:
 
     def _plan(self, want: Desired, record: Record | None, now: float, blocker: str) -> Outcome | None:
         want = self._rollout.desired(want, record)
+        if record and record.sensitive and not is_applied(record, want):
+            # The live object still holds what came from an encrypted file.
+            want = want._replace(manifest=replace(want.manifest, sensitive=True))
         ref, manifest, me = want.ref, want.manifest, self._settings.me
         resource = self._cache.discovery.served.exactly(ref.group_kind, manifest.api_version)
         if not resource:

@@ -8,7 +8,7 @@ from addonmgr.core import fields
 from addonmgr.core.catalog import Desired
 from addonmgr.core.drift import content
 from addonmgr.core.live import Live
-from addonmgr.core.model import JOB, PRUNE_ANNOTATION, SETTINGS_FILE, Json
+from addonmgr.core.model import JOB, KEEP_POLICY, PRUNE_ANNOTATION, SETTINGS_FILE, Json
 from addonmgr.core.prune import PROTECTED
 from addonmgr.engine.apply.writer import Writer, set_ownership
 from addonmgr.kube.client import Client
@@ -29,7 +29,8 @@ def forbidden(want: Desired, live: Live) -> str:
         return f"set `recreate: true` in {SETTINGS_FILE} to delete it and create it again"
     declared = want.manifest.body()["metadata"].get("annotations", {}).get(PRUNE_ANNOTATION, "").lower()
     if {live.prune, declared} - {"", "true"}:
-        return f'`recreate: true` does not delete what is annotated {PRUNE_ANNOTATION}: "false"'
+        annotation = f"{KEEP_POLICY}: keep" if live.prune == "keep" else f'{PRUNE_ANNOTATION}: "false"'
+        return f"`recreate: true` does not delete what is annotated {annotation}"
     return ""
 
 

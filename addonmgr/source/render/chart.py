@@ -4,10 +4,11 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
-from addonmgr.core.model import PRUNE_ANNOTATION, Json, SourceFile
+from addonmgr.core.model import Json, Mode, SourceFile
 from addonmgr.source import hooks
 from addonmgr.source.documents import Document, Unreadable, documents
 from addonmgr.source.interface import Failed, Parsed, failure, pending
@@ -21,6 +22,8 @@ from addonmgr.source.rendered import Snapshot, parse_rendering
 from addonmgr.source.scope import RELEASE_NAME, Rule
 from addonmgr.source.variables import Substitution
 
+_CRD_FILE = r"crds/.*\.(ya?ml|json)"
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ChartFile(SourceFile):
@@ -29,16 +32,26 @@ class ChartFile(SourceFile):
     chart: Chart
     unmatched: tuple[Rule, ...] = ()
     """The rules that select nothing, unless they select one of this chart's objects."""
+    shared: tuple[Rule, ...] = ()
+    """Likewise, but they may select another chart's instead."""
 
-    def rendered(self, text: bytes) -> SourceFile:
+    def parse(self, text: bytes) -> Parsed:
         """The objects and hooks in what helm printed, now or earlier, under the folder's present settings."""
         try:
             parsed = parse(self.chart, text)
         except Failed as error:
-            return self.failed(error)
+            return Parsed(self.failed(error), frozenset(self.shared))
         unmatched = [rule for rule in self.unmatched if rule not in parsed.matched]
         (file,) = withhold({self.chart.origin.file: parsed.file}, unmatched).values()
-        return replace(file, problems=(*file.problems, *map(unmatched_problem, unmatched)))
+        return replace(
+            parsed, file=replace(file, problems=(*file.problems, *map(unmatched_problem, unmatched)))
+        )
+
+    def crds(self) -> SourceFile:
+        """Those in crds/, which need no rendering."""
+        texts = (data for name, data in sorted(self.chart.files.items()) if re.fullmatch(_CRD_FILE, name))
+        file = replace(self, unmatched=()).parse(b"\n---\n".join(texts)).file
+        return replace(file, doubt="is not rendered yet")
 
     def failed(self, error: Failed) -> SourceFile:
         return replace(failure(self.chart.origin, error).file, inputs=self.inputs, version=self.version)
@@ -144,10 +157,12 @@ def hand_over(files: dict[str, SourceFile], unmatched: list[Rule]) -> list[Rule]
         charts = {
             k: f for k, f in files.items() if isinstance(f, ChartFile) and rule in f.chart.origin.scope.rules
         }
-        if len(charts) == 1:
-            ((key, file),) = charts.items()
-            files[key] = replace(file, unmatched=(*file.unmatched, rule))
-        elif not charts:
+        for key, file in charts.items():
+            if len(charts) == 1:
+                files[key] = replace(file, unmatched=(*file.unmatched, rule))
+            else:
+                files[key] = replace(file, shared=(*file.shared, rule))
+        if not charts:
             rest.append(rule)
     return rest
 
@@ -189,15 +204,12 @@ class _ChartBuilder(Builder):
         body = found.body
         if (events := hooks.events(body)) and not events & hooks.RUN:
             return
-        annotations = body["metadata"].get("annotations")
-        if (
-            isinstance(annotations, dict)
-            and hooks.annotation(body, "helm.sh/resource-policy").strip().lower() == "keep"
-        ):
-            annotations.setdefault(PRUNE_ANNOTATION, "false")
+        as_made = deepcopy(body) if events else body
         if manifest := self.build(found):
             if events:
-                self.hooks.append(hooks.as_hook(manifest, manifest.body() if manifest.digest else body))
+                # A hook is not reconciled, so it needs no mode.
+                manifest = replace(manifest, mode=manifest.mode or Mode.RECONCILE)
+                self.hooks.append(hooks.as_hook(manifest, manifest.body() if manifest.digest else as_made))
             else:
                 self.manifests.append(manifest)
 

@@ -40,6 +40,10 @@ class Chart:
     version: str = ""
 
     @property
+    def asks_the_cluster(self) -> bool:
+        return self.looks_up or any(b"APIVersions" in data for _, data in _all_files(self.files))
+
+    @property
     def looks_up(self) -> bool:
         return any(map(_LOOKUP.search, (self.values, *(data for _, data in _all_files(self.files)))))
 
@@ -79,11 +83,12 @@ def template(chart: Chart, cluster: Cluster | None = None, *, upgrade: bool = Fa
     validating = ["--take-ownership", "--disable-openapi-validation", *["--validate"] * is_helm_3]
     try:
         return _run(chart, [*connected, *validating], env)
-    except KindsMissing:
+    except KindsMissing as error:
         if is_helm_3:
             return _run(chart, [*connected, *told], env)
         if chart.looks_up:
-            raise
+            remedy = "add that CRD, or turn the object off by a value, as `exclude` comes too late for this"
+            raise KindsMissing(f"{error}; {remedy}", retry=True) from None
         return _run(chart, [*arguments, *told], {})
 
 

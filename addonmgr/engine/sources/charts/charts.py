@@ -23,6 +23,7 @@ from addonmgr.engine.sources.charts import store
 from addonmgr.engine.sources.charts.progress import Progress
 from addonmgr.engine.sources.charts.stored import StoredReleases
 from addonmgr.source.interface import Failed
+from addonmgr.source.patches import unmatched_problem
 
 if TYPE_CHECKING:
     # These are slow to import, and many directories have no chart.
@@ -84,6 +85,10 @@ class Charts:
     def problems(self) -> Iterator[Problem]:
         for file in self._given.values():
             yield from file.problems
+        installers = self._installers.values()
+        for rule in sorted({rule for each in installers for rule in each.renderer.missed}, key=repr):
+            if all(rule in each.renderer.missed for each in installers if rule in each.file.shared):
+                yield unmatched_problem(rule)
         for path, each in self._installers.items():
             if each.renderer.has_helm_record:
                 yield Problem(path, 0, _takeover_notice(each.file), error=False)
@@ -144,6 +149,7 @@ class Charts:
 
     def begin(self) -> None:
         """For a new leader, or a command."""
+        self.retry(0.0, at_once=True)
         for each in self._installers.values():
             each.worker.must_load, each.step = True, each.step._replace(gate=Gate(Stops.ALL))
         if any(record.file.endswith(SETTINGS_FILE) for _, record in self._inventory.records()):

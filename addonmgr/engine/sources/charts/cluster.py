@@ -19,7 +19,7 @@ def describe(client: Client, served: Served) -> Cluster:
 
 
 def has_helm_record(client: Client, chart: Chart) -> bool:
-    query = {"labelSelector": f"owner=helm,name={chart.release},status=deployed"}
+    query = {"labelSelector": f"owner=helm,name={chart.release},status notin (superseded,uninstalled)"}
     with suppress(Refused):
         return any(client.items(SECRETS.path(chart.namespace), query, accept=METADATA_LIST))
     return False

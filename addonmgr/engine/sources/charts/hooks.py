@@ -25,6 +25,7 @@ from addonmgr.source.hooks import HOOK, annotation
 
 RUN_ANNOTATION = "addonmgr/hook-run"
 _AWAITED = (JOB, ("", "Pod"))
+_DELETED = "it was deleted before it finished"
 _SPAN = 30
 """Of one watch, in seconds."""
 
@@ -37,6 +38,8 @@ class HookRunner:
     hooks: Sequence[tuple[Ref, Hook]]
     namespace: str
     """The one to create if it is missing."""
+    set_name: str
+    may_retry: bool
     is_wanted: Callable[[], bool]
     started: Callable[[Ref, bool], None]
     """Told of each hook that is under way, and whether this process created it."""
@@ -103,12 +106,13 @@ class HookRunner:
         obj = self.client.find(resource.path(ref.namespace, ref.name))
         is_new = not obj or annotation(obj, RUN_ANNOTATION) != attempt.token
         if is_new and attempt.uid:
-            # A Job with a time to live has deleted itself while nobody watched. Helm passes it too.
-            return ""
-        if obj and SET_LABEL in obj["metadata"].get("labels", ()):
-            # The chart has it as an ordinary object too, and that must not be deleted.
-            return ""
-        if obj and is_new and not annotation(obj, HOOK) and ref.group_kind not in PROTECTED:
+            if hook.manifest.runs_once:
+                # It has deleted itself while nobody watched. Helm passes such a Job too.
+                return ""
+            if not self.may_retry:
+                return _DELETED
+            attempt = attempt._replace(uid="")
+        if obj and is_new and not self._may_replace(obj) and ref.group_kind not in PROTECTED:
             return "an object of that name exists, and is no hook; delete it, or exclude the hook"
         if is_new:
             self._save(attempt=attempt)
@@ -126,12 +130,17 @@ class HookRunner:
         if not attempt.uid:
             self._save(attempt=attempt._replace(uid=obj["metadata"]["uid"]))
         result = _result(ref, self._watch(resource, obj, lambda seen: _result(ref, seen) is not None))
-        return "it was deleted before it finished" if result is None else result
+        return _DELETED if result is None else result
+
+    def _may_replace(self, obj: Json) -> bool:
+        """An earlier hook, or what this set applied before the chart made it one."""
+        holder = obj["metadata"].get("labels", {}).get(SET_LABEL)
+        return holder == self.set_name if holder else bool(annotation(obj, HOOK))
 
     def _create(self, resource: Resource, hook: Hook, attempt: Attempt, old: Json | None) -> Json:
         ref, body = attempt.hook, hook.manifest.body()
         metadata, path = body["metadata"], resource.path(ref.namespace, ref.name)
-        metadata["labels"].pop(MODE_LABEL)
+        metadata.get("labels", {}).pop(MODE_LABEL, None)
         metadata["annotations"][RUN_ANNOTATION] = attempt.token
         is_renewed = "before-hook-creation" in hook.delete_policies or ref.group_kind in _AWAITED
         # Helm would delete a Namespace or a claim too, and with it other people's objects or data.

@@ -88,8 +88,7 @@ class Installer:
         self._is_fresh &= may_write
         if not renderer.result or (renderer.failure and now >= self._retry_at):
             return self._render(active, may_write)
-        manifests = (*renderer.result.manifests, *(hook.manifest for hook in renderer.result.hooks))
-        if not may_write or not any(manifest.mode for manifest in manifests):
+        if not may_write or not self._has_a_mode(renderer.result):
             return Step(outcome=self._stored_attempt() if self._settings.purpose is Purpose.STATUS else None)
         if is_overtaken:
             return Step(Gate(Stops.ALL, "another process has since stored a later rendering of its chart"))
@@ -97,13 +96,13 @@ class Installer:
             return self._apply(rendering)
         if self._is_older_twin():
             return Step()
-        if not (renderer.draft and self._is_fresh):
+        if not (renderer.is_lost or (renderer.is_draft and self._is_fresh)):
             renderer.needs_crds = False
             return self._render(active, may_write)
         if renderer.needs_crds:
             return self._after_foundations() or self._render(active, may_write)
         facts = self._progress.objects, self._rollout.revision(self.file.addon), self._settings.me.node
-        return Step(_SOON, partial(renderer.save, *facts, renderer.events(exists=self._progress.has_existed)))
+        return Step(_SOON, partial(renderer.save, *facts, exists=self._progress.has_existed))
 
     def hooks_to_run(self) -> list[str]:
         """For a preview, which runs none."""
@@ -121,6 +120,14 @@ class Installer:
     @property
     def _is_behind(self) -> bool:
         return bool(self._rollout.verdict(self.file.addon).behind)
+
+    def _has_a_mode(self, result: SourceFile) -> bool:
+        """Otherwise all of its objects are skipped."""
+        return (
+            any(each.mode for each in result.manifests)
+            if result.manifests
+            else bool(result.hooks and self._scope.mode)
+        )
 
     def _is_overtaken(self) -> bool:
         """Such as by `sync` on this node, with files that the daemon has yet to read."""
@@ -179,8 +186,10 @@ class Installer:
 
     def _run_hooks(self, event: str, rendering: Rendering) -> Step:
         assert self.renderer.result
-        is_pre, attempt, locate = event.startswith("pre"), rendering.attempt, self._rollout.catalog.locate
-        hooks = [(locate(hook.manifest), hook) for hook in self.renderer.result.hooks_of(event)]
+        is_pre, attempt, catalog = event.startswith("pre"), rendering.attempt, self._rollout.catalog
+        located = ((catalog.locate(hook.manifest), hook) for hook in self.renderer.result.hooks_of(event))
+        # What the directory has as an ordinary object too must not be deleted for a hook.
+        hooks = [(ref, hook) for ref, hook in located if ref not in catalog]
         gate = Gate(
             Stops.ALL_BUT_FOUNDATIONS if is_pre else Stops.NOTHING,
             f"its chart's {event} hooks have not passed",
@@ -190,13 +199,15 @@ class Installer:
             return Step(gate, outcome=self._stored_attempt())
         if is_pre and (step := self._after_dependencies() or self._after_foundations()):
             return step
-        self._may_retry_hook = False
+        may_retry, self._may_retry_hook = self._may_retry_hook, False
         runner = HookRunner(
             self._cache.client,
             self._cache.discovery.served,
             self.renderer.store,
             hooks,
             self.file.namespace,
+            self._settings.me.set_name,
+            may_retry,
             lambda: self.renderer.is_wanted,
             lambda *which: self._cache.scheduler.post(partial(self._hook_started, event, *which)),
         )
@@ -224,11 +235,7 @@ class Installer:
 
     def _outcome(self, state: State, message: str, hook: Ref | None = None) -> Outcome:
         chart = self.file.chart
-        ref = (
-            hook
-            if hook and hook not in self._rollout.catalog
-            else Ref("helm.sh", "Chart", chart.namespace, chart.release)
-        )
+        ref = hook or Ref("helm.sh", "Chart", chart.namespace, chart.release)
         return Outcome(
             ref, state, message, file=chart.origin.file, line=chart.origin.line, addon=self.file.addon
         )

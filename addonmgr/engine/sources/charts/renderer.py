@@ -1,5 +1,6 @@
 """The slow work for one chart: loading its stored rendering, running helm, storing. For a worker thread."""
 
+import gzip
 import secrets
 import threading
 from collections.abc import Collection
@@ -10,11 +11,12 @@ from addonmgr.core.release import INSTALL, UPGRADE, Rendering, events_for
 from addonmgr.engine.sources.charts import cluster
 from addonmgr.engine.sources.charts.store import Store
 from addonmgr.kube.client import Client
-from addonmgr.kube.discovery import discover
+from addonmgr.kube.discovery import Served, discover
 from addonmgr.source.interface import Failed
 from addonmgr.source.render import helm
 from addonmgr.source.render.chart import ChartFile
 from addonmgr.source.renderings import AT_ONCE
+from addonmgr.source.scope import Rule
 
 _SLOTS = threading.Semaphore(AT_ONCE)
 
@@ -23,16 +25,27 @@ class Renderer:
     def __init__(self, client: Client, store: Store, file: ChartFile) -> None:
         self.store = store
         self.result: SourceFile | None = None
-        self.draft = b""
-        """What helm printed, until it is stored."""
+        self.missed: set[Rule] = set()
+        """The rules that it shares with other charts, and that match nothing here."""
         self.failure: Failed | None = None
         self.needs_crds = False
-        """The draft was made before its CRDs were served, so it is good for applying those and no more."""
+        """The result was made before its CRDs were served, so it is good for applying those and no more."""
         self.has_helm_record = False
         self.is_wanted = True
         self._client = client
         self._file = file
         self._id = ""
+        """Empty for a draft, which has not been stored."""
+        self._packed = b""
+
+    @property
+    def is_lost(self) -> bool:
+        """Someone has deleted what was stored. To render afresh would change what the chart generates."""
+        return bool(self._id) and not self.store.version
+
+    @property
+    def is_draft(self) -> bool:
+        return not self._id
 
     @property
     def rendering(self) -> Rendering | None:
@@ -48,16 +61,16 @@ class Renderer:
             stored = store.release.find(self._file.inputs)
             if not stored or stored.id == self._id:
                 break
-            if text := store.text(stored):
-                self.result, self._id = self._file.rendered(text), stored.id
-                self.draft, self.failure, self.needs_crds = b"", None, False
+            if packed := store.read(stored):
+                self._take(packed)
+                self._id, self.needs_crds = stored.id, False
                 break
         may_have_one = store.release.taken_over or not store.release.latest
         self.has_helm_record = may_have_one and cluster.has_helm_record(self._client, self._file.chart)
 
     def render(self) -> None:
         """Helm installs CRDs before it renders, so a chart that brings new ones is rendered twice."""
-        is_first = not self.needs_crds
+        is_first, file = not self.needs_crds, self._file
         with _SLOTS:
             if not self.is_wanted:
                 return
@@ -66,12 +79,24 @@ class Renderer:
             try:
                 text, lacks_kinds = self._template(told, may_lack_kinds=is_first)
             except Failed as failure:
-                self.result, self.failure = self._file.failed(failure), failure
-                self.draft, self.needs_crds = b"", False
+                self._id, self._packed, self.missed = "", b"", set()
+                self.needs_crds = (
+                    is_first and file.chart.asks_the_cluster and _brings_kinds(file.crds(), served)
+                )
+                self.result, self.failure = (
+                    (file.crds(), None) if self.needs_crds else (file.failed(failure), failure)
+                )
                 return
-        self.result, self.draft, self.failure = self._file.rendered(text), text, None
-        brings_kinds = any(m.defines and not served.preferred(m.defines[0]) for m in self.result.manifests)
-        self.needs_crds = is_first and (lacks_kinds or brings_kinds)
+        self._id = ""
+        self.needs_crds = is_first and (
+            _brings_kinds(self._take(gzip.compress(text, 3)), served) or lacks_kinds
+        )
+
+    def _take(self, packed: bytes) -> SourceFile:
+        parsed = self._file.parse(gzip.decompress(packed))
+        self.result, self._packed, self.failure = parsed.file, packed, None
+        self.missed = set(self._file.shared) - parsed.matched
+        return parsed.file
 
     def _template(self, told: helm.Cluster, *, may_lack_kinds: bool) -> tuple[bytes, bool]:
         chart, upgrade = self._file.chart, bool(self.store.release.current) or self.has_helm_record
@@ -93,15 +118,24 @@ class Renderer:
             self.store.release, hooked, exists=exists or self.has_helm_record, upgrades=upgrades
         )
 
-    def save(self, objects: Collection[Ref], revision: str, node: str, events: tuple[str, ...]) -> None:
-        release, file = self.store.release, self._file
-        rendering = Rendering(secrets.token_hex(4), file.inputs, 0, tuple(objects), revision, node, events)
-        self.store.add(release._replace(taken_over=self.has_helm_record), rendering, self.draft)
-        self._id, self.draft = rendering.id, b""
+    def save(self, objects: Collection[Ref], revision: str, node: str, *, exists: bool) -> None:
+        release, events = self.store.release, self.events(exists=exists)
+        rendering = Rendering(
+            secrets.token_hex(4), self._file.inputs, 0, tuple(objects), revision, node, events
+        )
+        installing = release.needs_install(exists=exists or self.has_helm_record)
+        self.store.add(
+            release._replace(taken_over=self.has_helm_record, installing=installing), rendering, self._packed
+        )
+        self._id = rendering.id
 
     def promote(self) -> None:
         release = self.store.release
-        self.store.replace(release._replace(current=release.next, next=None))
+        self.store.replace(release._replace(current=release.next, next=None, installing=False))
 
     def drop_next(self) -> None:
         self.store.replace(self.store.release._replace(next=None))
+
+
+def _brings_kinds(file: SourceFile, served: Served) -> bool:
+    return any(each.defines and not served.preferred(each.defines[0]) for each in file.manifests)

@@ -52,17 +52,17 @@ class Store:
             raise _damaged(self.name) from None
         self._take(release, secret["metadata"] if secret else {})
 
-    def text(self, rendering: Rendering) -> bytes | None:
-        """None if a part of it is lost."""
+    def read(self, rendering: Rendering) -> bytes | None:
+        """Its gzipped text, or None if a part of that is lost."""
         paths = (SECRETS.path(INVENTORY_NAMESPACE, name) for name in self._parts_of(rendering))
         parts = list(map(self._client.find, paths))
         with suppress(*_DAMAGE):
-            return gzip.decompress(b"".join(_data(part or {}) for part in parts))
+            gzip.decompress(packed := b"".join(_data(part or {}) for part in parts))
+            return packed
         return None
 
-    def add(self, release: Release, rendering: Rendering, text: bytes) -> None:
+    def add(self, release: Release, rendering: Rendering, packed: bytes) -> None:
         """Makes this the next rendering."""
-        packed = gzip.compress(text, 3)
         starts = range(0, len(packed), PART_SIZE)
         rendering, older = rendering._replace(parts=len(starts)), self._list_parts()
         made = []
