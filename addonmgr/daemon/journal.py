@@ -28,8 +28,8 @@ _LEVELS = {
     State.WAITING: logging.INFO,
 }
 _NAMED = 10
-_PASSING_DETAIL = re.compile(r"(?<=\d|\]):\d{4,5}\b")
-"""A connection's own port, which differs at each try."""
+_PASSING_DETAIL = re.compile(r"(?<=\d|\]):\d{4,5}\b| \(and \d+ more\)")
+"""A connection's own port, which differs at each try, and a count that grows with a file."""
 
 
 def make_logger(log_format: str, level: str) -> Any:

@@ -192,10 +192,9 @@ class ApplyTask:
         want, me = self._want, self._settings.me
 
         def intended(old: Record | None) -> Record:
-            record = records.noted(old, want, self._job.resource.plural, me)
-            if not self._job.was_refused:
-                record = records.replacing(record, want.manifest.digest, me)
-            return record._replace(uid="") if creating else record
+            plural, was_refused = self._job.resource.plural, self._job.was_refused
+            record = records.intended(old, want, plural, me, was_refused=was_refused)
+            return record._replace(uid="") if creating and not records.replaced_by(old, want, me) else record
 
         self._inventory.update(want.ref, intended)
         self._inventory.settle(want.ref, recheck=not self._job.recorded_ahead)
