@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from addonmgr.core.causes import is_withheld
 from addonmgr.core.health import Condition
 from addonmgr.core.model import Problem, Ref
 from addonmgr.core.outcome import Action, Outcome, State, shown
@@ -80,33 +81,36 @@ class Tally:
 
 
 def addon_status(
-    name: str, revision: str, tally: Tally, errors: Sequence[Problem] = (), *, rendering: bool = False
+    name: str, revision: str, tally: Tally, errors: Sequence[Problem] = (), *, unfinished: str = ""
 ) -> AddonStatus:
-    """`errors` are those of its files. `rendering` says that some of its objects are not known yet."""
+    """`errors` are those of its files. `unfinished` is what a chart or a rendering still waits for."""
     others = sorted(tally.others.values(), key=lambda outcome: outcome.ref)
     asked = [o for o in others if o.state not in _NOT_ASKED_FOR and o.action is not Action.PRUNED]
     objects = len(tally.fine) + len(asked)
     states = {shown(o.state) for o in others} | ({State.SYNCED} if tally.fine else set())
-    state = min(states, key=WORST_FIRST.index, default=State.MISSING if rendering else State.GONE)
+    state = min(states, key=WORST_FIRST.index, default=State.MISSING if unfinished else State.GONE)
     status = AddonStatus(
         name,
         revision,
         State.FAILED if errors else state,
         objects,
         ready=len(tally.fine) + sum(_condition(o) is Condition.HEALTHY for o in asked),
-        in_force=bool(revision)
-        and not (errors or rendering or any(o.state in _NOT_IN_FORCE for o in others)),
+        in_force=bool(revision) and not (errors or unfinished or any(map(_is_held_back, others))),
     )
     if errors:
         return status._replace(health=Condition.FAILED, message=str(errors[0]))
     for condition in (Condition.FAILED, Condition.PROGRESSING, None):
         if worst := [o for o in asked if _condition(o) is condition]:
             return _because_of(worst, status._replace(health=condition))
-    if rendering:
-        return status._replace(health=Condition.PROGRESSING, message="it is being rendered")
+    if unfinished:
+        return status._replace(health=Condition.PROGRESSING, message=unfinished)
     status = status._replace(health=Condition.HEALTHY if objects else None)
     unusual = [o for o in others if shown(o.state) is state and o.message]
     return _because_of(unusual, status) if unusual else status
+
+
+def _is_held_back(outcome: Outcome) -> bool:
+    return outcome.state in _NOT_IN_FORCE or is_withheld(outcome)
 
 
 def _condition(outcome: Outcome) -> Condition | None:
@@ -120,7 +124,7 @@ def _condition(outcome: Outcome) -> Condition | None:
 def _because_of(outcomes: list[Outcome], status: AddonStatus) -> AddonStatus:
     """An object whose pods have given a reason says the most."""
     first = max(outcomes, key=lambda outcome: bool(outcome.remedy))
-    is_about_health = first.is_unhealthy and shown(first.state) not in WRONG[:3]
+    is_about_health = first.remedy or (first.is_unhealthy and shown(first.state) not in WRONG[:3])
     reason = first.health.message if first.health and is_about_health else first.message
     more = f" (and {count(len(outcomes) - 1, 'more object')})" if outcomes[1:] else ""
     return status._replace(message=f"{first.ref}{more}: {reason}", culprit=first)

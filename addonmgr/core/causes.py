@@ -39,6 +39,11 @@ def subject(group: Sequence[Outcome], most: int = 3) -> str:
     return f"{count(len(group), 'object')} ({some([str(each.ref) for each in group], most)})"
 
 
+def is_withheld(outcome: Outcome) -> bool:
+    """Not for a fault of its own, but for one in a file that bears on it."""
+    return outcome.state is State.FAILED and outcome.message.startswith("withheld")
+
+
 def withheld_by(
     problems: Iterable[Problem], outcomes: Iterable[Outcome]
 ) -> tuple[dict[Problem, list[Outcome]], list[Outcome]]:
@@ -49,7 +54,7 @@ def withheld_by(
     causes: dict[tuple[str, str], Problem | None] = {}
     for outcome in outcomes:
         key = outcome.message, outcome.file
-        if outcome.state is State.FAILED and outcome.message.startswith("withheld") and key not in causes:
+        if is_withheld(outcome) and key not in causes:
             causes[key] = _cause(outcome, errors)
         (withheld[cause] if (cause := causes.get(key)) else rest).append(outcome)
     return dict(withheld), rest

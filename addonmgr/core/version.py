@@ -23,7 +23,9 @@ def version_of(addon: str, files: Iterable[SourceFile]) -> str:
     others = sorted((each for each in manifests if each.kind not in _MAIN_FIRST), key=_smallest_first)
     labelled = (each.body() for each in (*workloads, *others) if _LABEL.encode() in each.content)
     labels = (_at(part, "metadata", "labels", _LABEL) for body in labelled for part in (body, _pod(body)))
-    tags = (_tag(image) for each in workloads for image in _images(each.body()))
+    images = (image for each in workloads for image in container_images(each.body()))
+    # An installer does its work in an init container, and then only pauses.
+    tags = (_tag(image) for image in images if repository(image).rpartition("/")[2] != "pause")
     return str(next(filter(None, labels), None) or next(tags, ""))
 
 
@@ -41,13 +43,12 @@ def _pod(body: Json) -> Any:
     return _at(_at(body, "spec", "jobTemplate") or body, "spec", "template") or body
 
 
-def _images(body: Json) -> Iterator[str]:
-    """An installer does its work in an init container, and then only pauses."""
+def container_images(body: Json) -> Iterator[str]:
     for key in ("containers", "initContainers"):
         containers = _at(_pod(body), "spec", key)
         for container in containers if isinstance(containers, list) else ():
             image = _at(container, "image")
-            if isinstance(image, str) and repository(image).rpartition("/")[2] != "pause":
+            if isinstance(image, str):
                 yield image
 
 

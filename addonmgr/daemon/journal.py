@@ -10,7 +10,7 @@ from typing import Any
 import structlog
 
 from addonmgr.core.addon import AddonStatus
-from addonmgr.core.causes import grouped, with_count, withheld_by
+from addonmgr.core.causes import LEAST, grouped, with_count, withheld_by
 from addonmgr.core.health import Condition
 from addonmgr.core.model import Problem
 from addonmgr.core.outcome import Outcome, State
@@ -69,6 +69,7 @@ class Journal:
         self._warnings: list[Outcome] = []
         self._told: dict[str, tuple[Condition, str]] = {}
         """The health and the revision that were last logged for each addon."""
+        self._unapplied: list[dict[str, str]] = []
         self._addons: list[tuple[int, str, dict[str, str]]] = []
 
     def outcome(self, old: Outcome | None, new: Outcome) -> None:
@@ -111,10 +112,7 @@ class Journal:
             event = "addon recovered" if health is Condition.FAILED else "addon ready"
             self._addons.append((logging.INFO, event, about))
         elif new.state is State.FAILED:
-            # Another line has the cause.
-            self._addons.append(
-                (logging.ERROR, "addon failed", about | {"reason": "not all of it can be applied"})
-            )
+            self._unapplied.append(about)
         else:
             reason = "; ".join(filter(None, (new.message, new.culprit and new.culprit.remedy)))
             self._addons.append((logging.ERROR, "addon failed", about | {"reason": reason}))
@@ -140,15 +138,24 @@ class Journal:
                 self.events.failed(group, f"{first.place}: {first.message}")
         for group in grouped(self._resolved):
             self._line(logging.INFO, "resolved", group)
-        for level, event, about in self._addons:
-            self._log.log(level, event, **about)
-        self._troubles, self._resolved, self._warnings, self._addons = [], [], [], []
+        self._troubles, self._resolved, self._warnings = [], [], []
+        self._flush_addons()
         if gist(hold) != gist(self._hold):
             if hold:
                 self._log.warning("pruning held", reason=hold)
             else:
                 self._log.info("pruning resumed")
         self._hold = hold
+
+    def _flush_addons(self) -> None:
+        for level, event, about in self._addons:
+            self._log.log(level, event, **about)
+        # Another line has the cause, which may be one mistake in the root's settings.
+        unapplied, names = self._unapplied, [about["addon"] for about in self._unapplied]
+        together = {"count": len(names), "others": names[1:_NAMED]} if len(names) >= LEAST else {}
+        for about in unapplied[:1] if together else unapplied:
+            self._log.error("addon failed", **about, reason="not all of it can be applied", **together)
+        self._addons, self._unapplied = [], []
 
     def _problems(self, problems: Iterable[Problem], withheld: dict[Problem, list[Outcome]]) -> list[Problem]:
         """Returns those that are new."""

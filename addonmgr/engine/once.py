@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from addonmgr.core.addon import AddonStatus
+from addonmgr.core.health import Condition
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Problem, Ref, within
 from addonmgr.core.node import Node
@@ -101,7 +102,8 @@ def converge(
             diagnoses.note(outcome)
 
     def diagnosed(outcome: Outcome) -> None:
-        if settings.wait and (explained := diagnoses.explained(outcome)).remedy:
+        has_failed = outcome.health and outcome.health.condition is Condition.FAILED
+        if settings.wait and not has_failed and (explained := diagnoses.explained(outcome)).remedy:
             tell(explained)
 
     scheduler = scheduler or Mailbox()

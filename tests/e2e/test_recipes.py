@@ -2,15 +2,41 @@
 
 import os
 import re
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from tests.support.cluster import eventually
-from tests.support.objects import container_of
+from tests.support.objects import config_map, container_of
 
 RECIPES = Path(__file__).parents[2] / "docs" / "recipes.md"
+ON_THEIR_OWN = {"With rsync", "With Ansible", "Check a pull request"}
+# Each node is a folder of this machine. This stands in for ssh, and puts that folder in the paths.
+SSH = """#!{python}
+import os, re, subprocess, sys
+words = sys.argv[1:]
+at = next(index for index, word in enumerate(words) if re.fullmatch("(root@)?cp-[123]", word))
+node = words[at].removeprefix("root@")
+root = "{nodes}/" + node
+os.environ.update(ADDON_PATH=root + "/addons", ADDONMGR_NODE_NAME=node)
+command = " ".join(words[at + 1 :]).replace("/etc/kubernetes/", root + "/")
+sys.exit(subprocess.run(command, shell=True).returncode)
+"""
+
+
+def shell_blocks():
+    return dict(re.findall(r"(?ms)^#+ ([^\n]+)\n(?:(?!^#+ ).)*?^```sh\n(.*?)^```", RECIPES.read_text()))
+
+
+def run_block(block, cwd, env, code=0):
+    done = subprocess.run(
+        ["bash", "-ec", block], cwd=cwd, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("beside_a_daemon", [False, True], ids=["alone", "beside a daemon"])
@@ -22,16 +48,12 @@ def test_the_recipes(lone_site, corpus, tmp_path, beside_a_daemon):
             (corpus / release / "ingress-nginx/deploy.yaml").read_bytes()
         )
     env = os.environ | site.variables
-    blocks = dict(re.findall(r"(?ms)^#+ ([^\n]+)\n.*?^```sh\n(.*?)^```", RECIPES.read_text()))
+    blocks = shell_blocks()
     if beside_a_daemon:
         site.daemon()
 
     def follow(heading):
-        done = subprocess.run(
-            ["bash", "-ec", blocks.pop(heading)], cwd=tmp_path, env=env, capture_output=True, text=True
-        )
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout + done.stderr
+        return run_block(blocks.pop(heading), tmp_path, env)
 
     def controller():
         return cluster.get("Deployment", "ingress-nginx-controller", "ingress-nginx")
@@ -52,9 +74,12 @@ def test_the_recipes(lone_site, corpus, tmp_path, beside_a_daemon):
     ]
     assert versions == ["1.15.1"] * 2
 
-    follow("Point images at a mirror")
+    assert re.search(r"controller:v1.13\S* -> \S*controller:v1.15", follow("Roll back"))
+    assert ":v1.13" in container_of(controller())["image"]
+
+    assert " mirror.example/ingress-nginx/kube-webhook-certgen" in follow("Point images at a mirror")
     mirrored = container_of(controller())["image"]
-    assert mirrored.startswith("mirror.example/ingress-nginx/controller:v1.15")
+    assert mirrored.startswith("mirror.example/ingress-nginx/controller:v1.13")
 
     assert "is paused" in follow("Hot-fix an addon in an incident")
     assert container_of(controller())["image"] == "mirror.example/hotfix:1"
@@ -71,4 +96,51 @@ def test_the_recipes(lone_site, corpus, tmp_path, beside_a_daemon):
     )
     follow("Upgrade the GPU plugin and keep that raise")
     assert plugin()["image"].endswith(":v0.20.1") and plugin()["resources"]["requests"]["memory"] == "256Mi"
-    assert blocks == {}
+    assert blocks.keys() == ON_THEIR_OWN
+
+
+@pytest.mark.parametrize(
+    ("heading", "program"), [("With rsync", "rsync"), ("With Ansible", "ansible-playbook")]
+)
+def test_a_rollout_to_three_nodes(site, tmp_path, heading, program):
+    if not (shutil.which(program) and shutil.which("rsync")):
+        pytest.skip("apt-get install rsync ansible-core")
+    (ssh := tmp_path / "bin/ssh").parent.mkdir()
+    ssh.write_text(SSH.format(python=sys.executable, nodes=tmp_path))
+    ssh.chmod(0o755)
+    env = os.environ | site.variables | dict.fromkeys(("RSYNC_RSH", "ANSIBLE_SSH_EXECUTABLE"), str(ssh))
+    env |= {"PATH": f"{ssh.parent}:{env['PATH']}", "LC_ALL": "C.UTF-8"}
+    env["ANSIBLE_REMOTE_TMP"] = str(tmp_path / "ansible")
+    assert shutil.which("ssh", path=env["PATH"]) == str(ssh)
+    nodes = [site.other_node(f"cp-{number}") for number in (1, 2, 3)]
+    for node in nodes:
+        node.path = tmp_path / node.node / "addons"
+        node.settings()
+        node.write("dns/a.yaml", config_map())
+        node.write("old/a.yaml", *(config_map(f"old-{number}") for number in range(12)))
+        shutil.copy(site.kubeconfig, node.path.with_name("admin.conf"))
+        node.daemon(until="watching" if node is nodes[0] else "following")
+    site.write("dns/a.yaml", config_map(data={"level": "2"}))
+
+    run_block(shell_blocks()[heading], tmp_path, env)
+
+    assert site.data() == {"level": "2"}
+    eventually(lambda: not any(site.data(f"old-{number}") for number in range(12)))
+    assert not any((node.path / "old").exists() for node in nodes)
+    eventually(lambda: [each["behind"] for each in nodes[2].status().json["nodes"]] == [False] * 3)
+
+
+def test_a_pull_request_check(site, tmp_path):
+    node = site.other_node("cp-1")
+    for each in (site, node):
+        each.write("dns/a.yaml", config_map())
+    node.write("web/a.yaml", config_map("web"))
+    node.sync()
+    env = os.environ | site.variables | {"SET": site.name}
+    del env["ADDONMGR_NAME"], env["ADDON_PATH"]
+    block = shell_blocks()["Check a pull request"]
+
+    assert f"web  1 pruned\n  pruned    ConfigMap {site.namespace}/web\n" in run_block(block, tmp_path, env)
+    assert "would be pruned" in (tmp_path / "addons.diff").read_text() and site.data("web")
+    site.write("dns/a.yaml", config_map(unknown=1))
+    assert ".unknown" in run_block(block, tmp_path, env, code=1)

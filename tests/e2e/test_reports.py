@@ -6,7 +6,10 @@ import signal
 from pathlib import Path
 
 import urllib3
+import yaml
 
+from tests.e2e.test_charts import WORD, install
+from tests.e2e.test_hooks import end_job, hook
 from tests.support.cluster import eventually, never
 from tests.support.objects import config_map, deployment, secret
 from tests.support.site import Site, addonmgr
@@ -38,10 +41,10 @@ def history(site, *args):
 
 
 def test_an_upgrade_that_fails_and_is_rolled_back_is_told_everywhere(site):
-    def install(image, **spec):
+    def ship(image, **spec):
         site.write("web/a.yaml", deployment(image=image, spec=spec), secret(data={"password": "hunter2"}))
 
-    install("app:1")
+    ship("app:1")
     daemon = site.daemon("--listen", "127.0.0.1:0", "--interval", "1h")
     assert ready(site, "web") == ("False", "Progressing") and not daemon.logged("addon ready")
     set_pod(site, "web", running())
@@ -52,7 +55,7 @@ def test_an_upgrade_that_fails_and_is_rolled_back_is_told_everywhere(site):
         f'addon_info{{addon="web",revision="{first["revision"]}",version="1"}}': 1,
     }
 
-    install("app:2", progressDeadlineSeconds=1)
+    ship("app:2", progressDeadlineSeconds=1)
     set_pod(site, "web", waiting("ImagePullBackOff"), image="app:2")
     assert "ProgressDeadlineExceeded" in daemon.wait_for("addon failed")["reason"]
     eventually(lambda: re.search("ImagePullBackOff.*app:2", published(site)["web"]["status"]["message"]))
@@ -62,7 +65,7 @@ def test_an_upgrade_that_fails_and_is_rolled_back_is_told_everywhere(site):
     shared = ("health", "version", "revision", "message")
     assert [row[key] for key in shared] == [published(site)["web"]["status"][key] for key in shared]
 
-    install("app:1")
+    ship("app:1")
     daemon.wait_for("addon recovered")
     eventually(lambda: history(site)[-1]["health"] == "healthy")
     assert [
@@ -108,11 +111,12 @@ def test_addon_objects_are_reports_that_come_back_and_go_with_their_addon(lone_s
     eventually(lambda: as_published() == before)
     cluster.delete("Addon", "dns")
     eventually(lambda: as_published() == before)
+    deleted = published(site)["dns"]
     cluster.kubectl("delete", "crd", "addons.addonmgr.internal", "--wait=false")
-    old = {"dns"}
     eventually(
-        lambda: old <= set(cluster.kubectl("get", "addons", check=False).split()) and as_published() == before
+        lambda: (cluster.get("Addon", "dns") or deleted)["metadata"]["uid"] != deleted["metadata"]["uid"]
     )
+    eventually(lambda: as_published() == before)
     assert site.uid("ConfigMap", "settings") == uid
 
     second = Site(cluster, tmp_path / "second", "default", daemons=site._daemons)
@@ -211,6 +215,34 @@ def test_a_follower_says_what_it_is_and_leaves_the_warnings_to_the_leader(site):
     assert follower.logged("problem", "values.yaml")
     assert published(site)["a.yaml"]["status"]["revision"] == revision
     assert [each["revision"] for each in history(site)][1:] == [revision]
+
+
+def test_a_leader_that_is_behind_reports_what_another_node_has_applied(site):
+    other = site.other_node("b")
+    site.write("web/a.yaml", deployment(image="app:1"))
+    daemon = site.daemon("--listen", "127.0.0.1:0")
+    other.write("web/a.yaml", deployment(image="app:2"))
+    (applied,) = other.sync().json["addons"]
+    eventually(lambda: published(site)["web"]["status"]["revision"] == applied["revision"])
+    assert published(site)["web"]["status"]["version"] == "2"
+    assert metrics(daemon)['addon_unrepaired{addon="web"}'] == 1
+    assert [each["node"] for each in history(site)] == ["a", "b"]
+
+
+def test_a_chart_has_its_own_version_and_is_ready_only_after_its_hooks(site, programs):
+    install(site, {"a.yaml": WORD, "b.yaml": hook("last", "post-install", kind="Job")})
+    daemon = site.daemon()
+    (pod,) = eventually(lambda: site.cluster.list("Pod", site.namespace))
+    site.edit("Pod", pod["metadata"]["name"], {"status": waiting("ErrImagePull")}, subresource="status")
+    eventually(lambda: "example.test/hook" in published(site)["app"]["status"]["message"], 90)
+    assert ready(site, "app") == ("False", "Progressing") and not daemon.logged("addon ready")
+    site.edit("Pod", pod["metadata"]["name"], {"status": {"phase": "Pending"}}, subresource="status")
+    end_job(site, "last")
+    version = yaml.safe_load((site.path / "app/chart/Chart.yaml").read_text())["version"]
+    assert daemon.wait_for("addon ready")["version"] == version
+    eventually(lambda: [(each["created"], each["health"]) for each in history(site)] == [(1, "healthy")])
+    (row,) = site.status().json["addons"]
+    assert (row["version"], row["health"], row["objects"]) == (version, "healthy", 1) and row["since"]
 
 
 def test_history_tells_what_changed_from_any_machine(site, tmp_path):

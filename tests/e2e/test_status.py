@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 from tests.support.cluster import eventually
 from tests.support.objects import config_map, deployment, obj, service
@@ -134,6 +135,11 @@ def test_a_wait_distrusts_a_status_from_before_the_nodes_restart(site):
         assert "before the restart" in site.command("sync", "--wait", "--timeout", "1s", code=1).err
         set_pod(site, "db", running(15))
         site.sync("--wait")
+        if (machine := Path("/etc/machine-id")).exists() and machine.read_text().strip():
+            known = {"machineID": machine.read_text().strip(), "bootID": "the-one-before"}
+            site.cluster.patch("Node", node, None, {"status": {"nodeInfo": known}}, subresource="status")
+            here = site.command("sync", "--wait", "--timeout", "1s", "--node-name", node, code=1)
+            assert "before the restart" in here.err
     finally:
         site.cluster.delete("Node", node)
 

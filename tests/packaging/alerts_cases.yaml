@@ -79,6 +79,21 @@ tests:
         eval_time: 70m
         exp_samples: [{labels: '{alertname="AddonmgrStaleNode"}', value: 1}]
 
+  - name: a rollout that ends, an addon that stays unhealthy under a new leader, and one that no node repairs
+    interval: 1m
+    input_series:
+      - {series: 'addonmgr_addon_healthy{job="addonmgr", instance="a", addon="dns"}', values: 0x8 1 stale}
+      - {series: 'addonmgr_addon_healthy{job="addonmgr", instance="a", addon="gpu"}', values: 0x9 stale}
+      - {series: 'addonmgr_addon_healthy{job="addonmgr", instance="b", addon="gpu"}', values: _x10 0x20}
+      - {series: 'addonmgr_addon_unrepaired{job="addonmgr", instance="b", addon="cni"}', values: 1x30}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 10m, exp_samples: []}
+      - expr: count by (alertname, addon) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="AddonmgrAddonUnhealthy", addon="gpu"}', value: 1}
+          - {labels: '{alertname="AddonmgrAddonUnrepaired", addon="cni"}', value: 1}
+
   - name: one burst of repairs, and a fight that goes on
     interval: 1m
     input_series:

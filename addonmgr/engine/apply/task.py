@@ -15,7 +15,7 @@ from addonmgr.core.outcome import Action, Outcome, State
 from addonmgr.core.record import Record
 from addonmgr.core.redact import hide_values, scrub
 from addonmgr.core.text import some
-from addonmgr.core.version import changed_images
+from addonmgr.core.version import changed_images, container_images
 from addonmgr.engine.apply import recreate
 from addonmgr.engine.apply.writer import Writer
 from addonmgr.engine.inventory.backup import Backup
@@ -304,8 +304,7 @@ class ApplyTask:
         if before and act.drift:
             outcome = outcome._replace(editors=tuple(losers(before, after)))
         elif not (act.drift or want.manifest.sensitive or want.manifest.defines):
-            images = (images_in(each.get("spec", {})) for each in (before or self._replaced or {}, after))
-            outcome = outcome._replace(images=changed_images(*images))
+            outcome = outcome._replace(images=_images(before or self._replaced, after))
         if not preview:
             return outcome
         shown = hide_values(before and content(before), content(after), sensitive=want.manifest.sensitive)
@@ -324,6 +323,14 @@ class ApplyTask:
             message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
         outcome = outcome_of(want, State.FAILED, message)._replace(uid=live.uid if live else "")
         return Result(outcome, bool(live), live, error)
+
+
+def _images(before: Json | None, after: Json) -> tuple[tuple[str, str], ...]:
+    """Only a changed object is searched in full, which keeps a first sync quick."""
+    if not before:
+        return changed_images((), container_images(after))
+    old, new = before.get("spec", {}), after.get("spec", {})
+    return changed_images(images_in(old), images_in(new)) if old != new else ()
 
 
 def _permanent(message: str) -> KubeError:

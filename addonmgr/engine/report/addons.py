@@ -21,6 +21,8 @@ class Addons:
         self._judged: dict[str, str] = {}
         """The revision at which each was last judged."""
         self._dirty: set[str] = set()
+        self._gated: set[str] = set()
+        self._were_unfinished: set[str] = set()
         self._seen: object = None
         self._has_passed = False
 
@@ -56,8 +58,8 @@ class Addons:
         if not self._has_passed:
             return
         self._find_errors()
-        if self._seen != (seen := (engine.rollout.version, engine.reading)):
-            self._seen = seen
+        if self._seen != (seen := (engine.rollout.version, engine.reading, engine.catalog.gates)):
+            self._seen, self._gated = seen, {addon_at(engine, path) for path in engine.catalog.gates}
             self._dirty.update(filter(self._may_have_changed, {*self._judged, *engine.catalog.addon_files}))
         busy = set() if is_tried else {self._members.get(ref) for ref in engine.queue.running}
         for name in sorted(self._dirty):
@@ -69,7 +71,10 @@ class Addons:
     def _may_have_changed(self, name: str) -> bool:
         has_others = name in self._tallies and bool(self._tallies[name].others)
         revision = self._engine.rollout.revision(name)
-        return bool(name) and (has_others or not revision or revision != self._judged.get(name))
+        is_unfinished = name in self._gated or name in self._were_unfinished
+        return bool(name) and (
+            has_others or is_unfinished or not revision or revision != self._judged.get(name)
+        )
 
     def _judge(self, name: str) -> AddonStatus | None:
         engine, tally = self._engine, self._tallies[name]
@@ -91,13 +96,20 @@ class Addons:
 
     def _status(self, name: str) -> AddonStatus:
         engine, errors = self._engine, self._errors.get(name, ())
-        revision, rendering = engine.rollout.revision(name), self._is_rendering(name)
-        status = addon_status(name, revision, self._tallies[name], errors, rendering=rendering)
+        revision, unfinished = engine.rollout.revision(name), self._unfinished(name)
+        (self._were_unfinished.add if unfinished else self._were_unfinished.discard)(name)
+        status = addon_status(name, revision, self._tallies[name], errors, unfinished=unfinished)
         is_in_force = status.in_force and not engine.rollout.verdict(name).behind
         return status._replace(version=self.version(name), in_force=is_in_force)
 
-    def _is_rendering(self, name: str) -> bool:
-        return any(file.pending for file in self._engine.catalog.files_of(name))
+    def _unfinished(self, name: str) -> str:
+        catalog = self._engine.catalog
+        for path in catalog.addon_files.get(name, ()):
+            if gate := catalog.gates.get(path):
+                return gate.reason or "its chart is not applied yet"
+            if catalog.files[path].pending:
+                return "it has yet to be rendered"
+        return ""
 
     def _rendering(self) -> Iterator[str]:
         return (file.addon for file in self._engine.catalog.files.values() if file.pending)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from addonmgr.core.health import Condition, lacks_pods
+from addonmgr.core.health import Condition, Health, lacks_pods
 from addonmgr.core.model import JOB, Ref
-from addonmgr.core.outcome import Outcome
+from addonmgr.core.outcome import Outcome, State
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.report import pods
 from addonmgr.engine.report.pods import Trouble
@@ -66,13 +66,25 @@ class Diagnoses:
         case = self._cases.get(outcome.ref)
         if not (case and case.trouble):
             return outcome
-        want, now = self._engine.catalog.desired(outcome.ref), self._client.server_time()
-        return pods.explained(outcome, case.trouble, now, sensitive=not want or want.manifest.sensitive)
+        outcome, now = (
+            outcome._replace(health=outcome.health or case.outcome.health),
+            self._client.server_time(),
+        )
+        return pods.explained(outcome, case.trouble, now, sensitive=self._is_sensitive(outcome))
+
+    def _is_sensitive(self, outcome: Outcome) -> bool:
+        if want := self._engine.catalog.desired(outcome.ref):
+            return want.manifest.sensitive
+        file = self._engine.catalog.files.get(outcome.file)
+        return not file or any(hook.manifest.sensitive for hook in file.hooks)
 
     def note(self, outcome: Outcome) -> None:
         ref, settings = outcome.ref, self._engine.settings
         if ref.group_kind not in WORKLOADS:
             return
+        if outcome.state is State.WAITING and ref not in self._engine.catalog:
+            # A chart's hook that is under way.
+            outcome = outcome._replace(health=Health(Condition.PROGRESSING, outcome.message))
         old = self._cases.pop(ref, None)
         if outcome.action and not outcome.drift:
             old = None

@@ -9,7 +9,7 @@ from addonmgr.core.addon import AddonStatus
 from addonmgr.core.history import Change
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Json
-from addonmgr.core.outcome import Outcome
+from addonmgr.core.outcome import Action, Outcome, State
 from addonmgr.core.pacing import backoff
 from addonmgr.core.shard import INVENTORY_NAMESPACE
 from addonmgr.engine.runtime.background import Background
@@ -73,9 +73,10 @@ class History:
         self._exchange.ask()
 
     def count(self, outcome: Outcome, revision: Callable[[str], str], version: Callable[[str], str]) -> None:
-        """Only an action that a change to the directory called for counts, and no repair."""
+        """Only an action that a change to the directory called for counts, and no repair or hook."""
         addon, change = outcome.addon, self._open.get(outcome.addon)
-        if not (outcome.action and addon) or outcome.drift:
+        is_hook = outcome.action is Action.CREATED and outcome.state is State.GONE
+        if not (outcome.action and addon) or outcome.drift or is_hook:
             return
         if not change or change.revision != revision(addon):
             change = self._open[addon] = self._add(addon, revision(addon), version(addon))

@@ -49,7 +49,8 @@ def explained(outcome: Outcome, trouble: Trouble, now: float, *, sensitive: bool
     if trouble.is_overdue(outcome.ref, now):
         condition, said = Condition.FAILED, f"{said}, for more than {DEADLINE / 60:.0f} minutes"
     elif condition is Condition.FAILED:
-        said = f"{said} ({message})"
+        # Of a condition's type, reason and message, the reason adds all that is new.
+        said = f"{said} ({message.split(': ')[:2][-1]})"
     else:
         condition = Condition.PROGRESSING
     return outcome._replace(health=Health(condition, said), remedy=trouble.remedy)

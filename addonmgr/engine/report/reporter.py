@@ -17,6 +17,8 @@ from addonmgr.kube.errors import Refused
 
 _SAVE_EVERY = 10.0
 """During a bulk apply."""
+_RELOAD_AFTER = 2.0
+"""Another node's `sync` adds to the history just after it has applied."""
 _REFILL = 120.0
 """Seconds in which an addon earns one more write. A new revision starts with a full burst."""
 
@@ -40,6 +42,10 @@ class Reporter:
         self._unwritten: dict[str, float] = {}
         """When each may be written."""
         self._allowance = Allowance(_REFILL)
+        self._not_run: dict[str, AddonStatus] = {}
+        """As this node's files have them, the addons for which the history knows better."""
+        self._latest = self._history.latest
+        self._reload_due = math.inf
         self._has_passed = False
         self._saved_at = 0.0
         self._history.load()
@@ -49,7 +55,9 @@ class Reporter:
         if not self._has_passed or self._engine.obstacle or not self._engine.ready:
             return math.inf
         publishing = self._publisher.due if self._publisher else math.inf
-        return min(self._diagnoses.due, self._history.due, publishing, *self._unwritten.values())
+        return min(
+            self._diagnoses.due, self._history.due, self._reload_due, publishing, *self._unwritten.values()
+        )
 
     @property
     def saved(self) -> bool:
@@ -99,7 +107,20 @@ class Reporter:
 
     def _report(self, now: float) -> None:
         for name, status in self._addons.changes():
+            self._not_run.pop(name, None)
+            is_behind = name in self._engine.rollout.behind
+            if status and (is_behind or status.state is State.PAUSED):
+                self._not_run[name] = status
+            if is_behind:
+                self._reload_due = min(self._reload_due, now + _RELOAD_AFTER)
             self._take(name, status and self._as_it_runs(status))
+        if now >= self._reload_due:
+            self._reload_due = math.inf
+            self._history.load()
+        if self._latest is not self._history.latest:
+            self._latest = self._history.latest
+            for name, status in self._not_run.items():
+                self._take(name, self._as_it_runs(status))
         for name in [name for name, due in self._unwritten.items() if due <= now]:
             self._write(name, now)
         self._diagnoses.step(now)
@@ -107,9 +128,9 @@ class Reporter:
             self._publisher.step(now)
 
     def _as_it_runs(self, status: AddonStatus) -> AddonStatus:
-        """A leader that is behind must not report its own files as what the cluster has."""
+        """Files that are behind, or paused, are not what the cluster has."""
         entry = self._history.latest.get(status.name)
-        if entry and status.name in self._engine.rollout.behind:
+        if entry and status.name in self._not_run:
             return status._replace(revision=entry["revision"], version=entry["version"], in_force=False)
         return status
 

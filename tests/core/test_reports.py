@@ -1,0 +1,189 @@
+"""The rules behind an addon's status, its version and its history."""
+
+import json
+import random
+from collections import Counter
+
+import pytest
+
+from addonmgr.core import history
+from addonmgr.core.addon import Tally, addon_status
+from addonmgr.core.causes import folded, grouped
+from addonmgr.core.health import HEALTHY, Condition, Health
+from addonmgr.core.history import Change
+from addonmgr.core.model import Manifest, Mode, Problem, Ref, SourceFile
+from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.version import changed_images, version_of
+from addonmgr.engine.report import pods
+from addonmgr.engine.report.addon_object import is_valid_name, own_name
+from addonmgr.kube.restarts import seconds
+from tests.support.objects import config_map, deployment
+from tests.support.workloads import ago, ended, pod_status, running, waiting
+
+SLOW, BROKEN = Health(Condition.PROGRESSING, "slow"), Health(Condition.FAILED, "broken")
+LABEL = "app.kubernetes.io/version"
+
+
+def outcome(name, state=State.SYNCED, message="", health=None, **more):
+    return Outcome(Ref("", "ConfigMap", "n", name), state, message, health=health, **more)
+
+
+@pytest.mark.parametrize(
+    ("second", "state", "health", "counts"),
+    [
+        (outcome("b", health=HEALTHY), "synced", "healthy", (2, 2)),
+        (outcome("b", health=SLOW), "synced", "progressing", (1, 2)),
+        (outcome("b", health=BROKEN), "synced", "failed", (1, 2)),
+        (outcome("b", State.FAILED), "failed", "failed", (1, 2)),
+        (outcome("b", State.BLOCKED, health=HEALTHY), "blocked", "progressing", (1, 2)),
+        (outcome("b", State.CUSTOMISED, health=HEALTHY), "customised", "healthy", (2, 2)),
+        (outcome("b", State.PAUSED), "paused", None, (1, 2)),
+        (outcome("b", State.KEPT), "kept", "healthy", (1, 1)),
+        (outcome("b", State.SKIPPED), "synced", "healthy", (1, 1)),
+        (outcome("a", State.GONE), "gone", None, (0, 0)),
+    ],
+)
+def test_an_addon_stands_as_its_worst_object(second, state, health, counts):
+    tally = Tally()
+    for each in (outcome("a", health=HEALTHY), second):
+        tally.add(each)
+    status = addon_status("dns", "r", tally)
+    assert (status.state, status.health, (status.ready, status.objects)) == (state, health, counts)
+
+
+def source(*bodies, version="", sensitive=False):
+    manifests = tuple(
+        Manifest(
+            *(body["apiVersion"], body["kind"], body["metadata"]["name"], "", "a.yaml", 1, Mode.RECONCILE),
+            json.dumps(body).encode(),
+            sensitive=sensitive,
+        )
+        for body in bodies
+    )
+    return SourceFile(manifests, version=version)
+
+
+@pytest.mark.parametrize(
+    ("file", "version"),
+    [
+        (source(deployment(labels={LABEL: "2"}), version="0.3.0"), "0.3.0"),
+        (source(deployment(labels={LABEL: "2"}), config_map(labels={LABEL: "3"})), "2"),
+        (source(deployment(), config_map(labels={LABEL: "3"})), "3"),
+        (source(deployment("autoscaler", "a:1"), deployment("coredns", "r:5000/dns:v2@sha256:ab")), "v2"),
+        (source(deployment(image="r:5000/dns")), "latest"),
+        (source(deployment(image=f"dns@sha256:{'a' * 64}")), f"sha256:{'a' * 12}"),
+        (source(deployment(spec={"template": {"spec": {"containers": "wrong"}}})), ""),
+        (source(deployment(labels={LABEL: "2"}), sensitive=True), ""),
+        (source(config_map(data={LABEL: "text"})), ""),
+    ],
+)
+def test_the_version_is_the_charts_the_labels_or_the_main_images(file, version):
+    assert version_of("dns", [file]) == version
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "pairs"),
+    [
+        (["a:1", "b:1", "c:1"], ["c:2", "b:1", "a:2"], {("a:1", "a:2"), ("c:1", "c:2")}),
+        (["quay.io/a:1"], ["mirror/a:1"], {("quay.io/a:1", "mirror/a:1")}),
+        (["a:1"], ["a:1", "b:1"], {("", "b:1")}),
+        (["a:1", "b:1"], ["a:2"], {("a:1", "a:2"), ("b:1", "")}),
+    ],
+)
+def test_changed_images_are_paired(before, after, pairs):
+    assert set(changed_images(before, after)) == pairs
+
+
+def test_refusals_that_differ_only_in_the_objects_name_are_one_group():
+    refused = [outcome(name, State.FAILED, f'configmaps "{name}" is forbidden: quota') for name in "abc"]
+    odd = [outcome(name, State.FAILED, "something else") for name in "de"]
+    assert grouped(refused + odd) == [refused, odd[:1], odd[1:]]
+
+
+def test_withheld_objects_count_for_the_error_that_they_name():
+    errors = [Problem("a/addonmgr.yaml", line, "bad") for line in (1, 12)] + [
+        Problem("addonmgr.yaml", 1, "x")
+    ]
+    by_patch = outcome("a", State.FAILED, "withheld, as the patch at a/addonmgr.yaml:12 matches nothing")
+    by_root = [outcome(name, State.FAILED, "withheld until it is mended: see addonmgr.yaml") for name in "bc"]
+    other = outcome("d", State.FAILED, "refused", file="addonmgr.yaml")
+    problems, rest = folded(errors, [by_patch, *by_root, other])
+    assert [problem.message for problem in problems] == [
+        "bad",
+        "bad; this withholds ConfigMap n/a",
+        "x; this withholds 2 objects (ConfigMap n/b and 1 more)",
+    ]
+    assert rest == [other]
+
+
+def change(revision, time, addon="dns", **more):
+    return Change(addon, revision, f"{time:04}", "a", "", **more)
+
+
+def test_a_history_keeps_20_entries_and_tells_a_rollback_from_a_late_report():
+    addons = {}
+    history.add(addons, [change(str(number), number) for number in range(25)])
+    addons["dns"][-2]["later"] = "kept"
+    assert history.add(addons, [change("23", 23, counts=Counter(pruned=1)), change("23", 30)])
+    assert [entry["revision"] for entry in addons["dns"]] == [*map(str, range(6, 25)), "23"]
+    assert (addons["dns"][-3]["pruned"], addons["dns"][-3]["later"]) == (1, "kept")
+    assert not history.add(addons, [change("23", 31), change("other", 32, in_force=False)])
+
+    history.add(addons, [change("23", 33, health="healthy"), change("23", 34, health="failed")])
+    assert (addons["dns"][-1]["healthyAt"], history.since(addons["dns"], "23")) == ("0033", "0034")
+
+
+def test_a_history_that_outgrows_its_secret_keeps_each_addons_latest():
+    dice, addons = random.Random(0), {}
+    for time in range(20):
+        images = ({("", dice.randbytes(300).hex()): None} for _ in range(150))
+        history.add(addons, [change(str(time), time, str(n), images=each) for n, each in enumerate(images)])
+    data = history.encode({"addons": addons})
+    stored = history.decode({"data": data})["addons"]
+    assert sum(map(len, data.values())) < 1_000_000 and len(stored["0"]) < 20
+    assert [entries[-1]["revision"] for entries in stored.values()] == ["19"] * 150
+
+
+@pytest.mark.parametrize("addon", ["net/cni", "My_Addon.yaml", "日本語", "a" * 300, "-", "bad\udcff", "a..b"])
+def test_any_path_gets_a_valid_name_of_its_own(addon):
+    assert not is_valid_name(addon) and is_valid_name(own_name("one", addon))
+    assert len({own_name("one", addon), own_name("two", addon), own_name("one", f"{addon}/")}) == 3
+
+
+@pytest.mark.parametrize(
+    ("status", "reason", "is_overdue"),
+    [
+        (lambda: waiting("ContainerCreating"), None, False),
+        (lambda: running(60, ended(1)), None, False),
+        (lambda: running(0, ended(1)), "CrashLoopBackOff", False),
+        (lambda: running(0, ended(255) | {"startedAt": ago(9000)}), None, False),
+        (lambda: pod_status({"terminated": ended(1)}), "CrashLoopBackOff", False),
+        (lambda: pod_status({"terminated": ended(0, "Completed")}), None, False),
+        (lambda: waiting("ErrImagePull", since=590), "ImagePullBackOff", False),
+        (lambda: waiting("ErrImagePull", since=610), "ImagePullBackOff", True),
+        (
+            lambda: waiting("CrashLoopBackOff", ended(1), "back-off 5m0s ", restarts=9),
+            "CrashLoopBackOff",
+            True,
+        ),
+        (
+            lambda: waiting("CrashLoopBackOff", ended(1), "back-off 20s ", restarts=9),
+            "CrashLoopBackOff",
+            False,
+        ),
+    ],
+)
+def test_a_pods_reason_and_whether_its_time_is_up(status, reason, is_overdue):
+    spec = {"containers": [{"name": "main", "image": "hidden-image"}]}
+    pod = {
+        "metadata": {"name": "p", "namespace": "n"},
+        "spec": spec,
+        "status": status() | {"startTime": ago(900)},
+    }
+    trouble = pods.trouble_of(pod, now := seconds(ago(0)))
+    assert (trouble and trouble.reason) == reason
+    for kind in ("DaemonSet", "Deployment") if trouble else ():
+        slow = Outcome(Ref("apps", kind, "n", "w"), State.SYNCED, health=SLOW)
+        found = pods.explained(slow, trouble, now, sensitive=True).health
+        assert (found.condition is Condition.FAILED) == (is_overdue and kind == "DaemonSet")
+        assert "hidden-image" not in found.message
