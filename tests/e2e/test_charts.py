@@ -151,7 +151,7 @@ def test_a_chart_reads_the_cluster_only_once_what_it_depends_on_is_healthy(site)
     assert not site.cluster.requests(mark, agent="Helm")
 
     site.write("base/all.yaml", manifest("seen", "data: {k: two}"))
-    eventually(lambda: site.data() == {"found": "two"})
+    eventually(lambda: site.data() == {"found": "two"} and not site.get("Deployment", "base"))
     daemon.stop()
     site.write("base/all.yaml", manifest("seen", "data: {k: three}"))
     assert site.sync().actions == {"seen": "updated"}

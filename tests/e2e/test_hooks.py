@@ -8,7 +8,8 @@ import yaml
 
 from tests.e2e.test_charts import WORD, install, set_word
 from tests.source.samples import manifest
-from tests.support.cluster import eventually
+from tests.support.cluster import eventually, never
+from tests.support.objects import namespace_object
 
 pytestmark = pytest.mark.usefixtures("programs")
 
@@ -168,3 +169,42 @@ def test_a_hook_needs_no_mode_and_its_error_stops_the_install(site):
     assert site.sync(code=1).objects["first"]["state"] == "failed"
     site.write("app/chart/templates/hook.yaml", hook("first", "pre-install"))
     assert site.sync().actions == {"first": "created", "settings": "created"}
+
+
+def test_a_second_change_lets_a_running_hook_finish(site):
+    install(site, {"main.yaml": WORD, "hook.yaml": hook("migrate", "pre-upgrade", kind="Job")})
+    site.daemon()
+    set_word(site, "two")
+    (pod,) = eventually(lambda: site.cluster.list("Pod", site.namespace))
+    running = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    site.edit("Pod", pod["metadata"]["name"], {"status": running}, subresource="status")
+    eventually(lambda: site.get("Job", "migrate")["status"].get("ready"))
+    first = site.uid("Job", "migrate")
+    set_word(site, "three")
+    never(lambda: site.uid("Job", "migrate") != first, 3)
+
+    site.edit(
+        "Pod",
+        pod["metadata"]["name"],
+        {"status": {"phase": "Succeeded", "conditions": []}},
+        subresource="status",
+    )
+    end_job(site, "migrate")
+    eventually(lambda: site.data() == {"word": "three"})
+
+
+def test_a_chart_that_waits_for_its_namespace_says_so_and_holds_up_nobody(site):
+    name = f"{site.namespace}-ending"
+    ending = namespace_object(name)
+    ending["metadata"]["finalizers"] = ["example.com/hold"]
+    site.cluster.create(ending)
+    site.cluster.delete("Namespace", name)
+    install(
+        site, {"n.yaml": manifest(name, kind="Namespace"), "a.yaml": WORD, "h.yaml": hook("h", "pre-install")}
+    )
+    site.write("other.yaml", manifest("other"))
+    daemon = site.daemon()
+    daemon.wait_for("blocked", "has to be applied first")
+    site.remove("other.yaml")
+    daemon.wait_for("pruned", "other")
+    site.cluster.patch("Namespace", name, None, {"metadata": {"finalizers": None}})

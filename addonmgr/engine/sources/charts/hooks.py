@@ -148,6 +148,9 @@ class HookRunner:
             return self.client.apply(path, body)
         if old:
             self.started(ref, False)
+            # An earlier run may be in the middle of a migration. One that cannot start is not waited for.
+            self._watch(resource, old, lambda seen: not _is_running(seen))
+        if old and self.client.find(path):
             self.client.delete(path, old["metadata"]["uid"])
             self._watch(resource, old, lambda _: False)
         return in_namespace(
@@ -174,8 +177,13 @@ class HookRunner:
             listed = self.client.get(path, named)
             if not (found := [each for each in listed["items"] if each["metadata"]["uid"] == uid]):
                 break
-            obj, version = found[0], listed["metadata"]["resourceVersion"]
+            obj, version = obj | found[0], listed["metadata"]["resourceVersion"]
         return obj
+
+
+def _is_running(obj: Json) -> bool:
+    status = obj.get("status", {}) if obj["kind"] in ("Job", "Pod") else {}
+    return bool(status.get("ready")) or any(each["ready"] for each in status.get("containerStatuses", ()))
 
 
 def _result(ref: Ref, obj: Json) -> str | None:

@@ -13,6 +13,9 @@ from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.outcomes import Outcomes, Result
 from addonmgr.engine.runtime.queue import Queue
 
+_QUIET_TRIES = 5
+"""A new CRD takes a moment to be served, which is not worth telling."""
+
 
 class Progress:
     def __init__(
@@ -62,7 +65,8 @@ class Progress:
         return next((ref for ref in self.objects if counts(ref.group_kind) and not self._is_done(ref)), None)
 
     def is_stuck(self, ref: Ref) -> bool:
-        return self._outcomes.state(ref) in (State.FAILED, State.BLOCKED, State.STALE)
+        has_waited = self._queue.backoff.attempts(ref) >= _QUIET_TRIES
+        return has_waited or self._outcomes.state(ref) in (State.FAILED, State.BLOCKED, State.STALE)
 
     def _is_done(self, ref: Ref) -> bool:
         want, state = self._catalog.desired(ref), self._outcomes.state(ref)

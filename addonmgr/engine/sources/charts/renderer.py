@@ -87,10 +87,8 @@ class Renderer:
                     (file.crds(), None) if self.needs_crds else (file.failed(failure), failure)
                 )
                 return
-        self._id = ""
-        self.needs_crds = is_first and (
-            _brings_kinds(self._take(gzip.compress(text, 3)), served) or lacks_kinds
-        )
+        self._id, result = "", self._take(gzip.compress(text, 3))
+        self.needs_crds = is_first and (lacks_kinds or _brings_kinds(result, served))
 
     def _take(self, packed: bytes) -> SourceFile:
         parsed = self._file.parse(gzip.decompress(packed))
