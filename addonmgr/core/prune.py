@@ -9,7 +9,7 @@ from addonmgr.core.catalog import Desired
 from addonmgr.core.decide import PAUSED_FOLDER, PAUSED_OBJECT
 from addonmgr.core.identity import Identity
 from addonmgr.core.live import Live
-from addonmgr.core.model import CRD, NAMESPACE, PRUNE_ANNOTATION, SET_LABEL, GroupKind, Mode, Ref
+from addonmgr.core.model import CRD, KEEP_POLICY, NAMESPACE, PRUNE_ANNOTATION, SET_LABEL, GroupKind, Mode, Ref
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.record import Record, never_held
 from addonmgr.core.text import some
@@ -58,6 +58,8 @@ class Context:
     """By addon, why its removal waits for other nodes."""
     refused: Mapping[str, list[Outcome]] = field(default_factory=dict)
     """By addon, its new or changed manifests that could not be applied."""
+    hooks: Collection[Ref] = ()
+    """Those of the directory's charts."""
 
 
 Surroundings = Context
@@ -170,7 +172,14 @@ def is_an_admission_control(c: Candidate) -> Keep | None:
 def opted_out(c: Candidate) -> Keep | None:
     """A mistyped "false" counts as one."""
     if c.live.prune not in ("", "true"):
-        return _for_good(c, f'it is annotated {PRUNE_ANNOTATION}: "{c.live.prune}"; {_LET_GO}')
+        key = KEEP_POLICY if c.live.prune == "keep" else PRUNE_ANNOTATION
+        return _for_good(c, f'it is annotated {key}: "{c.live.prune}"; {_LET_GO}')
+    return None
+
+
+def is_a_hook_now(c: Candidate) -> Keep | None:
+    if c.ref in c.around.hooks:
+        return _for_good(c, f"it is now a hook of a chart, and those are not pruned; {_LET_GO}")
     return None
 
 
@@ -256,6 +265,7 @@ RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
     is_ensured,
     is_an_admission_control,
     opted_out,
+    is_a_hook_now,
     holds_user_data,
     holds_other_addons,
     is_off_the_prune_list,

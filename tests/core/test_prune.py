@@ -52,6 +52,8 @@ KEPT = [
     (prune.is_an_admission_control, candidate(record={"admission": True})),
     (prune.opted_out, candidate(live={"prune": "false"})),
     (prune.opted_out, candidate(live={"prune": "flase"})),
+    (prune.opted_out, candidate(live={"prune": "keep"})),
+    (prune.is_a_hook_now, candidate(hooks={REF})),
     *((prune.holds_user_data, candidate(Ref(*kind, "", "x"))) for kind in sorted(prune.PROTECTED)),
     (prune.holds_other_addons, candidate(NAMESPACE, live={"prune": "true"}, occupants={NAMESPACE: REF})),
     (prune.holds_other_addons, candidate(CRD, live={"prune": "true"}, occupants={CRD: REF})),

@@ -56,6 +56,7 @@ def gather(
         behind=lambda addon: rollout.verdict(addon).behind,
         waiting=rollout.removals.waiting,
         refused=refused,
+        hooks=catalog.hooks(),
     )
 
 
