@@ -261,7 +261,9 @@ def _describe(error: BaseException) -> str:
 
 def _refusal(response: urllib3.HTTPResponse) -> Refused:
     # A proxy or a load balancer answers in its own way.
-    is_status = re.match(rb'\s*\{\s*"kind":\s*"Status"', response.data)
+    is_status = re.match(
+        rb'\s*\{\s*("kind":\s*"Status"|"metadata":\s*\{\},\s*"status":\s*"Failure")', response.data
+    )
     status = (
         json.loads(response.data) if is_status else {"message": response.data[:200].decode(errors="replace")}
     )

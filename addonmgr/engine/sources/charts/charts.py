@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from addonmgr.core.catalog import Gate, Stops
 from addonmgr.core.model import SETTINGS_FILE, Problem, Ref, SourceFile
-from addonmgr.core.outcome import Outcome
+from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.record import is_applied
 from addonmgr.core.rollout import Rollout
 from addonmgr.core.text import some
@@ -197,7 +197,8 @@ class Charts:
 
     def _tell(self, path: str, outcome: Outcome | None) -> None:
         old = self._told.pop(path, None)
-        if old and old != (outcome and outcome.ref) and old not in self._catalog:
+        if old and old != (outcome and outcome.ref) and old in self._outcomes and old not in self._catalog:
+            self._outcomes.enter(self._outcomes[old]._replace(state=State.SYNCED, message=""))
             self._outcomes.drop(old)
         if outcome:
             self._told[path] = outcome.ref

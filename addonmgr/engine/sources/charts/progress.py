@@ -35,6 +35,7 @@ class Progress:
         self._path = path
         self._daemon = daemon
         self._asked_at = math.inf
+        self._has_tried = False
 
     @property
     def objects(self) -> list[Ref]:
@@ -50,9 +51,10 @@ class Progress:
     def has_tried_the_rest(self) -> bool:
         """Changes that come to a daemon later do not put the chart off."""
         self._asked_at = min(self._asked_at, self._queue.now())
-        if has_tried := self._queue.has_tried(self._asked_at if self._daemon else math.inf):
-            self._asked_at = math.inf
-        return has_tried
+        self._has_tried = self._has_tried or self._queue.has_tried(
+            self._asked_at if self._daemon else math.inf
+        )
+        return self._has_tried
 
     def dependency_in_the_way(self, folders: Iterable[str]) -> str | None:
         """None while that is not known yet."""
