@@ -13,8 +13,12 @@ USED_BY_PODS: dict[GroupKind, tuple[str, ...]] = {
 """The fields that name an object of each kind, at any depth."""
 
 
-def uses(spec: Json, ref: Ref) -> bool:
-    return ref.name in _names(spec, USED_BY_PODS[ref.group_kind], is_reference=False)
+def used_by(spec: Json, namespace: str) -> set[Ref]:
+    return {
+        Ref(*kind, namespace, name)
+        for kind, fields in USED_BY_PODS.items()
+        for name in _names(spec, fields, is_reference=False)
+    }
 
 
 def _names(value: Any, fields: tuple[str, ...], is_reference: bool) -> Iterator[str]:

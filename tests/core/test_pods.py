@@ -1,7 +1,7 @@
 import pytest
 
 from addonmgr.core.model import Ref
-from addonmgr.core.pods import USED_BY_PODS, uses
+from addonmgr.core.pods import used_by
 
 IT = {"name": "it"}
 
@@ -29,5 +29,5 @@ def volume(**source):
     ],
 )
 def test_what_a_pod_uses(spec, kind):
-    used = [each[1] for each in USED_BY_PODS if uses(spec, Ref(*each, "default", "it"))]
-    assert used == ([kind] if kind else [])
+    used = {ref for ref in used_by(spec, "default") if ref.name != "other"}
+    assert used == ({Ref("", kind, "default", "it")} if kind else set())

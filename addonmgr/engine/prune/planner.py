@@ -20,6 +20,7 @@ from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.outcomes import Outcomes, Result
 from addonmgr.engine.prune import context, legacy
 from addonmgr.engine.prune.hold import DirectoryHold
+from addonmgr.engine.prune.pods import Pods
 from addonmgr.engine.prune.task import PruneTask, kept, outcome_of
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.runtime.lanes import Lane, Task
@@ -44,6 +45,7 @@ class _Batch(NamedTuple):
     """Of those, the custom resources that have a finalizer."""
     excess: str
     """Why they are too many."""
+    pods: Pods
 
 
 class PrunePlanner:
@@ -214,7 +216,8 @@ class PrunePlanner:
         before, self._finalizers = self._finalizers, sum(len(each.live.finalizers) for each in finalizing)
         # `sync` waits for as long as there is progress.
         self._outcomes.progress += self._finalizers < before
-        return _Batch(candidates, frozenset(each.ref for each in doomed), finalizing, excess)
+        going = frozenset(each.ref for each in doomed)
+        return _Batch(candidates, going, finalizing, excess, Pods(self._cache.client, served, going))
 
     def _candidate(self, ref: Ref, around: Context) -> Candidate | None:
         me, uid = self._settings.me, self._legacy.get(ref)
@@ -303,7 +306,7 @@ class PrunePlanner:
             self._inventory,
             self._cache.discovery.served,
             candidate,
-            batch.doomed,
+            batch.pods,
             (rollout.removal_revision(candidate.addon, candidate.record), rollout.release),
             deletes and self._inventory.update(ref, lambda old: records.removing(old, candidate.record, me)),
         )

@@ -1,9 +1,11 @@
 """Whether running pods still need a ConfigMap, Secret or ServiceAccount."""
 
+import threading
+from collections import defaultdict
 from collections.abc import Collection
 
 from addonmgr.core.model import Json, Ref
-from addonmgr.core.pods import USED_BY_PODS, uses
+from addonmgr.core.pods import USED_BY_PODS, used_by
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.discovery import Served
 from addonmgr.kube.errors import Refused
@@ -14,39 +16,63 @@ _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 _OWNERS = 4
 
 
-def user_of(ref: Ref, client: Client, served: Served, going: Collection[Ref]) -> Ref | None:
-    """A workload that stays, and has a pod that uses the object."""
-    if ref.group_kind not in USED_BY_PODS:
-        return None
-    try:
-        for pod in client.items(_PODS.path(ref.namespace), _UNFINISHED):
-            if uses(pod["spec"], ref) and (workload := _workload(pod, client, served, going)):
-                return workload
-    except Refused as refusal:
-        # The first release's rights do not cover pods, and pruning has to go on under them.
-        if refusal.status != 403:
-            raise
-    return None
+class Pods:
+    """For the objects that are pruned together. Each namespace is listed once, when it is first needed."""
 
+    def __init__(self, client: Client, served: Served, going: Collection[Ref]) -> None:
+        self._client = client
+        self._served = served
+        self._going = going
+        self._users: dict[str, dict[Ref, set[Ref]]] = {}
+        self._lock = threading.Lock()
 
-def _workload(pod: Json, client: Client, served: Served, going: Collection[Ref]) -> Ref | None:
-    """The pod's topmost controller, or None if that is on its way out."""
-    obj: Json | None = pod
-    ref = _PODS.ref_of(pod)
-    for _ in range(_OWNERS):
-        if not obj or "deletionTimestamp" in obj["metadata"] or ref in going:
+    def user_of(self, ref: Ref) -> Ref | None:
+        """A workload that stays, and has a pod that uses the object."""
+        if ref.group_kind not in USED_BY_PODS:
             return None
-        owner = next(
-            (each for each in obj["metadata"].get("ownerReferences", ()) if each.get("controller")), None
-        )
-        resource = owner and served.preferred((owner["apiVersion"].rpartition("/")[0], owner["kind"]))
-        if not owner or not resource:
-            break
-        ref = Ref(*resource.group_kind, ref.namespace * resource.namespaced, owner["name"])
+        with self._lock:
+            if ref.namespace not in self._users:
+                self._users[ref.namespace] = self._list(ref.namespace)
+        users = self._users[ref.namespace].get(ref, ())
+        return next(filter(None, map(self._workload, sorted(users))), None)
+
+    def _list(self, namespace: str) -> dict[Ref, set[Ref]]:
+        """For each object that pods use, their controllers. A pod without one stands for itself."""
+        users = defaultdict(set)
         try:
-            obj = client.find(resource.path(ref.namespace, ref.name), accept=METADATA)
+            for pod in self._client.items(_PODS.path(namespace), _UNFINISHED):
+                ref = _PODS.ref_of(pod)
+                if "deletionTimestamp" not in pod["metadata"] and ref not in self._going:
+                    for used in used_by(pod["spec"], namespace):
+                        users[used].add(self._controller(pod, namespace) or ref)
         except Refused as refusal:
+            # The first release's rights do not cover pods, and pruning has to go on under them.
             if refusal.status != 403:
                 raise
-            return None if ref in going else ref
-    return ref
+        return users
+
+    def _controller(self, obj: Json, namespace: str) -> Ref | None:
+        for owner in obj["metadata"].get("ownerReferences", ()):
+            resource = self._served.preferred((owner["apiVersion"].rpartition("/")[0], owner["kind"]))
+            if owner.get("controller") and resource:
+                return Ref(*resource.group_kind, namespace * resource.namespaced, owner["name"])
+        return None
+
+    def _workload(self, ref: Ref) -> Ref | None:
+        """The topmost controller, or None if that is on its way out."""
+        for _ in range(_OWNERS):
+            resource = self._served.preferred(ref.group_kind)
+            if ref in self._going or not resource:
+                return None
+            try:
+                obj = self._client.find(resource.path(ref.namespace, ref.name), accept=METADATA)
+            except Refused as refusal:
+                if refusal.status != 403:
+                    raise
+                break
+            if not obj or "deletionTimestamp" in obj["metadata"]:
+                return None
+            if not (controller := self._controller(obj, ref.namespace)):
+                break
+            ref = controller
+        return ref

@@ -1,6 +1,5 @@
 """Prunes one object, unless a fresh look gives a reason to keep it. This runs on a worker thread."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from addonmgr.core import record as records
@@ -15,7 +14,7 @@ from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune.context import holders
 from addonmgr.engine.prune.legacy import is_legacy
-from addonmgr.engine.prune.pods import user_of
+from addonmgr.engine.prune.pods import Pods
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.discovery import Served
@@ -52,8 +51,7 @@ class PruneTask:
     served: Served
     candidate: Candidate
     """Its `live` may be out of date, or a guess."""
-    doomed: Collection[Ref]
-    """All that is to be pruned."""
+    pods: Pods
     version: tuple[str, int | None]
     """The revision and the release to record for its removal."""
     recorded_ahead: bool
@@ -123,7 +121,7 @@ class PruneTask:
     def _still_needed(self) -> Keep | None:
         """The reasons to keep it that lie in other objects, which are read now."""
         ref, around = self.candidate.ref, self.candidate.around
-        if workload := user_of(ref, self.client, self.served, self.doomed):
+        if workload := self.pods.user_of(ref):
             return Keep(f"pods of {workload} still use it; it is pruned once they have been replaced")
         is_holder = ref.group_kind in (NAMESPACE, CRD)
         for inner, record in self.inventory.records() if is_holder else ():
