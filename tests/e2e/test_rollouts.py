@@ -256,6 +256,31 @@ def test_a_leader_whose_directory_is_gone_gives_way_but_not_while_a_write_may_la
     b.log.wait_for("repaired")
 
 
+def test_a_refused_revision_puts_nobody_behind_and_nodes_that_are_equally_behind_keep_the_lease_still(nodes):
+    a, b = nodes
+    give(a, level(2, "dns", unknown="field"))
+    a.log.wait_for("failed", "dns")
+    eventually(
+        lambda: not (shown := b.status().json)["stale"] and not any(n["behind"] for n in shown["nodes"])
+    )
+
+    third = a.other_node("c")
+    third.write("dns/a.yaml", level(3, "dns"))
+    assert third.sync().actions == {"dns": "updated"}
+    for node in nodes:
+        node.log.wait_for("problem", "no node repairs")
+    leader = a.leader()
+    never(lambda: a.leader() != leader, 5)
+
+
+def test_a_higher_release_waits_with_a_large_removal_too(nodes):
+    third = nodes[0].other_node("c")
+    third.settings(release=1)
+    third.write("new.yaml", level(1, "new"))
+    done = third.sync()
+    assert done.actions == {"new": "created"} and "large removal" in done.objects["dns"]["message"]
+
+
 def test_a_release_states_the_order_for_nodes_that_are_replaced(site):
     def node(name, release, *manifests):
         made = site.other_node(name)
