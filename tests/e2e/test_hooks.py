@@ -158,7 +158,7 @@ def test_an_object_that_becomes_a_hook_is_not_pruned(site):
     assert site.sync().actions == {"settings": "updated"} and site.uid("ConfigMap", "keys") == uid
     set_word(site, "two")
     site.sync()
-    assert site.uid("ConfigMap", "keys") not in (None, uid) and "keys" not in site.sync().objects
+    assert site.uid("ConfigMap", "keys") not in (None, uid) and site.sync().actions == {}
 
 
 def test_a_hook_needs_no_mode_and_its_error_stops_the_install(site):
