@@ -54,6 +54,7 @@ class Engine:
         self._scheduler = scheduler
         self._started = False
         me, daemon, watching = settings.me, settings.daemon, watches(client, scheduler)
+        self.watches = watching
         self.outcomes = Outcomes(listener)
         self.catalog = Catalog(client.namespace)
         self.rollout = Rollout(me, self.catalog, daemon=daemon, prune_delay=settings.prune_delay)

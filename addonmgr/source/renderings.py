@@ -13,6 +13,7 @@ QUIET_AFTER_LOST_FILES = 5.0
 """Seconds without a change before the daemon renders inputs that may be half copied."""
 RETRY_AFTER = 5.0
 _FIRST_WAIT = 3.0
+_REMEMBERED = 100
 AT_ONCE = 4
 
 
@@ -40,6 +41,8 @@ class Renderings:
         self.unfinished: set[str] = set()
         """The folders of the sources for which the last `resolve` gave an old result, or none."""
         self._jobs: dict[str, _Job] = {}
+        self._left: dict[str, frozenset[str]] = {}
+        """The input files of sources that have gone, which may be on their way back."""
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(AT_ONCE)
         self._has_news = False
@@ -63,6 +66,8 @@ class Renderings:
         """What each source holds. Until it is loaded, that is what it held before."""
         now, patient = time.monotonic(), bool(self.wake) and not self._is_first
         with self._lock:
+            if left := {key: job.names for key, job in self._jobs.items() if key not in sources}:
+                self._left = dict([*self._left.items(), *left.items()][-_REMEMBERED:])
             self._jobs = {key: self._job(key, source, now, patient) for key, source in sources.items()}
             for job in self._jobs.values():
                 if job.start_at <= now and not job.thread:
@@ -82,7 +87,7 @@ class Renderings:
         job = self._jobs.get(key)
         if job and (job.source is source or job.source == source):
             return job
-        job = job or _Job(source, now)
+        job = job or _Job(source, now, self._left.pop(key, frozenset()))
         job.source, job.start_at, job.is_current, job.retry_at = source, now, False, math.inf
         if patient and source.names != job.names:
             job.start_at += QUIET_AFTER_LOST_FILES if job.names - source.names else QUIET_AFTER_NEW_FILES

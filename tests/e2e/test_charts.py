@@ -284,3 +284,15 @@ def test_a_decrypted_value_stays_hidden_when_its_file_goes(site, tmp_path):
     site.remove("app/secret.yaml")
     set_word(site, "plain")
     assert "hunter2" not in site.command("diff", code=1).text
+
+
+def test_a_copy_that_stalls_generates_nothing_anew(site):
+    install(site, {"a.yaml": PASSWORD, "b.yaml": WORD})
+    daemon = site.daemon("--prune-delay", "60s")
+    first = password(site)
+    site.remove("app/chart/templates/a.yaml")
+    daemon.wait_for("absent", "login")
+    site.write("app/chart/templates/a.yaml", PASSWORD)
+    daemon.wait_for("resolved", "login")
+    eventually(lambda: len(stored(site)) == 2)
+    assert password(site) == first

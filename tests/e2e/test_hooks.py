@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from tests.e2e.test_charts import WORD, install, set_word
+from tests.e2e.test_charts import WORD, install, set_word, stored
 from tests.source.samples import manifest
 from tests.support.cluster import eventually, never
 from tests.support.objects import namespace_object
@@ -208,3 +208,19 @@ def test_a_chart_that_waits_for_its_namespace_says_so_and_holds_up_nobody(site):
     site.remove("other.yaml")
     daemon.wait_for("pruned", "other")
     site.cluster.patch("Namespace", name, None, {"metadata": {"finalizers": None}})
+
+
+def test_a_release_in_another_namespace_is_a_new_install(site):
+    role = manifest(site.namespace, kind="ClusterRole", api_version="rbac.authorization.k8s.io/v1")
+    install(site, {"main.yaml": WORD, "role.yaml": role, "hook.yaml": hook("first", "pre-install")})
+    site.sync()
+    site.settings("app", helm={"chart": "chart"}, namespace=f"{site.namespace}-new")
+    site.sync()
+    assert site.cluster.get("ConfigMap", "first", f"{site.namespace}-new") and len(stored(site)) == 2
+
+
+def test_a_hook_that_cannot_start_shows_the_servers_warning(site):
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    site.cluster.patch("Namespace", site.namespace, None, {"metadata": {"labels": labels}})
+    install(site, {"main.yaml": WORD, "hook.yaml": hook("migrate", "pre-install", kind="Job")})
+    site.daemon().wait_for("waiting", "has not finished", "PodSecurity")

@@ -41,8 +41,8 @@ class HookRunner:
     set_name: str
     may_retry: bool
     is_wanted: Callable[[], bool]
-    started: Callable[[Ref, bool], None]
-    """Told of each hook that is under way, and whether this process created it."""
+    started: Callable[[Ref, tuple[str, ...] | None], None]
+    """Told of each hook that is under way, with the server's warnings if this process has just created it."""
 
     @property
     def _rendering(self) -> Rendering:
@@ -60,7 +60,7 @@ class HookRunner:
             if ref in self._rendering.passed:
                 continue
             if failure := hook.manifest.error or self._run(ref, hook):
-                self._fail(ref, hook, scrub(failure, hook.manifest.body(), sensitive=hook.manifest.sensitive))
+                self._fail(ref, hook, _said(failure, hook))
                 return
             self._save(passed=(*self._rendering.passed, ref), attempt=None)
         self._clean_up()
@@ -114,17 +114,17 @@ class HookRunner:
             attempt = attempt._replace(uid="")
         if obj and is_new and not self._may_replace(obj) and ref.group_kind not in PROTECTED:
             return "an object of that name exists, and is no hook; delete it, or exclude the hook"
+        warnings: list[str] = []
         if is_new:
             self._save(attempt=attempt)
             try:
-                obj = self._create(resource, hook, attempt, obj)
+                obj = self._create(resource, hook, attempt, obj, warnings.append)
             except Refused as refusal:
                 if refusal.permanent:
                     return str(refusal)
-                said = scrub(str(refusal), hook.manifest.body(), sensitive=hook.manifest.sensitive)
-                raise KubeError(f"{ref}: {said}") from None
+                raise KubeError(f"{ref}: {_said(str(refusal), hook)}") from None
         assert obj
-        self.started(ref, is_new)
+        self.started(ref, tuple(_said(each, hook) for each in warnings) if is_new else None)
         if ref.group_kind not in _AWAITED:
             return ""
         if not attempt.uid:
@@ -137,7 +137,9 @@ class HookRunner:
         holder = obj["metadata"].get("labels", {}).get(SET_LABEL)
         return holder == self.set_name if holder else bool(annotation(obj, HOOK))
 
-    def _create(self, resource: Resource, hook: Hook, attempt: Attempt, old: Json | None) -> Json:
+    def _create(
+        self, resource: Resource, hook: Hook, attempt: Attempt, old: Json | None, warn: Callable[[str], None]
+    ) -> Json:
         ref, body = attempt.hook, hook.manifest.body()
         metadata, path = body["metadata"], resource.path(ref.namespace, ref.name)
         metadata.get("labels", {}).pop(MODE_LABEL, None)
@@ -145,16 +147,18 @@ class HookRunner:
         is_renewed = "before-hook-creation" in hook.delete_policies or ref.group_kind in _AWAITED
         # Helm would delete a Namespace or a claim too, and with it other people's objects or data.
         if old and (ref.group_kind in PROTECTED or not is_renewed):
-            return self.client.apply(path, body)
+            return self.client.apply(path, body, warn=warn)
         if old:
-            self.started(ref, False)
+            self.started(ref, None)
             # An earlier run may be in the middle of a migration. One that cannot start is not waited for.
             self._watch(resource, old, lambda seen: not _is_running(seen))
         if old and self.client.find(path):
             self.client.delete(path, old["metadata"]["uid"])
             self._watch(resource, old, lambda _: False)
         return in_namespace(
-            self.client, self.namespace, lambda: self.client.create(resource.path(ref.namespace), body)
+            self.client,
+            self.namespace,
+            lambda: self.client.create(resource.path(ref.namespace), body, warn=warn),
         )
 
     def _watch(self, resource: Resource, obj: Json, is_enough: Callable[[Json], bool]) -> Json:
@@ -179,6 +183,10 @@ class HookRunner:
                 break
             obj, version = obj | found[0], listed["metadata"]["resourceVersion"]
         return obj
+
+
+def _said(words: str, hook: Hook) -> str:
+    return scrub(words, hook.manifest.body(), sensitive=hook.manifest.sensitive)
 
 
 def _is_running(obj: Json) -> bool:

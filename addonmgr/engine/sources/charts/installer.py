@@ -176,7 +176,9 @@ class Installer:
         if event := release.due_event(rendering):
             return self._run_hooks(event, rendering)
         if rendering == release.next:
-            is_applied = not self._progress.first_unapplied(lambda _: True)
+            # A chart that has lost objects may be half copied, and then the current rendering is needed again.
+            awaits_prune = release.current and self._progress.awaits_prune(release.current.objects)
+            is_applied = not (awaits_prune or self._progress.first_unapplied(lambda _: True))
             return Step(
                 _APPLYING if rendering.events else None, self.renderer.promote if is_applied else None
             )
@@ -213,14 +215,12 @@ class Installer:
         )
         return Step(gate, runner.run)
 
-    def _hook_started(self, event: str, ref: Ref, is_created: bool) -> None:
-        if is_created:
-            self.on_action(
-                self._outcome(State.GONE, f"it is a {event} hook", ref)._replace(action=Action.CREATED)
-            )
-        self.step = self.step._replace(
-            outcome=self._outcome(State.WAITING, f"this {event} hook has not finished", ref)
-        )
+    def _hook_started(self, event: str, ref: Ref, warnings: tuple[str, ...] | None) -> None:
+        if warnings is not None:
+            created = self._outcome(State.GONE, f"it is a {event} hook", ref)
+            self.on_action(created._replace(action=Action.CREATED, warnings=warnings))
+        message = "; ".join((f"this {event} hook has not finished", *(warnings or ())))
+        self.step = self.step._replace(outcome=self._outcome(State.WAITING, message, ref))
 
     def _stored_attempt(self) -> Outcome | None:
         rendering = self.renderer.rendering

@@ -44,7 +44,9 @@ class Progress:
     @property
     def has_existed(self) -> bool:
         """Whether the set holds the chart's objects already. What an uninstall has left does not count."""
-        records = [self._inventory.get(ref) for ref in self.objects if not is_foundation(ref.group_kind)]
+        objects = [ref for ref in self.objects if not is_foundation(ref.group_kind)]
+        # A ClusterRole keeps its name when the release moves to another namespace.
+        records = list(map(self._inventory.get, [ref for ref in objects if ref.namespace] or objects))
         held = [record for record in records if record and record.uid]
         return any(not record.released for record in held) or len(held) == len(records) > 0
 
@@ -65,6 +67,11 @@ class Progress:
 
     def first_unapplied(self, counts: Callable[[tuple[str, str]], bool]) -> Ref | None:
         return next((ref for ref in self.objects if counts(ref.group_kind) and not self._is_done(ref)), None)
+
+    def awaits_prune(self, refs: Iterable[Ref]) -> bool:
+        """Whether one of these has lost its manifest, and may be pruned once the delay is over."""
+        dropped = (ref for ref in refs if ref not in self._catalog and self._inventory.holds(ref))
+        return any(self._outcomes.state(ref) in (None, State.SYNCED, State.ABSENT) for ref in dropped)
 
     def is_stuck(self, ref: Ref) -> bool:
         has_waited = self._queue.backoff.attempts(ref) >= _QUIET_TRIES
