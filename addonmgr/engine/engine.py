@@ -120,7 +120,10 @@ class Engine:
 
     @property
     def hold(self) -> str:
-        return self.prunes.hold if self.active else ""
+        if not self.active:
+            return ""
+        slow = self.charts.slow(self._scheduler.now())
+        return self.prunes.hold or (slow if slow and any(self.prunes) else "")
 
     @property
     def due(self) -> float:

@@ -158,7 +158,8 @@ def test_an_object_that_becomes_a_hook_is_not_pruned(site):
     assert site.sync().actions == {"settings": "updated"} and site.uid("ConfigMap", "keys") == uid
     set_word(site, "two")
     site.sync()
-    assert site.uid("ConfigMap", "keys") not in (None, uid) and site.sync().actions == {}
+    assert site.uid("ConfigMap", "keys") == uid and site.sync().actions == {}
+    assert "labels" not in site.get("ConfigMap", "keys")["metadata"]
 
 
 def test_a_hook_needs_no_mode_and_its_error_stops_the_install(site):

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from addonmgr.engine.sources.charts.installer import Installer
     from addonmgr.source.render.chart import ChartFile
 
+_SAY_AFTER = 2.0
+
 
 class Charts:
     def __init__(
@@ -54,20 +56,23 @@ class Charts:
         self._installers: dict[str, Installer] = {}
         self._given: dict[str, SourceFile] = {}
         """What the catalog has for each chart."""
-        self._told: dict[str, Ref] = {}
-        """For each chart, the hook or the stand-in that has an outcome."""
+        self._told: dict[str, Outcome] = {}
+        """For each chart, that of a hook or of the chart as a whole."""
         self._is_tidy = False
 
     def __contains__(self, ref: Ref) -> bool:
-        return ref in self._told.values()
+        return any(outcome.ref == ref for outcome in self._told.values())
 
     @property
     def busy(self) -> bool:
-        """Some chart's objects are about to be known, or to be let through."""
-        return any(
-            each.step.gate and each.step.gate.stops is not Stops.NOTHING and not each.step.gate.reason
-            for each in self._installers.values()
-        )
+        """Some chart's objects are about to be known, or to be let through. All pruning waits for that."""
+        return any(each.step.is_brief for each in self._installers.values())
+
+    def slow(self, now: float) -> str:
+        """What has been busy for too long to leave unsaid."""
+        busy = ((path, each.worker) for path, each in self._installers.items() if each.step.is_brief)
+        slow = (path for path, worker in busy if worker.running and now > worker.started + _SAY_AFTER)
+        return next((f"{path} is being rendered" for path in slow), "")
 
     @property
     def working(self) -> bool:
@@ -123,6 +128,7 @@ class Charts:
                     self._installers[path] = old.pop(path)
                 else:
                     self._installers[path] = self._installer(path, file, name)
+                    self._installers[path].inputs_before = old[path].file.inputs if path in old else ""
                     if path not in self._given or path not in old or file.chart.origin.scope.paused:
                         meanwhile[path] = file
         for each in old.values():
@@ -197,12 +203,14 @@ class Charts:
 
     def _tell(self, path: str, outcome: Outcome | None) -> None:
         old = self._told.pop(path, None)
-        if old and old != (outcome and outcome.ref) and old in self._outcomes and old not in self._catalog:
-            self._outcomes.enter(self._outcomes[old]._replace(state=State.SYNCED, message=""))
-            self._outcomes.drop(old)
+        has_ended = old and old.ref != (outcome and outcome.ref)
+        if old and has_ended and old.ref in self._outcomes and old.ref not in self._catalog:
+            self._outcomes.enter(old._replace(state=State.SYNCED, message=""))
+            self._outcomes.drop(old.ref)
         if outcome:
-            self._told[path] = outcome.ref
-            self._outcomes.enter(outcome)
+            self._told[path] = outcome
+            if outcome != old or outcome.ref not in self._outcomes:
+                self._outcomes.enter(outcome)
 
     def _report_action(self, outcome: Outcome) -> None:
         self._outcomes.enter(outcome)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from addonmgr.core.health import Condition, health
+from addonmgr.core.live import summarise
 from addonmgr.core.model import JOB, MODE_LABEL, SET_LABEL, Hook, Json, Ref
 from addonmgr.core.prune import PROTECTED
 from addonmgr.core.redact import scrub
@@ -84,9 +85,13 @@ class HookRunner:
                 self._delete(ref, hook)
 
     def _delete(self, ref: Ref, hook: Hook) -> None:
-        if (resource := self._resource(ref, hook)) and ref.group_kind not in PROTECTED:
+        if resource := self._resource(ref, hook):
             obj = self.client.find(path := resource.path(ref.namespace, ref.name))
-            if obj and annotation(obj, RUN_ANNOTATION).startswith(self._rendering.id):
+            if (
+                obj
+                and annotation(obj, RUN_ANNOTATION).startswith(self._rendering.id)
+                and not _is_protected(ref, obj)
+            ):
                 with suppress(Refused):
                     self.client.delete(path, obj["metadata"]["uid"])
 
@@ -144,9 +149,8 @@ class HookRunner:
         metadata, path = body["metadata"], resource.path(ref.namespace, ref.name)
         metadata.get("labels", {}).pop(MODE_LABEL, None)
         metadata["annotations"][RUN_ANNOTATION] = attempt.token
-        is_renewed = "before-hook-creation" in hook.delete_policies or ref.group_kind in _AWAITED
-        # Helm would delete a Namespace or a claim too, and with it other people's objects or data.
-        if old and (ref.group_kind in PROTECTED or not is_renewed):
+        is_renewed = old and "before-hook-creation" in hook.delete_policies and not _is_protected(ref, old)
+        if old and not is_renewed and ref.group_kind not in _AWAITED:
             return self.client.apply(path, body, warn=warn)
         if old:
             self.started(ref, None)
@@ -183,6 +187,12 @@ class HookRunner:
                 break
             obj, version = obj | found[0], listed["metadata"]["resourceVersion"]
         return obj
+
+
+def _is_protected(ref: Ref, obj: Json) -> bool:
+    """Helm would delete these too, and with them other people's objects or data."""
+    live = summarise(obj)
+    return ref.group_kind in PROTECTED or live.prune not in ("", "true") or bool(live.set_name)
 
 
 def _said(words: str, hook: Hook) -> str:

@@ -35,6 +35,10 @@ class Step(NamedTuple):
     outcome: Outcome | None = None
     """Of a hook, or of the chart as a whole."""
 
+    @property
+    def is_brief(self) -> bool:
+        return bool(self.gate and not self.gate.reason)
+
 
 class Installer:
     def __init__(
@@ -50,6 +54,8 @@ class Installer:
         self.renderer = Renderer(cache.client, Store(cache.client, settings.me.set_name, name), file)
         self.worker = Worker(cache.scheduler, self.renderer.load)
         self.step = Step(_SOON)
+        self.inputs_before = ""
+        """What the folder held until this version came."""
         self.on_action: Callable[[Outcome], None] = lambda _: None
         self._settings = settings
         self._rollout = rollout
@@ -176,14 +182,16 @@ class Installer:
         if event := release.due_event(rendering):
             return self._run_hooks(event, rendering)
         if rendering == release.next:
-            # A chart that has lost objects may be half copied, and then the current rendering is needed again.
+            # A chart that has lost objects may be half copied, so the current rendering may be needed again.
             awaits_prune = release.current and self._progress.awaits_prune(release.current.objects)
             is_applied = not (awaits_prune or self._progress.first_unapplied(lambda _: True))
             return Step(
                 _APPLYING if rendering.events else None, self.renderer.promote if is_applied else None
             )
         # This node has taken back an upgrade that did not finish.
-        is_withdrawn = release.next and release.next.node == self._settings.me.node
+        is_withdrawn = release.next and (
+            release.next.node == self._settings.me.node or release.next.inputs == self.inputs_before
+        )
         return Step(work=self.renderer.drop_next if is_withdrawn else None)
 
     def _run_hooks(self, event: str, rendering: Rendering) -> Step:
@@ -235,7 +243,12 @@ class Installer:
 
     def _outcome(self, state: State, message: str, hook: Ref | None = None) -> Outcome:
         chart = self.file.chart
-        ref = hook or Ref("helm.sh", "Chart", chart.namespace, chart.release)
+        ref = Ref("helm.sh", "Chart", chart.namespace, chart.release)
+        # An object that has only just become a hook still has an outcome of its own.
+        if hook and self._progress.is_recorded(hook):
+            message = f"{hook}: {message}"
+        elif hook:
+            ref = hook
         return Outcome(
             ref, state, message, file=chart.origin.file, line=chart.origin.line, addon=self.file.addon
         )

@@ -68,9 +68,12 @@ class Progress:
     def first_unapplied(self, counts: Callable[[tuple[str, str]], bool]) -> Ref | None:
         return next((ref for ref in self.objects if counts(ref.group_kind) and not self._is_done(ref)), None)
 
+    def is_recorded(self, ref: Ref) -> bool:
+        return self._inventory.holds(ref)
+
     def awaits_prune(self, refs: Iterable[Ref]) -> bool:
         """Whether one of these has lost its manifest, and may be pruned once the delay is over."""
-        dropped = (ref for ref in refs if ref not in self._catalog and self._inventory.holds(ref))
+        dropped = (ref for ref in refs if ref not in self._catalog and self.is_recorded(ref))
         return any(self._outcomes.state(ref) in (None, State.SYNCED, State.ABSENT) for ref in dropped)
 
     def is_stuck(self, ref: Ref) -> bool:

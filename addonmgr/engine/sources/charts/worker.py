@@ -20,7 +20,7 @@ class Worker:
         self.running = False
         self.must_load = True
         self.error: KubeError | None = None
-        self.finished = self.took = 0.0
+        self.started = self.finished = self.took = 0.0
         self._scheduler = scheduler
         self._load = load
         self._failures = 0
@@ -39,7 +39,7 @@ class Worker:
 
     def start(self, work: Work | None) -> None:
         if work:
-            self.running = True
+            self.running, self.started = True, self._scheduler.now()
             self._scheduler.spawn(partial(self._run, work))
         else:
             self.recovered()
@@ -48,7 +48,7 @@ class Worker:
         self.error, self._failures = None, 0
 
     def _run(self, work: Work) -> None:
-        started, failure = self._scheduler.now(), None
+        failure = None
         try:
             work()
         except KubeError as error:
@@ -59,9 +59,9 @@ class Worker:
                 f"addonmgr has a bug ({type(bug).__name__}) with this chart; please report it"
             )
             failure.permanent = True
-        self._scheduler.post(partial(self._finish, work, failure, started))
+        self._scheduler.post(partial(self._finish, work, failure))
 
-    def _finish(self, work: Work, error: KubeError | None, started: float) -> None:
+    def _finish(self, work: Work, error: KubeError | None) -> None:
         self.running, now = False, self._scheduler.now()
         if error:
             self.must_load, self._failures = True, self._failures + 1
@@ -70,5 +70,5 @@ class Worker:
             if not (isinstance(error, Fenced) or (isinstance(error, Refused) and error.raced)):
                 self.error = error
         elif work is not self._load:
-            self.finished, self.took = now, now - started
+            self.finished, self.took = now, now - self.started
             self.recovered()
