@@ -179,7 +179,7 @@ class Daemon:
                 self.log.info("leading")
             self._watching_due = math.inf
             engine.activate()
-            self._reporter = Reporter(engine, self._journal.addon, publish=self.publish)
+            self._reporter = Reporter(engine, self._journal.addon, engine.watches if self.publish else None)
         elif engine.active and not leads:
             self.log.warning("not leading", reason="the Lease was handed over, or could not be renewed")
             engine.deactivate()

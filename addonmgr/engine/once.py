@@ -162,7 +162,7 @@ def _drive(
             return
         awaits_health = bool(outcomes.progressing) and (settings.wait or outcomes.states[State.BLOCKED])
         awaited = not settings.preview and (awaits_health or engine.prunes.awaits_finalizers)
-        awaited = awaited or diagnoses.doubts_health
+        awaited = awaited or (settings.wait and engine.idle and diagnoses.doubts_health)
         if engine.idle and not engine.queue.backoff.retrying and engine.saved and not awaited:
             if diagnoses.is_current:
                 return

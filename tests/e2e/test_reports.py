@@ -11,7 +11,7 @@ import yaml
 from tests.e2e.test_charts import WORD, install
 from tests.e2e.test_hooks import end_job, hook
 from tests.support.cluster import eventually, never
-from tests.support.objects import config_map, deployment, secret
+from tests.support.objects import config_map, deployment, obj, secret
 from tests.support.site import Site, addonmgr
 from tests.support.workloads import ended, running, set_pod, stateful_set, waiting
 
@@ -121,7 +121,10 @@ def test_addon_objects_are_reports_that_come_back_and_go_with_their_addon(lone_s
 
     second = Site(cluster, tmp_path / "second", "default", daemons=site._daemons)
     second.write("dns/a.yaml", config_map())
+    second.write("mine/a.yaml", config_map("mine"))
+    by_hand = cluster.create(obj("addonmgr.internal/v1", "Addon", "mine"))
     daemon = second.daemon()
+    assert cluster.get("Addon", "mine") == by_hand and "mine" in published(second)
     name = published(second)["dns"]["metadata"]["name"]
     assert re.fullmatch(r"dns-\w{10}", name)
 
@@ -166,6 +169,13 @@ def test_a_crash_loop_fails_when_its_ten_minutes_are_up_though_nothing_changes(s
     set_pod(site, "db", waiting("CrashLoopBackOff", ended(2), since=590))
     daemon = site.daemon("--interval", "1h")
     assert "exit code 2" in daemon.wait_for("addon failed")["reason"]
+    eventually(
+        lambda: ready(site, "a.yaml") == ("False", "Unhealthy") and history(site)[-1]["health"] == "failed"
+    )
+    assert daemon.stop() == 0
+    mark = site.cluster.mark()
+    daemon = site.daemon("--interval", "1h")
+    assert {each["objectRef"]["resource"] for each in site.cluster.writes(mark)} <= {"events"}
     set_pod(site, "db", running(-60, ended(2)))
     eventually(lambda: site.get("StatefulSet", "db")["status"].get("readyReplicas"))
     never(lambda: daemon.logged("addon recovered"), 3)

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from addonmgr.core.addon import AddonStatus
-from addonmgr.core.model import Json, Problem
+from addonmgr.core.model import FIELD_MANAGER, Json, Problem
 from addonmgr.core.pacing import backoff
 from addonmgr.engine.cluster.watches import Watches
 from addonmgr.engine.report import addon_object as objects
@@ -20,6 +20,8 @@ from addonmgr.kube.errors import KubeError, Refused, Unwatchable
 from addonmgr.kube.resource import CRDS, Resource
 from addonmgr.kube.watch import Watch
 
+_BY_HAND = "?"
+"""In place of a set, for an object that no daemon wrote. Its name is taken."""
 _BATCH = 40
 _REFILL = 30.0
 """For putting an object back. Two daemons without an election may disagree about it for good."""
@@ -37,9 +39,9 @@ class _Seen(NamedTuple):
 
 def _seen(obj: Json) -> _Seen:
     metadata = obj["metadata"]
-    return _Seen(
-        metadata["uid"], metadata["resourceVersion"], metadata.get("labels", {}).get(REPORT_LABEL, "")
-    )
+    is_report = any(each.get("manager") == FIELD_MANAGER for each in metadata.get("managedFields", ()))
+    set_name = metadata.get("labels", {}).get(REPORT_LABEL, "" if is_report else _BY_HAND)
+    return _Seen(metadata["uid"], metadata["resourceVersion"], set_name)
 
 
 class Publisher:

@@ -17,6 +17,8 @@ from addonmgr.kube.errors import Refused
 
 _SAVE_EVERY = 10.0
 """During a bulk apply."""
+_NEWS = ("health", "reason", "progress")
+_FIRST_LOOK = 5.0
 _RELOAD_AFTER = 2.0
 """Another node's `sync` adds to the history just after it has applied."""
 _REFILL = 120.0
@@ -29,7 +31,8 @@ Watcher = Callable[[AddonStatus | None, AddonStatus | None], None]
 class Reporter:
     """For one term as the leader."""
 
-    def __init__(self, engine: Engine, watcher: Watcher, *, publish: bool) -> None:
+    def __init__(self, engine: Engine, watcher: Watcher, watches: Watches | None) -> None:
+        """`watches` are the engine's. Without them, no Addon objects are published."""
         client, scheduler, me = engine.cache.client, engine.cache.scheduler, engine.settings.me
         self.statuses: dict[str, AddonStatus] = {}
         self._engine = engine
@@ -37,7 +40,7 @@ class Reporter:
         self._addons = Addons(engine)
         self._diagnoses = Diagnoses(engine, self._enter)
         self._history = History(client, me, scheduler)
-        self._publisher = Publisher(Watches(client, scheduler), me.set_name) if publish else None
+        self._publisher = Publisher(watches, me.set_name) if watches else None
         self._written: dict[str, AddonStatus] = {}
         self._unwritten: dict[str, float] = {}
         """When each may be written."""
@@ -45,7 +48,7 @@ class Reporter:
         self._not_run: dict[str, AddonStatus] = {}
         """As this node's files have them, the addons for which the history knows better."""
         self._latest = self._history.latest
-        self._reload_due = math.inf
+        self._reload_due = self._pass_due = math.inf
         self._has_passed = False
         self._saved_at = 0.0
         self._history.load()
@@ -97,8 +100,13 @@ class Reporter:
         engine = self._engine
         if engine.obstacle or not engine.ready:
             return
-        # Before that, the object of an addon that has yet to be judged would look left over.
-        self._has_passed |= self._history.is_loaded and engine.has_tried_everything
+        # Until the first pass ends, the object of an addon that has yet to be judged would look left over.
+        if not self._has_passed and self._history.is_loaded and engine.has_tried_everything:
+            # A new leader must not take back the pods' reasons that the last one had published.
+            self._pass_due = min(self._pass_due, now + _FIRST_LOOK)
+            self._diagnoses.hurry()
+            self._diagnoses.step(now)
+            self._has_passed = self._diagnoses.is_current or now > self._pass_due
         if self._has_passed:
             self._report(now)
         if not engine.in_bulk or now > self._saved_at + _SAVE_EVERY:
@@ -143,14 +151,16 @@ class Reporter:
         self._watcher(old, new)
         written = self._written.get(name)
         if not (new and written and new.revision == written.revision):
-            self._allowance.forget((name, True))
-            self._allowance.forget((name, False))
+            for news in _NEWS:
+                self._allowance.forget((name, news))
         self._unwritten[name] = self._allowance.due(self._account(name))
 
-    def _account(self, name: str) -> tuple[str, bool]:
-        """A long rollout's progress must not use up the write that tells of its end."""
+    def _account(self, name: str) -> tuple[str, str]:
+        """A long rollout's progress must not use up the write that tells of its end, or of a pod's reason."""
         new, written = self.statuses.get(name), self._written.get(name)
-        return name, bool(new and written and new.health is written.health)
+        if not (new and written and new.health is written.health):
+            return name, _NEWS[0]
+        return name, _NEWS[1] if new.culprit and new.culprit.remedy else _NEWS[2]
 
     def _write(self, name: str, now: float) -> None:
         status, account = self.statuses.get(name), self._account(name)
