@@ -22,6 +22,7 @@ from addonmgr.kube import plugin
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import NoKubeconfig, Refused, Unreachable
 from addonmgr.kube.kubeconfig import Kubeconfig
+from addonmgr.kube.watch import SENTINEL_SPAN
 from tests.support.admission import serve_tls
 
 DEFAULT = "/api/v1/namespaces/default"
@@ -166,6 +167,16 @@ def test_https_proxy_needs_no_scheme(cluster, connect, tunnel, monkeypatch):
     settings = {"server": "https://api.example.test", "tls-server-name": "127.0.0.1"}
     client = connect(settings | trusting(cluster.sandbox.authority), {"token": cluster.token})
     assert client.get(DEFAULT)["kind"] == "Namespace" and logins == [b""]
+
+
+def test_the_kernel_gives_up_on_a_dead_peer_before_the_sentinel_would(cluster):
+    client = Client(Kubeconfig.find(str(cluster.kubeconfig), None))
+    with client.stream("GET", cluster.path("LimitRange"), {"watch": "true"}) as response:
+        read = response.connection.sock.getsockopt
+        assert read(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+        names = socket.TCP_KEEPIDLE, socket.TCP_KEEPCNT, socket.TCP_KEEPINTVL
+        idle, probes, spacing = (read(socket.IPPROTO_TCP, name) for name in names)
+    assert idle + probes * spacing < SENTINEL_SPAN
 
 
 def test_the_servers_clock_is_read_from_its_answers(connect, monkeypatch):
