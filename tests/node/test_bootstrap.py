@@ -44,5 +44,5 @@ def test_waiting_ends_when_pods_really_run_also_after_a_reboot(new_machine, way,
         # Redirected, as in a bootstrap script's log.
         log = machine.sh("addonmgr sync --wait --timeout 10m 2>&1").out
         assert_pods_answer(machine)
-        assert "healthy" in log.splitlines()[-1] and "Waiting" not in log.splitlines()[-1]
+        assert log.endswith("3 of 3 addons ready\n")
         assert_the_daemon_repairs(machine)
