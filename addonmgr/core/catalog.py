@@ -152,7 +152,7 @@ class Catalog:
             tally(self.dependencies, folder, sign)
         if file.namespace:
             tally(self.chart_namespaces, file.namespace, sign)
-        if file.covers and file.doubt:
+        if file.covers and file.doubt and not file.manifests:
             (self.unrendered.add if sign > 0 else self.unrendered.discard)(path)
 
     def _leave_addon(self, addon: str, path: str) -> None:

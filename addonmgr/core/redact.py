@@ -29,7 +29,7 @@ _SECRET_TYPE = re.compile(r"Opaque|(bootstrap\.)?kubernetes\.io/[a-z-]+")
 
 _TOKEN = re.compile(
     r"""(?P<named>\b(?:webhook|ValidatingAdmissionPolicy|binding|PodSecurity|User)\ ["'][\w.:@-]+["'])
-      | (?<![^\s"'(\[{]) [^\s"'(\[{] \S*? (?=["')}:;,.]*(?:\s|$))""",
+      | (?<![^\s"'(\[{]) (?![,:;.](?:\s|$)) [^\s"'(\[{] \S*? (?=["')}:;,.]*(?:\s|$))""",
     re.VERBOSE,
 )
 _WORD = re.compile(r"[A-Z]?[a-z]+(?:[A-Z][a-z]+)*|API|DNS|RFC|IP|A")

@@ -10,7 +10,7 @@ from addonmgr.source.interface import Failed, Origin, Parsed
 from addonmgr.source.manifests import Builder
 from addonmgr.source.reading import FileCache
 from addonmgr.source.scope import Recipe
-from addonmgr.source.tree import is_ignored, join
+from addonmgr.source.tree import is_ignored, is_manifest_name, join
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,11 @@ def read_inputs(
     return files, inputs.error
 
 
-def parse_rendering(text: bytes, builder: Builder, program: str) -> Parsed:
-    """Raises Failed unless each document is an object: a rendering counts whole, or not at all."""
+def parse_rendering(text: bytes, builder: Builder, program: str, sources: Mapping[str, bytes]) -> Parsed:
+    """Raises Failed unless each document is an object: a rendering counts whole, or not at all.
+
+    `sources` are the inputs that objects come from. An empty one may be a copy that was cut short.
+    """
     try:
         builder.add_all(_not_empty(documents(text)))
     except Unreadable as error:
@@ -62,7 +65,9 @@ def parse_rendering(text: bytes, builder: Builder, program: str) -> Parsed:
             "there, or set `enabled: false` to remove the addon"
         )
     parsed = builder.result()
-    return replace(parsed, file=replace(parsed.file, covers=builder.origin.folder))
+    empty = sorted(name for name, data in sources.items() if not data and is_manifest_name(name))
+    doubt = parsed.file.doubt or (f"uses {empty[0]}, which is empty" if empty else "")
+    return replace(parsed, file=replace(parsed.file, covers=builder.origin.folder, doubt=doubt))
 
 
 def _not_empty(found: Iterable[Document]) -> Iterable[Document]:

@@ -29,6 +29,7 @@ def test_only_a_built_in_type_is_shown(type_, shown):
     [
         'admission webhook "policy-7.example.com" denied the request: a Secret needs the label team',
         'Secret "login-2" is invalid: data[tls.crt]: Required value',
+        'type: Unsupported value: supported values: "ExternalName", "NodePort"',
         "data: Too long: may not be more than 1048576 bytes",
         'User "system:serviceaccount:kube-system:a1" cannot patch resource "secrets" in API group ""',
     ],

@@ -296,3 +296,22 @@ def test_a_copy_that_stalls_generates_nothing_anew(site):
     daemon.wait_for("resolved", "login")
     eventually(lambda: len(stored(site)) == 2)
     assert password(site) == first
+
+
+def test_an_input_of_no_bytes_is_not_rendered_into_a_prune(site):
+    install(site, {"a.yaml": PASSWORD, "b.yaml": WORD})
+    site.settings("built", kustomize=".")
+    site.write("built/kustomization.yaml", "resources: [c.yaml, d.yaml]")
+    for name in "cd":
+        site.write(f"built/{name}.yaml", manifest(name))
+    site.sync()
+    first = password(site)
+
+    site.write("app/chart/templates/a.yaml", "")
+    site.write("built/c.yaml", "")
+    done = site.sync()
+    assert done.actions == {} and "templates/a.yaml, which is empty" in done.objects["login"]["message"]
+
+    site.write("app/chart/templates/a.yaml", PASSWORD)
+    site.write("built/kustomization.yaml", "resources: [d.yaml]")
+    assert site.sync().actions == {"c": "pruned"} and password(site) == first

@@ -169,7 +169,10 @@ def hand_over(files: dict[str, SourceFile], unmatched: list[Rule]) -> list[Rule]
 
 def parse(chart: Chart, text: bytes) -> Parsed:
     """Raises Failed."""
-    parsed = parse_rendering(text, _ChartBuilder(chart), "helm")
+    templates = {
+        name: data for name, data in chart.files.items() if re.search("(^|/)(templates|crds)/", name)
+    }
+    parsed = parse_rendering(text, _ChartBuilder(chart), "helm", templates)
     file = replace(parsed.file, inputs=chart.inputs, version=chart.version, namespace=chart.namespace)
     return replace(parsed, file=file)
 

@@ -40,7 +40,9 @@ class Kustomization(Snapshot):
                 said = sops.without_values(str(error), files) if sensitive else error
                 raise Failed(f"kustomize failed: {said}") from None
         texts = [(self.key(name), data) for name, data in files.items()]
-        return parse_rendering(text, Builder(replace(self.origin, sensitive=sensitive), texts), "kustomize")
+        return parse_rendering(
+            text, Builder(replace(self.origin, sensitive=sensitive), texts), "kustomize", dict(texts)
+        )
 
 
 class _Reading:

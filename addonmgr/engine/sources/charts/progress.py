@@ -74,7 +74,8 @@ class Progress:
     def awaits_prune(self, refs: Iterable[Ref]) -> bool:
         """Whether one of these has lost its manifest, and may be pruned once the delay is over."""
         dropped = (ref for ref in refs if ref not in self._catalog and self.is_recorded(ref))
-        return any(self._outcomes.state(ref) in (None, State.SYNCED, State.ABSENT) for ref in dropped)
+        doubt, coming = self._catalog.doubt(self._path), (None, State.SYNCED, State.ABSENT)
+        return any(doubt or self._outcomes.state(ref) in coming for ref in dropped)
 
     def is_stuck(self, ref: Ref) -> bool:
         has_waited = self._queue.backoff.attempts(ref) >= _QUIET_TRIES
