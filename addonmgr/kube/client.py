@@ -141,13 +141,31 @@ class Client:
         return self.request("DELETE", path, body=body, timeout=WRITE_TIMEOUT, fenced=True)
 
     def _write(
-        self, method: str, path: str, body: Json | list[Json], dry_run: bool, query: Query, **options: Any
+        self,
+        method: str,
+        path: str,
+        body: Json | list[Json],
+        dry_run: bool,
+        query: Query,
+        version: str = "",
+        **options: Any,
     ) -> Json:
-        if not dry_run:
-            self._check_fence()
+        """`version` is the resourceVersion that the write was decided on, if the body does not name it."""
+        cut_off = math.inf if dry_run else time.monotonic() + self._check_fence() - 1.5 * LEASE_MARGIN
         query = {**query, "fieldManager": FIELD_MANAGER, **({"dryRun": "All"} if dry_run else {})}
         options.setdefault("timeout", WRITE_TIMEOUT)
-        return self.request(method, path, query, body=body, fenced=not dry_run, **options)
+        try:
+            return self.request(method, path, query, body=body, fenced=not dry_run, **options)
+        except (Refused, Unreachable):
+            if time.monotonic() < cut_off or isinstance(body, list):
+                raise
+            if version:
+                body = body | {"metadata": body["metadata"] | {"resourceVersion": version}}
+            if method != "POST" and "resourceVersion" not in body["metadata"]:
+                raise
+        # A webhook needs longer than the Lease allows. This write cannot undo one of the next leader's.
+        self._check_fence()
+        return self.request(method, path, query, body=body, **options)
 
     def _check_fence(self) -> float:
         """How long a write that is sent now may take."""

@@ -187,6 +187,18 @@ def test_a_slow_write_does_not_land_after_the_lease_may_have_passed(site, verb):
         write()
 
 
+def test_a_write_that_needs_longer_than_the_lease_allows_is_sent_again_under_a_precondition(site):
+    client = Client(Kubeconfig.find(str(site.kubeconfig), None))
+    client.lease_left = lambda: 3.0
+    path = site.cluster.path("ConfigMap", "settings", site.namespace)
+    with Webhook(site.cluster, site.namespace, lambda request: time.sleep(2.5)):
+        version = client.create(path.removesuffix("/settings"), config_map())["metadata"]["resourceVersion"]
+        client.apply(path, config_map(data={"level": "2"}), version=version)
+        with pytest.raises(KubeError, match="has been modified"):
+            client.apply(path, config_map(data={"level": "late"}), version=version)
+    assert site.data() == {"level": "2"}
+
+
 def test_the_servers_warnings_show_in_every_view_and_once_in_the_log(site, group):
     labels = {"pod-security.kubernetes.io/enforce": "baseline"}
     site.cluster.patch("Namespace", site.namespace, None, {"metadata": {"labels": labels}})

@@ -143,7 +143,8 @@ class Writer:
             if not (merge.dropped and ((merge.emptied and self._is_custom) or fields.chosen(obj, unwanted))):
                 seen = self._apply(body, dry_run=True) if merge.dropped or dry_run else None
                 if not (seen and self._reset(merge, merge.without(()), seen)):
-                    return self._checked(seen if seen and dry_run else self._apply(body)), ""
+                    version = obj["metadata"]["resourceVersion"]
+                    return self._checked(seen if seen and dry_run else self._apply(body, version=version)), ""
         except Refused as refusal:
             if not (refusal.cannot_merge or refusal.conflicting):
                 raise
