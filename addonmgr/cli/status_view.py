@@ -58,9 +58,7 @@ def _rank(outcome: Outcome) -> tuple[bool, int, bool]:
 
 
 def _has_failed(outcome: Outcome) -> bool:
-    return outcome.state is State.FAILED or bool(
-        outcome.health and outcome.health.condition is Condition.FAILED
-    )
+    return outcome.state is State.FAILED or outcome.has_failed_health
 
 
 def _skipped(report: Report) -> list[Problem]:

@@ -79,6 +79,10 @@ class Outcome(NamedTuple):
     """For its health, where its pods have given a reason."""
 
     @property
+    def has_failed_health(self) -> bool:
+        return bool(self.health and self.health.condition is Condition.FAILED)
+
+    @property
     def is_unhealthy(self) -> bool:
         return bool(self.health and self.health.condition is not Condition.HEALTHY)
 

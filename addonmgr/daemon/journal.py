@@ -99,6 +99,9 @@ class Journal:
         if not new:
             self._told.pop(old.name if old else "", None)
             return
+        if new.is_healthy and not new.revision:
+            # Its files are gone, and its objects have yet to be pruned.
+            return
         health, revision = self._told.get(new.name, (None, ""))
         if (
             not new.health

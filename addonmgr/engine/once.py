@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from addonmgr.core.addon import AddonStatus
-from addonmgr.core.health import Condition
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Problem, Ref, within
 from addonmgr.core.node import Node
@@ -102,8 +101,11 @@ def converge(
             diagnoses.note(outcome)
 
     def diagnosed(outcome: Outcome) -> None:
-        has_failed = outcome.health and outcome.health.condition is Condition.FAILED
-        if settings.wait and not has_failed and (explained := diagnoses.explained(outcome)).remedy:
+        if (
+            settings.wait
+            and not outcome.has_failed_health
+            and (explained := diagnoses.explained(outcome)).remedy
+        ):
             tell(explained)
 
     scheduler = scheduler or Mailbox()

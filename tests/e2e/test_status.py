@@ -1,8 +1,11 @@
 """`status` and `sync --wait`, addon by addon, and one message for one mistake."""
 
+import os
+import pty
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 from tests.support.cluster import eventually
@@ -56,6 +59,16 @@ def test_a_rollout_past_its_deadline_is_exit_1_with_the_pods_reason(site):
     assert re.search(r"\nfailed .*ImagePullBackOff.*app:typo.*ProgressDeadlineExceeded.*kubectl -n", done.out)
     site.command("status", "other.yaml")
     assert "ImagePullBackOff" in site.command("sync", "--wait", code=1).err
+
+
+def test_a_wait_for_a_rollback_does_not_end_on_the_failure_that_it_mends(site):
+    site.write("a.yaml", deployment(image="app:1"))
+    site.sync()
+    set_pod(site, "web", running())
+    site.write("a.yaml", deployment(image="app:2", spec={"progressDeadlineSeconds": 1}))
+    assert "ProgressDeadlineExceeded" in site.command("sync", "--wait", code=1).err
+    site.write("a.yaml", deployment(image="app:1"))
+    assert site.sync("--wait").json["addons"][0]["health"] == "healthy"
 
 
 def test_each_reason_is_named_and_fails_a_workload_without_a_deadline_after_ten_minutes(site):
@@ -119,6 +132,21 @@ def test_a_wait_names_the_reason_outlasts_it_and_ends_with_the_result(site, tmp_
         set_pod(site, "db", running(60, ended(1)))
         assert sync.wait(30) == 0
     assert log.read_text().endswith("1 created; 1 of 1 addon ready\n")
+
+
+def test_under_a_progress_bar_the_reason_shows_and_the_redirected_result_is_clean(site, tmp_path):
+    site.write("a.yaml", stateful_set(image="[bold]app:1"))
+    site.sync()
+    set_pod(site, "db", waiting("InvalidImageName"))
+    (ours, theirs), seen = pty.openpty(), b""
+    command = [ADDONMGR, "sync", *site.args, "--wait", "--timeout", "4s"]
+    with (tmp_path / "out").open("w") as out, subprocess.Popen(command, stdout=out, stderr=theirs):
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+            while more := terminal.read(4096):
+                seen += more
+    assert re.search(rb"waiting: StatefulSet \S+ InvalidImageName.* \[bold\]app:1", seen)
+    assert (tmp_path / "out").read_text().splitlines()[1:] == ["1 unchanged; 0 of 1 addon ready (not a.yaml)"]
 
 
 def test_a_wait_distrusts_a_status_from_before_the_nodes_restart(site):

@@ -33,6 +33,8 @@ class _Case:
     labels: dict[str, str] | None = None
     is_current: bool = False
     """Its pods have been read since its health last changed."""
+    doubted_until: float = 0.0
+    """Its failure has yet to last. A Deployment that is rolled back keeps the old one for a moment."""
 
 
 class Diagnoses:
@@ -64,6 +66,8 @@ class Diagnoses:
 
     def explained(self, outcome: Outcome) -> Outcome:
         case = self._cases.get(outcome.ref)
+        if case and case.doubted_until and outcome.health:
+            outcome = outcome._replace(health=outcome.health._replace(condition=Condition.PROGRESSING))
         if not (case and case.trouble):
             return outcome
         outcome, now = (
@@ -99,14 +103,19 @@ class Diagnoses:
                 _FIRST,
                 False,
             )
+        if not outcome.has_failed_health:
+            case.doubted_until = 0.0
+        elif old and not old.outcome.has_failed_health and ref.kind == "Deployment":
+            case.due = case.doubted_until = self._scheduler.now() + _FIRST
         case.outcome = outcome
         self._cases[ref], self._due = case, min(self._due, case.due)
 
     def hurry(self) -> None:
         """For a command that has nothing else left to do."""
-        for case in self._cases.values():
+        for case in () if self._look.running else self._cases.values():
             if not case.is_current:
-                case.due = self._due = self._not_before = 0.0
+                case.due, self._not_before = case.doubted_until, 0.0
+                self._due = min(self._due, case.due)
 
     def step(self, now: float) -> None:
         if now < self.due:
@@ -118,7 +127,7 @@ class Diagnoses:
         for ref, case in list(self._cases.items()):
             if ref not in self._engine.outcomes:
                 del self._cases[ref]
-            elif case.due <= now + case.delay / 2:
+            elif case.due <= now + case.delay / 2 and case.doubted_until <= now:
                 case.labels = case.labels or labels_of(ref, self._engine.catalog.desired(ref))
                 live = self._engine.cache.get(ref)[1]
                 uid, case.due = live.uid if live else case.outcome.uid, math.inf
@@ -154,6 +163,8 @@ class Diagnoses:
                 case.trouble = None
             # Otherwise its health has changed meanwhile.
             case.is_current = case.due == math.inf
+            if case.is_current:
+                case.doubted_until = 0.0
             if case.is_current and (case.trouble or case.outcome.is_unhealthy):
                 self._plan_the_next_look(case)
             elif case.is_current:
