@@ -88,8 +88,11 @@ def is_ahead(other: Node, addon: str, revision: str, timeline: Timeline, *, is_a
     entry = timeline.entries.get(held.revision)
     if not entry or entry.refused:
         return False
-    # A half-copied revision is heard of after the whole one, and may be applied first.
-    return entry.place > timeline.place_of(revision) or (is_applied and held.extends == revision)
+    # A half-copied revision is heard of after the whole one, and may be applied first. A rollback, though,
+    # is meant to undo theirs, and a node that has stopped may still claim to be ahead.
+    ours = timeline.entries.get(revision)
+    is_half_copied = is_applied and held.extends == revision and not (ours and ours.rollback)
+    return entry.place > timeline.place_of(revision) or is_half_copied
 
 
 def unrecorded_by(node: str, addon: str, revision: str, timeline: Timeline) -> str:

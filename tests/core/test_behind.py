@@ -81,6 +81,7 @@ def test_who_holds_what_v1_would_undo(other, expected):
         ("v2", node("v3"), V123, False),
         ("v3", node("v2", Position.AHEAD, "v1"), V123, False),
         ("v3", node("v2", Position.AHEAD, "v3"), V123, True),
+        ("v1", node("v2", Position.AHEAD, "v1"), BACK_TO_V1, False),
     ],
 )
 def test_who_holds_a_revision_that_has_yet_to_be_applied(ours, other, timeline, expected):
