@@ -76,7 +76,8 @@ def test_the_static_pod_reads_a_root_only_kubeconfig_and_converges(image, pod, p
         eventually(lambda: fresh_cluster.get("ConfigMap", "addon", "default"))
         eventually(lambda: fresh_cluster.get("ConfigMap", "admission", "default"))
 
-        exported = set(re.findall(r"(?m)^addonmgr_\w+", host.fetch(port, "/metrics")))
+        # By their TYPE lines, as some have no series while all is well.
+        exported = set(re.findall(r"(?m)^# TYPE (\w+)", host.fetch(port, "/metrics")))
         assert set(re.findall(r"addonmgr_\w+", (DEPLOY / "alerts.yaml").read_text())) <= exported
 
         container.terminate()

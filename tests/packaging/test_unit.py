@@ -122,7 +122,11 @@ def test_confined_it_applies_repairs_prunes_reloads_and_stops(leading, fresh_clu
 def test_the_watchdog_restarts_a_frozen_daemon(leading, fresh_cluster):
     def holder():
         leases = fresh_cluster.list("Lease", "kube-system")
-        (ours,) = (lease for lease in leases if "addonmgr" in lease["metadata"]["name"])
+        # The names of the set's other Leases start with that of the election's.
+        ours = min(
+            (lease for lease in leases if "addonmgr" in lease["metadata"]["name"]),
+            key=lambda lease: len(lease["metadata"]["name"]),
+        )
         return ours["spec"]["holderIdentity"].rpartition("-")
 
     neighbours, _, frozen = holder()
