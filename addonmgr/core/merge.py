@@ -34,7 +34,7 @@ class Merge:
         self.kept: list[FieldPath] = []
         """What others or the server set, metadata and status aside. Any of it may be named in `without`."""
         self.emptied = False
-        """A map or list has lost the last of its contents."""
+        """A map or list has contents, and is now declared empty."""
         self._live, self._body, self._unwanted, self._without = live, body, unwanted, without
         entries = fields.absorbed(live, body["apiVersion"], unwanted) or fields.entries(live)
         ours = fields.tree_of(entry for entry in entries if fields.is_ours(entry))
@@ -57,7 +57,7 @@ class Merge:
             merged = self._list(live, new, ours or {}, theirs or {}, path)
         else:
             merged = new
-        self.emptied |= bool(live) and merged in ({}, [])
+        self.emptied |= bool(live) and new in ({}, [])
         return merged
 
     def _mapping(self, live: Json, new: Json, ours: Json, theirs: Json, path: FieldPath) -> Json:

@@ -54,6 +54,12 @@ def test_an_emptied_map_or_list_is_empty(site, group):
     assert {key: site.get(f"Widget.{group}", key)["spec"] for key in full} == empty
     assert_at_rest(site)
 
+    # The empty list has no owner, so it outlives its manifest.
+    for spec in ({"auto": {"heal": True}}, {}):
+        site.write("a.yaml", widget(group, "items") | {"spec": spec})
+        site.sync()
+    assert site.get(f"Widget.{group}", "items")["spec"] in ({}, {"items": []})
+
 
 @pytest.mark.parametrize("moved_first", [True, False])
 def test_a_version_that_the_crd_has_dropped(site, group, moved_first):
