@@ -213,7 +213,7 @@ def test_a_stored_rendering_gets_the_present_settings(tmp_path):
         write(tmp_path, chart({}, f"helm: {{chart: chart}}\n{patches}")), renders_charts=False
     )
     (file,) = directory.scan().values()
-    rendered = file.rendered(manifest("a").encode())
+    rendered = file.parse(manifest("a").encode()).file
     ((problem,), (made,)) = rendered.problems, rendered.manifests
     assert (
         made.body()["data"] == {"k": "v"} and "patches[1]" in made.error and "matches no" in problem.message
@@ -224,4 +224,4 @@ def test_a_stored_rendering_gets_the_present_settings(tmp_path):
         False,
         [],
     )
-    assert "yields no objects" in file.rendered(b"").problems[0].message
+    assert "yields no objects" in file.parse(b"").file.problems[0].message
