@@ -149,7 +149,7 @@ def show_objects(settings: Settings, report: Report, lease: Lease | None, now: f
 def _show_the_set(settings: Settings, report: Report, lease: Lease | None) -> None:
     if report.complete:
         say(f"leader: {_leader(lease)}")
-    for node in report.nodes:
+    for node in sorted(report.nodes, key=lambda node: node.name):
         state = f"behind on {some(node.holdings.behind)}" if node.holdings.behind else "current"
         say(f"node {node.name}: {state if node.present else 'not present'}")
     if report.behind:

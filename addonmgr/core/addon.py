@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from addonmgr.core.causes import is_withheld
+from addonmgr.core.causes import is_failed_hook, is_withheld
 from addonmgr.core.health import Condition
 from addonmgr.core.model import Problem, Ref
 from addonmgr.core.outcome import Action, Outcome, State, shown
@@ -89,13 +89,14 @@ def addon_status(
     objects = len(tally.fine) + len(asked)
     states = {shown(o.state) for o in others} | ({State.SYNCED} if tally.fine else set())
     state = min(states, key=WORST_FIRST.index, default=State.MISSING if unfinished else State.GONE)
+    is_held_back = errors or unfinished or any(map(_is_held_back, others))
     status = AddonStatus(
         name,
         revision,
         State.FAILED if errors else state,
         objects,
         ready=len(tally.fine) + sum(_condition(o) is Condition.HEALTHY for o in asked),
-        in_force=bool(revision) and not (errors or unfinished or any(map(_is_held_back, others))),
+        in_force=bool(revision) and (not is_held_back or any(map(is_failed_hook, others))),
     )
     if errors:
         return status._replace(health=Condition.FAILED, message=str(errors[0]))

@@ -44,6 +44,10 @@ def is_withheld(outcome: Outcome) -> bool:
     return outcome.state is State.FAILED and outcome.message.startswith("withheld")
 
 
+def is_failed_hook(outcome: Outcome) -> bool:
+    return outcome.state is State.FAILED and bool(re.match(r"this \S+ hook failed", outcome.message))
+
+
 def withheld_by(
     problems: Iterable[Problem], outcomes: Iterable[Outcome]
 ) -> tuple[dict[Problem, list[Outcome]], list[Outcome]]:

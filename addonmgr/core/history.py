@@ -62,7 +62,9 @@ def add(addons: dict[str, list[Json]], changes: Iterable[Change]) -> bool:
             entry[key] += number
         images = (list(pair) for pair in change.images if list(pair) not in entry["images"])
         entry["images"] = [*entry["images"], *images][:_IMAGES]
-        if change.health and change.health != entry["health"]:
+        # A chart keeps its old revision while the next one waits to be rendered.
+        is_about_the_next = change.health == "progressing" and not change.in_force and entry["health"]
+        if change.health and change.health != entry["health"] and not is_about_the_next:
             entry["health"], entry["healthSince"], is_new = change.health, change.time, True
             if change.health == "healthy":
                 entry["healthyAt"] = entry["healthyAt"] or change.time

@@ -106,7 +106,8 @@ class Journal:
         if (
             not new.health
             or new.health is Condition.PROGRESSING
-            or (new.health, new.revision) == (health, revision)
+            # Broken settings leave an addon without a revision, a moment after they have failed it.
+            or (new.health, new.revision or revision) == (health, revision)
         ):
             return
         self._told[new.name] = new.health, new.revision

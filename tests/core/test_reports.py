@@ -133,6 +133,16 @@ def test_a_history_keeps_20_entries_and_tells_a_rollback_from_a_late_report():
     assert (addons["dns"][-1]["healthyAt"], history.since(addons["dns"], "23")) == ("0033", "0034")
 
 
+@pytest.mark.parametrize("health", ["healthy", "failed"])
+def test_the_wait_for_the_next_revision_does_not_rewrite_the_health_of_the_last(health):
+    addons = {}
+    history.add(addons, [change("1", 0), change("1", 1, health="progressing", in_force=False)])
+    assert addons["dns"][0]["health"] == "progressing"
+    history.add(addons, [change("1", 2, health=health)])
+    assert not history.add(addons, [change("1", 3, health="progressing", in_force=False)])
+    assert addons["dns"][0]["health"] == health
+
+
 def test_a_history_that_outgrows_its_secret_keeps_each_addons_latest():
     dice, addons = random.Random(0), {}
     for time in range(20):

@@ -8,12 +8,12 @@ from pathlib import Path
 import urllib3
 import yaml
 
-from tests.e2e.test_charts import WORD, install
+from tests.e2e.test_charts import WORD, install, set_word
 from tests.e2e.test_hooks import end_job, hook
 from tests.support.cluster import eventually, never
 from tests.support.objects import config_map, deployment, obj, secret
 from tests.support.site import Site, addonmgr
-from tests.support.workloads import ended, running, set_pod, stateful_set, waiting
+from tests.support.workloads import ended, pod_status, running, set_pod, stateful_set, waiting
 
 RBAC = Path(__file__).parents[2] / "deploy" / "rbac.yaml"
 
@@ -253,6 +253,42 @@ def test_a_chart_has_its_own_version_and_is_ready_only_after_its_hooks(site, pro
     eventually(lambda: [(each["created"], each["health"]) for each in history(site)] == [(1, "healthy")])
     (row,) = site.status().json["addons"]
     assert (row["version"], row["health"], row["objects"]) == (version, "healthy", 1) and row["since"]
+
+
+def test_an_upgrade_that_fails_in_a_hook_has_its_pods_reason_and_an_entry_of_its_own(site, programs):
+    install(site, {"a.yaml": WORD, "b.yaml": hook("migrate", "pre-upgrade", kind="Job")})
+    daemon = site.daemon()
+    daemon.wait_for("addon ready")
+    before = (site.path / "app/addonmgr.yaml").read_text()
+    set_word(site, "new")
+    (pod,) = eventually(lambda: site.cluster.list("Pod", site.namespace))
+    site.edit("Pod", pod["metadata"]["name"], {"status": waiting("ErrImagePull")}, subresource="status")
+    eventually(lambda: "cannot get its image example.test/hook" in site.command("status", code=1).out)
+    crashed = pod_status({"terminated": ended(7)}) | {"phase": "Failed"}
+    crashed["containerStatuses"][0]["state"]["waiting"] = None
+    site.edit("Pod", pod["metadata"]["name"], {"status": crashed}, subresource="status")
+    daemon.wait_for("addon failed")
+    assert re.search(
+        r"\nfailed .*hook failed.*exit code 7.*kubectl -n \S+ logs", site.command("status", code=1).out
+    )
+    eventually(lambda: "exit code 7" in published(site)["app"]["status"]["message"])
+    eventually(lambda: [each["health"] for each in history(site)] == ["healthy", "failed"])
+    site.write("app/addonmgr.yaml", before)
+    eventually(lambda: [each["health"] for each in history(site)] == ["healthy", "failed", "healthy"])
+
+
+def test_a_mistake_in_the_roots_settings_fails_a_chart_too_and_each_addon_once(site, programs):
+    install(site, {"a.yaml": WORD})
+    site.write("plain.yaml", config_map("plain"))
+    daemon = site.daemon()
+    daemon.wait_for("addon ready", times=2)
+    site.settings(namspace="x")
+    eventually(lambda: "namspace" in published(site)["app"]["status"]["message"])
+    assert ready(site, "app") == ("False", "SyncFailed")
+    assert [each["health"] for each in site.status(code=1).json["addons"]] == ["failed", "failed"]
+    site.settings()
+    daemon.wait_for("addon recovered", times=2)
+    assert sorted(each["addon"] for each in daemon.logged("addon failed")) == ["app", "plain.yaml"]
 
 
 def test_history_tells_what_changed_from_any_machine(site, tmp_path):

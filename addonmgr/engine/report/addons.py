@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from addonmgr.core.addon import AddonStatus, Tally, addon_status
-from addonmgr.core.model import Problem, Ref
+from addonmgr.core.model import SETTINGS_FILE, Problem, Ref, within
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.version import version_of
 from addonmgr.engine.engine import Engine
+from addonmgr.source.interface import NOT_RENDERED
 
 
 class Addons:
@@ -114,10 +115,19 @@ class Addons:
     def _rendering(self) -> Iterator[str]:
         return (file.addon for file in self._engine.catalog.files.values() if file.pending)
 
+    def _stopped_by(self, problem: Problem) -> set[str]:
+        """Broken settings also stop the renderings below them, which have no objects to tell of that."""
+        names, files = {addon_at(self._engine, problem.file)}, self._engine.catalog.files
+        folder, _, file = problem.file.rpartition("/")
+        if file == SETTINGS_FILE:
+            stopped = (path for path, each in files.items() if each.pending and each.doubt == NOT_RENDERED)
+            names |= {files[path].addon for path in stopped if within(path, folder)}
+        return names - {""}
+
     def _find_errors(self) -> None:
         errors = defaultdict(list)
         for problem in self._engine.file_problems():
-            if problem.error and (name := addon_at(self._engine, problem.file)):
+            for name in self._stopped_by(problem) if problem.error else ():
                 errors[name].append(problem)
         self._dirty.update(n for n in {*errors, *self._errors} if errors.get(n) != self._errors.get(n))
         self._errors = dict(errors)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from addonmgr.core.causes import is_failed_hook
 from addonmgr.core.health import Condition, Health, lacks_pods
 from addonmgr.core.model import JOB, Ref
 from addonmgr.core.outcome import Outcome, State
@@ -86,9 +87,11 @@ class Diagnoses:
         ref, settings = outcome.ref, self._engine.settings
         if ref.group_kind not in WORKLOADS:
             return
-        if outcome.state is State.WAITING and ref not in self._engine.catalog:
+        if outcome.state in (State.WAITING, State.BLOCKED) and ref not in self._engine.catalog:
             # A chart's hook that is under way.
             outcome = outcome._replace(health=Health(Condition.PROGRESSING, outcome.message))
+        elif is_failed_hook(outcome):
+            outcome = outcome._replace(health=Health(Condition.FAILED, "the hook failed"))
         old = self._cases.pop(ref, None)
         if outcome.action and not outcome.drift:
             old = None
