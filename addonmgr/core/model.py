@@ -18,6 +18,8 @@ PAUSED_ANNOTATION = "addonmgr/paused"
 LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 FIELD_MANAGER = "addonmgr"
 SETTINGS_FILE = "addonmgr.yaml"
+PENDING = "is not rendered yet"
+"""The one doubt about a file that needs no mending."""
 
 NAMESPACE: GroupKind = ("", "Namespace")
 SECRET: GroupKind = ("", "Secret")

@@ -9,7 +9,17 @@ from addonmgr.core.catalog import Desired
 from addonmgr.core.decide import PAUSED_FOLDER, PAUSED_OBJECT
 from addonmgr.core.identity import Identity
 from addonmgr.core.live import Live
-from addonmgr.core.model import CRD, KEEP_POLICY, NAMESPACE, PRUNE_ANNOTATION, SET_LABEL, GroupKind, Mode, Ref
+from addonmgr.core.model import (
+    CRD,
+    KEEP_POLICY,
+    NAMESPACE,
+    PENDING,
+    PRUNE_ANNOTATION,
+    SET_LABEL,
+    GroupKind,
+    Mode,
+    Ref,
+)
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.record import Record, never_held
 from addonmgr.core.text import some
@@ -116,9 +126,8 @@ def file_is_in_doubt(c: Candidate) -> Keep | None:
     # Nothing records which file a legacy object came from, so it may have been any of them.
     file = next(iter(c.around.doubts), "") if c.legacy else c.record.file
     if doubt := c.around.doubts.get(file):
-        return Keep(
-            f"{file} {doubt} and may still be meant to hold it; mend it, or delete it to prune", unsure=True
-        )
+        remedy = "" if doubt.endswith(PENDING) else "; mend it, or delete it to prune"
+        return Keep(f"{file} {doubt} and may still be meant to hold it{remedy}", unsure=True)
     return None
 
 

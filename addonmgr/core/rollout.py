@@ -268,6 +268,8 @@ class Rollout:
             return None
         self._comparison.mark_outdated(name, undone)
         writer = max(each.by or each.replaced_by for each in undone)
+        if writer == node:
+            return _behind(f"another node has since brought a later revision of {name}")
         return _behind(f"node {writer} has since applied a later revision of {name}")
 
     def _has_a_stake(self, name: str) -> bool:

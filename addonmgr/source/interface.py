@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from addonmgr.core.model import Problem, SourceFile
+from addonmgr.core.model import PENDING, Problem, SourceFile
 from addonmgr.source.scope import Rule, Scope
 
 NOT_RENDERED = "could not be rendered"
@@ -81,5 +81,5 @@ def failure(origin: Origin, error: Failed) -> Parsed:
 
 def pending(origin: Origin) -> Parsed:
     covers = origin.folder if origin.line else ""
-    file = SourceFile(doubt="is not rendered yet", addon=origin.addon, pending=True, covers=covers)
+    file = SourceFile(doubt=PENDING, addon=origin.addon, pending=True, covers=covers)
     return Parsed(file, frozenset(origin.scope.rules))

@@ -87,7 +87,8 @@ def test_a_failed_hook_stops_the_upgrade_until_sync_tries_it_again(site):
 
     failed_run, daemon = site.uid("Job", "migrate"), site.daemon()
     daemon.wait_for("failed", "BackoffLimitExceeded")
-    assert site.status(code=1).json["addons"][0]["state"] == "failed"
+    status = site.status(code=1)
+    assert (status.json["addons"][0]["state"], status.objects["settings"]["state"]) == ("failed", "blocked")
     assert site.uid("Job", "migrate") == failed_run and site.data() == {"word": "default"}
     assert site.get("ConfigMap", "dropped")
 

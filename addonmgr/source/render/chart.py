@@ -8,7 +8,7 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
-from addonmgr.core.model import Json, Mode, SourceFile
+from addonmgr.core.model import PENDING, Json, Mode, SourceFile
 from addonmgr.source import hooks
 from addonmgr.source.documents import Document, Unreadable, documents
 from addonmgr.source.interface import Failed, Parsed, failure, pending
@@ -51,7 +51,7 @@ class ChartFile(SourceFile):
         """Those in crds/, which need no rendering."""
         texts = (data for name, data in sorted(self.chart.files.items()) if re.fullmatch(_CRD_FILE, name))
         file = replace(self, unmatched=()).parse(b"\n---\n".join(texts)).file
-        return replace(file, doubt="is not rendered yet")
+        return replace(file, doubt=PENDING)
 
     def failed(self, error: Failed) -> SourceFile:
         return replace(failure(self.chart.origin, error).file, inputs=self.inputs, version=self.version)

@@ -95,7 +95,9 @@ class Installer:
         if not renderer.result or (renderer.failure and now >= self._retry_at):
             return self._render(active, may_write)
         if not may_write or not self._has_a_mode(renderer.result):
-            return Step(outcome=self._stored_attempt() if self._settings.purpose is Purpose.STATUS else None)
+            if self._settings.purpose is Purpose.STATUS and rendering and rendering.attempt:
+                return Step(_hook_gate(rendering.events[0]), outcome=self._stored_attempt())
+            return Step()
         if is_overtaken:
             return Step(Gate(Stops.ALL, "another process has since stored a later rendering of its chart"))
         if rendering:
@@ -200,10 +202,7 @@ class Installer:
         located = ((catalog.locate(hook.manifest), hook) for hook in self.renderer.result.hooks_of(event))
         # What the directory has as an ordinary object too must not be deleted for a hook.
         hooks = [(ref, hook) for ref, hook in located if ref not in catalog]
-        gate = Gate(
-            Stops.ALL_BUT_FOUNDATIONS if is_pre else Stops.NOTHING,
-            f"its chart's {event} hooks have not passed",
-        )
+        gate = _hook_gate(event)
         has_failed = attempt and any(attempt.is_failure_of(*each) for each in hooks)
         if has_failed and not self._may_retry_hook:
             return Step(gate, outcome=self._stored_attempt())
@@ -221,14 +220,18 @@ class Installer:
             lambda: self.renderer.is_wanted,
             lambda *which: self._cache.scheduler.post(partial(self._hook_started, event, *which)),
         )
-        return Step(gate, runner.run)
+        return Step(gate, runner.run, self._awaited(event, attempt.hook) if attempt else None)
 
     def _hook_started(self, event: str, ref: Ref, warnings: tuple[str, ...] | None) -> None:
         if warnings is not None:
             created = self._outcome(State.GONE, f"it is a {event} hook", ref)
             self.on_action(created._replace(action=Action.CREATED, warnings=warnings))
-        message = "; ".join((f"this {event} hook has not finished", *(warnings or ())))
-        self.step = self.step._replace(outcome=self._outcome(State.WAITING, message, ref))
+        self.step = self.step._replace(outcome=self._awaited(event, ref, *warnings or ()))
+
+    def _awaited(self, event: str, hook: Ref, *warnings: str) -> Outcome:
+        return self._outcome(
+            State.WAITING, "; ".join((f"this {event} hook has not finished", *warnings)), hook
+        )
 
     def _stored_attempt(self) -> Outcome | None:
         rendering = self.renderer.rendering
@@ -239,7 +242,7 @@ class Installer:
                 f"this {rendering.events[0]} hook failed: {attempt.failure}; `addonmgr sync` tries it again"
             )
             return self._outcome(State.FAILED, message, attempt.hook)
-        return self._outcome(State.BLOCKED, f"this {rendering.events[0]} hook has not finished", attempt.hook)
+        return self._awaited(rendering.events[0], attempt.hook)._replace(state=State.BLOCKED)
 
     def _outcome(self, state: State, message: str, hook: Ref | None = None) -> Outcome:
         chart = self.file.chart
@@ -252,3 +255,8 @@ class Installer:
         return Outcome(
             ref, state, message, file=chart.origin.file, line=chart.origin.line, addon=self.file.addon
         )
+
+
+def _hook_gate(event: str) -> Gate:
+    stops = Stops.ALL_BUT_FOUNDATIONS if event.startswith("pre") else Stops.NOTHING
+    return Gate(stops, f"its chart's {event} hooks have not passed")
