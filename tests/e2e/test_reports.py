@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import urllib3
@@ -10,7 +11,7 @@ import yaml
 
 from tests.e2e.test_charts import WORD, install, set_word
 from tests.e2e.test_hooks import end_job, hook
-from tests.support.cluster import eventually, never
+from tests.support.cluster import ApiError, eventually, never
 from tests.support.objects import config_map, deployment, obj, secret
 from tests.support.site import Site, addonmgr
 from tests.support.workloads import ended, pod_status, running, set_pod, stateful_set, waiting
@@ -161,6 +162,27 @@ def test_a_flapping_pod_causes_few_writes_and_a_healthy_one_no_requests(site):
 
     mark = site.cluster.mark()
     never(lambda: [e for e in site.cluster.requests(mark) if "/pods" in e["requestURI"]], 3)
+
+
+def test_one_failure_and_its_recovery_are_not_taken_for_a_flap(site):
+    site.write("a.yaml", stateful_set())
+    site.daemon("--interval", "1h")
+    for status, expected in (
+        (running(), ("True", "Healthy")),
+        (waiting("ImagePullBackOff", since=660), ("False", "Unhealthy")),
+    ):
+        set_pod(site, "db", status)
+        eventually(lambda expected=expected: ready(site, "a.yaml") == expected)
+    site.delete("StatefulSet", "db")
+    eventually(lambda: ready(site, "a.yaml") == ("False", "Progressing"))
+
+    def is_ready():
+        for pod in site.cluster.list("Pod", site.namespace):
+            with suppress(ApiError):
+                site.edit("Pod", pod["metadata"]["name"], {"status": running()}, subresource="status")
+        return ready(site, "a.yaml") == ("True", "Healthy")
+
+    eventually(is_ready)
 
 
 def test_a_crash_loop_fails_when_its_ten_minutes_are_up_though_nothing_changes(site):

@@ -17,7 +17,7 @@ from addonmgr.kube.errors import Refused
 
 _SAVE_EVERY = 10.0
 """During a bulk apply."""
-_NEWS = ("health", "reason", "progress")
+_NEWS = ("readiness", "failure", "reason", "progress")
 _FIRST_LOOK = 5.0
 _RELOAD_AFTER = 2.0
 """Another node's `sync` adds to the history just after it has applied."""
@@ -158,9 +158,11 @@ class Reporter:
     def _account(self, name: str) -> tuple[str, str]:
         """A long rollout's progress must not use up the write that tells of its end, or of a pod's reason."""
         new, written = self.statuses.get(name), self._written.get(name)
-        if not (new and written and new.health is written.health):
+        if not (new and written and new.is_healthy is written.is_healthy):
             return name, _NEWS[0]
-        return name, _NEWS[1] if new.culprit and new.culprit.remedy else _NEWS[2]
+        if new.health is not written.health:
+            return name, _NEWS[1]
+        return name, _NEWS[2] if new.culprit and new.culprit.remedy else _NEWS[3]
 
     def _write(self, name: str, now: float) -> None:
         status, account = self.statuses.get(name), self._account(name)
