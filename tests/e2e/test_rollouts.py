@@ -6,6 +6,7 @@ import json
 import shutil
 import signal
 import threading
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -68,7 +69,9 @@ def upgrade(node, number):
 def fall_silent(node):
     """As if its daemon's last sign of life were more than 5 minutes old."""
     metadata = node.node_lease()["metadata"]
-    entries = [entry | {"time": "2001-01-01T00:00:00Z"} for entry in metadata["managedFields"]]
+    # After a day, another node would delete its Lease.
+    long_ago = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 3600))
+    entries = [entry | {"time": long_ago} for entry in metadata["managedFields"]]
     # The server ignores a change to nothing but these times.
     patch = {"metadata": {"managedFields": entries, "annotations": {"silent": "true"}}}
     node.cluster.patch("Lease", metadata["name"], "kube-system", patch)

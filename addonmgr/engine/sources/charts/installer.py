@@ -185,7 +185,8 @@ class Installer:
             return self._run_hooks(event, rendering)
         if rendering == release.next:
             # A chart that has lost objects may be half copied, so the current rendering may be needed again.
-            awaits_prune = release.current and self._progress.awaits_prune(release.current.objects)
+            before = release.current.objects if release.current else ()
+            awaits_prune = self._progress.awaits_prune(before, patient=not rendering.events)
             is_applied = not (awaits_prune or self._progress.first_unapplied(lambda _: True))
             return Step(
                 _APPLYING if rendering.events else None, self.renderer.promote if is_applied else None

@@ -71,10 +71,11 @@ class Progress:
     def is_recorded(self, ref: Ref) -> bool:
         return self._inventory.holds(ref)
 
-    def awaits_prune(self, refs: Iterable[Ref]) -> bool:
-        """Whether one of these has lost its manifest, and may be pruned once the delay is over."""
+    def awaits_prune(self, refs: Iterable[Ref], *, patient: bool) -> bool:
+        """Whether one of these is in its prune delay or, if `patient`, waits for any other passing cause."""
         dropped = (ref for ref in refs if ref not in self._catalog and self.is_recorded(ref))
-        doubt, coming = self._catalog.doubt(self._path), (None, State.SYNCED, State.ABSENT)
+        doubt = patient and self._catalog.doubt(self._path)
+        coming = (None, State.SYNCED, State.ABSENT, *[State.HELD] * patient)
         return any(doubt or self._outcomes.state(ref) in coming for ref in dropped)
 
     def is_stuck(self, ref: Ref) -> bool:
