@@ -289,13 +289,14 @@ def test_a_decrypted_value_stays_hidden_when_its_file_goes(site, tmp_path):
 def test_a_copy_that_stalls_generates_nothing_anew(site):
     install(site, {"a.yaml": PASSWORD, "b.yaml": WORD})
     daemon = site.daemon("--prune-delay", "60s")
-    first = password(site)
+    first, whole = password(site), daemon.wait_for("addon ready")["revision"]
     site.remove("app/chart/templates/a.yaml")
     daemon.wait_for("absent", "login")
+    daemon.wait_for("addon ready", times=2)
     site.write("app/chart/templates/a.yaml", PASSWORD)
-    daemon.wait_for("resolved", "login")
+    daemon.wait_for("addon ready", whole, times=2)
     eventually(lambda: len(stored(site)) == 2)
-    assert password(site) == first
+    assert site.sync().actions == {} and password(site) == first
 
 
 def test_an_input_of_no_bytes_is_not_rendered_into_a_prune(site):
