@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
@@ -85,7 +86,8 @@ class Charts:
 
     @property
     def due(self) -> float:
-        return min([self._stored.cleanup.due, *(each.worker.due for each in self._installers.values())])
+        """Not the cleanup's: a follower or a held directory does not run that, and the loop would spin."""
+        return min((each.worker.due for each in self._installers.values()), default=math.inf)
 
     def problems(self) -> Iterator[Problem]:
         for file in self._given.values():
