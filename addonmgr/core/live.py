@@ -37,6 +37,11 @@ class Live(NamedTuple):
     terminating: bool = False
     finalizers: tuple[str, ...] = ()
 
+    @property
+    def opted_out(self) -> bool:
+        """Of being deleted. A mistyped "false" counts as one."""
+        return self.prune not in ("", "true")
+
 
 def summarise(obj: Json) -> Live:
     """Its metadata is enough."""

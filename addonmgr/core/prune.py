@@ -179,8 +179,7 @@ def is_an_admission_control(c: Candidate) -> Keep | None:
 
 
 def opted_out(c: Candidate) -> Keep | None:
-    """A mistyped "false" counts as one."""
-    if c.live.prune not in ("", "true"):
+    if c.live.opted_out:
         key = KEEP_POLICY if c.live.prune == "keep" else PRUNE_ANNOTATION
         return _for_good(c, f'it is annotated {key}: "{c.live.prune}"; {_LET_GO}')
     return None

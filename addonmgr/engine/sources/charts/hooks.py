@@ -192,7 +192,7 @@ class HookRunner:
 def _is_protected(ref: Ref, obj: Json) -> bool:
     """Helm would delete these too, and with them other people's objects or data."""
     live = summarise(obj)
-    return ref.group_kind in PROTECTED or live.prune not in ("", "true") or bool(live.set_name)
+    return ref.group_kind in PROTECTED or live.opted_out or bool(live.set_name)
 
 
 def _said(words: str, hook: Hook) -> str:

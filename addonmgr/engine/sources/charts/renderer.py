@@ -80,12 +80,10 @@ class Renderer:
                 text, lacks_kinds = self._template(told, may_lack_kinds=is_first)
             except Failed as failure:
                 self._id, self._packed, self.missed = "", b"", set()
-                self.needs_crds = (
-                    is_first and file.chart.asks_the_cluster and _brings_kinds(file.crds(), served)
-                )
-                self.result, self.failure = (
-                    (file.crds(), None) if self.needs_crds else (file.failed(failure), failure)
-                )
+                if is_first and file.chart.asks_the_cluster and _brings_kinds(crds := file.crds(), served):
+                    self.result, self.failure, self.needs_crds = crds, None, True
+                else:
+                    self.result, self.failure, self.needs_crds = file.failed(failure), failure, False
                 return
         self._id, result = "", self._take(gzip.compress(text, 3))
         self.needs_crds = is_first and (lacks_kinds or _brings_kinds(result, served))
