@@ -15,14 +15,16 @@ from addonmgr.sandbox.plane import Sandbox, SandboxError
 from tests.support.cluster import eventually
 
 OWNER = """
-import signal, subprocess, sys
+import signal, subprocess, sys, time
 from addonmgr.sandbox.plane import Sandbox
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with Sandbox(sys.argv[1]) as sandbox:
     try:
         print("ready", flush=True)
-        sys.stdin.read()
+        # In short waits, because a signal that comes just before a blocking call does not interrupt it.
+        while True:
+            time.sleep(0.05)
     except KeyboardInterrupt:
         subprocess.run(sandbox.kubectl_command + " get --raw /readyz", shell=True)
 """
@@ -43,7 +45,6 @@ def owner(scratch, kubernetes_version):
     """The leader of a new session, as a terminal's foreground job is of its group."""
     with subprocess.Popen(
         [sys.executable, "-c", OWNER, kubernetes_version],
-        stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
