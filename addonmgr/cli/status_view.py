@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from addonmgr.cli.sync_view import document, health_words, place_of, server_warnings, show_problems
 from addonmgr.cli.terminal import console, print_json, say, table, text
 from addonmgr.core.addon import WORST_FIRST, WRONG, AddonStatus
-from addonmgr.core.causes import folded, grouped, subject, with_count, withheld_by
+from addonmgr.core.causes import folded, grouped, is_withheld, subject, with_count, withheld_by
 from addonmgr.core.health import Condition
 from addonmgr.core.model import Problem, Ref
 from addonmgr.core.outcome import Outcome, State, shown
@@ -119,7 +119,7 @@ def show_objects(settings: Settings, report: Report, lease: Lease | None, now: f
     outcomes = _split(report)[0]
     problems = [with_count(problem, withheld.get(problem, ())) for problem in report.problems]
     show_problems(problems + _skipped(report) + server_warnings(report))
-    explained = {each.ref for group in withheld.values() for each in group}
+    explained = {each.ref for group in withheld.values() for each in group if is_withheld(each)}
     folders = defaultdict(list)
     for outcome in outcomes:
         folders[outcome.file.rpartition("/")[0] or "."].append(outcome)
@@ -144,6 +144,10 @@ def show_objects(settings: Settings, report: Report, lease: Lease | None, now: f
         print("\n".join(line.rstrip() for line in capture.get().splitlines()))
         say(", ".join(f"{n} {state}" for state, n in Counter(shown(o.state) for o in outcomes).items()))
     _show_orphans(report.orphans, len(report.orphans))
+
+
+show_table = show_objects
+"""Its name in the first release."""
 
 
 def _show_the_set(settings: Settings, report: Report, lease: Lease | None) -> None:

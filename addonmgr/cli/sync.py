@@ -47,5 +47,5 @@ def sync(output: str, timeout: float, **options: Any) -> None:
     if output == "json":
         show_json(client.server, session.settings, report, converged=converged)
     else:
-        show_text(report, waited=wait)
+        show_text(report, unhealthy, waited=wait)
     sys.exit(0 if converged else 1)

@@ -14,7 +14,7 @@ from addonmgr.engine.settings import Purpose, Settings
 _WARNINGS = (State.SKIPPED, State.KEPT, State.STALE, State.PAUSED, State.BLOCKED)
 
 
-def show_text(report: Report, *, waited: bool) -> None:
+def show_text(report: Report, unhealthy: Sequence[Outcome], *, waited: bool = False) -> None:
     for outcome in report.outcomes:
         if outcome.action:
             fields = f" ({some(outcome.fields, 3)})" if outcome.fields else ""
@@ -25,7 +25,7 @@ def show_text(report: Report, *, waited: bool) -> None:
                 "red" if outcome.action is Action.PRUNED else "green",
             )
     show_troubles(report)
-    for group in grouped(report.unhealthy if waited else (), health_words):
+    for group in grouped(unhealthy, health_words):
         say(f"error: {subject(group)} {_is(group)} not ready: {health_words(group[0])}", "red", stderr=True)
     tally = Counter(
         o.action

@@ -11,6 +11,16 @@ from addonmgr.core.text import count, some
 
 LEAST = 3
 """Fewer objects than this keep a line each, with their own file and line."""
+_PASSING_DETAIL = re.compile(r"(?<=\d|\]):\d{4,5}\b| \(and \d+ more\)")
+"""A connection's own port, which differs at each try, and a count that grows with a file."""
+
+
+def gist(message: str) -> str:
+    return _PASSING_DETAIL.sub("", message)
+
+
+def is_news(old: Outcome | None, new: Outcome) -> bool:
+    return not old or (old.state, gist(old.message)) != (new.state, gist(new.message))
 
 
 def grouped(
@@ -44,6 +54,11 @@ def is_withheld(outcome: Outcome) -> bool:
     return outcome.state is State.FAILED and outcome.message.startswith("withheld")
 
 
+def _is_kept_in_doubt(outcome: Outcome) -> bool:
+    doubt = re.search("could not be (rendered|decrypted)|needs the vars file", outcome.message)
+    return outcome.state is State.KEPT and bool(doubt)
+
+
 def is_failed_hook(outcome: Outcome) -> bool:
     return outcome.state is State.FAILED and bool(re.match(r"this \S+ hook failed", outcome.message))
 
@@ -51,21 +66,21 @@ def is_failed_hook(outcome: Outcome) -> bool:
 def withheld_by(
     problems: Iterable[Problem], outcomes: Iterable[Outcome]
 ) -> tuple[dict[Problem, list[Outcome]], list[Outcome]]:
-    """The objects that each error in a file keeps from being applied, and then the other outcomes."""
+    """The objects that each error in a file keeps from being applied or pruned, and then the rest."""
     withheld: defaultdict[Problem, list[Outcome]] = defaultdict(list)
     errors = [each for each in problems if each.error and each.file]
     rest: list[Outcome] = []
     causes: dict[tuple[str, str], Problem | None] = {}
     for outcome in outcomes:
         key = outcome.message, outcome.file
-        if is_withheld(outcome) and key not in causes:
+        if (is_withheld(outcome) or _is_kept_in_doubt(outcome)) and key not in causes:
             causes[key] = _cause(outcome, errors)
         (withheld[cause] if (cause := causes.get(key)) else rest).append(outcome)
     return dict(withheld), rest
 
 
 def _cause(outcome: Outcome, errors: list[Problem]) -> Problem | None:
-    """Its message names the file with the error, unless that is its own."""
+    """Its message names the file with the error, unless that is its own file or addon."""
     said = f" {outcome.message} "
     named = (
         each
@@ -73,14 +88,15 @@ def _cause(outcome: Outcome, errors: list[Problem]) -> Problem | None:
         for each in errors
         if form.format(each) in said
     )
-    return next(named, None) or next((each for each in errors if each.file == outcome.file), None)
+    own = (each for each in errors if each.file in (outcome.file, outcome.addon))
+    return next(named, None) or next(own, None)
 
 
 def with_count(problem: Problem, withheld: Sequence[Outcome]) -> Problem:
     if not withheld:
         return problem
-    effect = f"this withholds {subject(withheld, 1) if withheld[1:] else withheld[0].ref}"
-    return replace(problem, message=f"{problem.message}; {effect}")
+    verb = "withholds" if any(map(is_withheld, withheld)) else "leaves in place"
+    return replace(problem, message=f"{problem.message}; this {verb} {subject(withheld, 1)}")
 
 
 def folded(problems: Sequence[Problem], outcomes: Iterable[Outcome]) -> tuple[list[Problem], list[Outcome]]:

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from queue import SimpleQueue
 
 from addonmgr.core.addon import AddonStatus
-from addonmgr.core.causes import subject
+from addonmgr.core.causes import is_news, subject
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import FIELD_MANAGER, PAUSED_ANNOTATION, SETTINGS_FILE, Json, Ref
-from addonmgr.core.outcome import Outcome
+from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.text import some
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.kube.errors import KubeError
@@ -33,13 +33,7 @@ class Events:
         self._paid_until = 0.0
 
     def reverted(self, outcome: Outcome) -> None:
-        message = (
-            f"Reverted {some(outcome.fields)}, changed by {some(outcome.editors) or 'an unrecorded writer'}. "
-            f"To make a change stick, make it in {outcome.file}, "
-            f"or use `patches` or `ignore` in {SETTINGS_FILE}; "
-            f"in an incident, annotate the object {PAUSED_ANNOTATION}=true."
-        )
-        self._warn(outcome, "EditReverted", message)
+        self._warn(outcome, "EditReverted", _reverted(outcome))
 
     def failed(self, group: Sequence[Outcome], cause: str) -> None:
         """One for all the objects that have this cause, on the first of them."""
@@ -87,3 +81,19 @@ class Events:
             # The log has said it already.
             with suppress(KubeError):
                 self._cache.client.create(EVENTS.path(event["metadata"]["namespace"]), event)
+
+
+def _reverted(outcome: Outcome) -> str:
+    return (
+        f"Reverted {some(outcome.fields)}, changed by {some(outcome.editors) or 'an unrecorded writer'}. "
+        f"To make a change stick, make it in {outcome.file}, "
+        f"or use `patches` or `ignore` in {SETTINGS_FILE}; "
+        f"in an incident, annotate the object {PAUSED_ANNOTATION}=true."
+    )
+
+
+def describe(old: Outcome | None, new: Outcome) -> tuple[str, str] | None:
+    """The reason and message of the Event for one object. The first release offered this."""
+    if new.state is State.FAILED and is_news(old, new):
+        return "SyncFailed", f"{new.place}: {new.message}"
+    return ("EditReverted", _reverted(new)) if new.drift and new.fields else None

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import structlog
 
 from addonmgr.core.addon import AddonStatus
-from addonmgr.core.causes import LEAST, grouped, with_count, withheld_by
+from addonmgr.core.causes import LEAST, gist, grouped, is_news, with_count, withheld_by
 from addonmgr.core.health import Condition
 from addonmgr.core.model import Problem
 from addonmgr.core.outcome import Outcome, State
@@ -28,8 +27,6 @@ _LEVELS = {
     State.WAITING: logging.INFO,
 }
 _NAMED = 10
-_PASSING_DETAIL = re.compile(r"(?<=\d|\]):\d{4,5}\b| \(and \d+ more\)")
-"""A connection's own port, which differs at each try, and a count that grows with a file."""
 
 
 def make_logger(log_format: str, level: str) -> Any:
@@ -46,14 +43,6 @@ def make_logger(log_format: str, level: str) -> Any:
 
 def _escape(_logger: object, _method: str, event: dict[str, Any]) -> dict[str, Any]:
     return {key: printable(value) if isinstance(value, str) else value for key, value in event.items()}
-
-
-def gist(message: str) -> str:
-    return _PASSING_DETAIL.sub("", message)
-
-
-def is_news(old: Outcome | None, new: Outcome) -> bool:
-    return not old or (old.state, gist(old.message)) != (new.state, gist(new.message))
 
 
 class Journal:
@@ -130,9 +119,9 @@ class Journal:
         told = self._problems([p for p in problems if leading or p.error or not p.file], withheld)
         for problem, group in withheld.items():
             if problem not in told:
-                self._line(logging.ERROR, State.FAILED, group)
-            if self.events:
-                self.events.failed(group, str(problem))
+                self._line(_LEVELS[group[0].state], group[0].state, group)
+            if self.events and (failed := [each for each in group if each.state is State.FAILED]):
+                self.events.failed(failed, str(problem))
         for group in grouped(self._warnings):
             self._line(logging.WARNING, "warning", group)
         for group in grouped(troubles, lambda outcome: gist(outcome.message)):

@@ -116,6 +116,21 @@ def test_withheld_objects_count_for_the_error_that_they_name():
     assert rest == [other]
 
 
+def test_objects_that_a_doubt_keeps_count_for_the_error_behind_it():
+    def kept(name, file, doubt):
+        message = f"it has no manifest, but {file} {doubt} and may still be meant to hold it"
+        return outcome(name, State.KEPT, message)._replace(file=file, addon=file.partition("/")[0])
+
+    errors = [Problem("a/s.yaml", 0, "no key"), Problem("b", 0, "no vars")]
+    locked, blank = kept("a", "a/s.yaml", "could not be decrypted"), kept("z", "a/z.yaml", "is blank")
+    substituting = [kept(name, f"b/{name}.yaml", "needs the vars file") for name in "bc"]
+    problems, rest = folded(errors, [locked, blank, *substituting])
+    assert rest == [blank] and [problem.message for problem in problems] == [
+        "no key; this leaves in place ConfigMap n/a",
+        "no vars; this leaves in place 2 objects (ConfigMap n/b and 1 more)",
+    ]
+
+
 def change(revision, time, addon="dns", **more):
     return Change(addon, revision, f"{time:04}", "a", "", **more)
 
