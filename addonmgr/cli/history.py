@@ -42,9 +42,9 @@ def history(addon: str | None, output: str, **options: Any) -> None:
     """Show the last 20 revisions of each addon, or of ADDON, the newest last. It needs no files."""
     from addonmgr.cli.session import addon_named, connect, open_session
     from addonmgr.core.history import COUNTS
-    from addonmgr.engine.report.history import name_of, read
     from addonmgr.engine.settings import Purpose
     from addonmgr.kube.errors import KubeError
+    from addonmgr.kube.history import name_of, read
 
     with open_session(Purpose.STATUS, **options) as session:
         client, set_name = connect(session, json=output == "json"), session.settings.me.set_name

@@ -1,10 +1,10 @@
 """A preview's report by addon, by object, or as JSON."""
 
 import shlex
+import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 
 from addonmgr.cli.sync_view import document, health_words, place_of, server_warnings, show_problems
 from addonmgr.cli.terminal import console, print_json, say, table, text
@@ -14,6 +14,7 @@ from addonmgr.core.health import Condition
 from addonmgr.core.model import Problem, Ref
 from addonmgr.core.outcome import Outcome, State, shown
 from addonmgr.core.text import age, count, some
+from addonmgr.core.timestamps import seconds
 from addonmgr.engine.once import Report
 from addonmgr.engine.report.orphans import REMEDY as ORPHAN_REMEDY
 from addonmgr.engine.settings import Settings
@@ -175,7 +176,7 @@ def _show_rows(addons: Sequence[AddonStatus], now: float) -> None:
             f"{each.ready}/{each.objects}",
             each.version or "-",
             each.revision or "-",
-            age(now - datetime.fromisoformat(each.since).timestamp()) if each.since else "-",
+            age(now - seconds(each.since)) if each.since else "-",
         )
         for each in sorted(addons, key=rank)
     ]
@@ -216,12 +217,7 @@ def _leader(lease: Lease | None) -> str:
         return "unknown, as the Lease cannot be read"
     if not lease.holder:
         return "none (no daemon runs for this set, or it has leader election off)"
-    age = (datetime.now(UTC) - datetime.fromisoformat(lease.renewed)).total_seconds() if lease.renewed else 0
-    silent = (
-        f", which by this machine's clock has not renewed its Lease for {age:.0f}s" if age > DURATION else ""
-    )
-    return (
-        lease.node
-        + silent
-        + (f" (stale for or lacking {count(lease.behind, 'addon')})" if lease.behind else "")
-    )
+    words = lease.node
+    if lease.renewed and (silence := time.time() - seconds(lease.renewed)) > DURATION:
+        words += f", which by this machine's clock has not renewed its Lease for {silence:.0f}s"
+    return f"{words} (stale for or lacking {count(lease.behind, 'addon')})" if lease.behind else words

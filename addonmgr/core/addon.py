@@ -52,6 +52,15 @@ class AddonStatus(NamedTuple):
     def is_healthy(self) -> bool:
         return self.health is Condition.HEALTHY
 
+    def shows_as(self, other: "AddonStatus | None") -> bool:
+        """The culprit has details that no view shows, such as its last action."""
+        return other is not None and self._replace(culprit=other.culprit) == other
+
+    def inherits_failure(self, old: "AddonStatus") -> bool:
+        """It is another revision, and has been unhealthy ever since the one before failed."""
+        is_unhealthy = self.health is old.health is Condition.FAILED and self.state is not State.FAILED
+        return is_unhealthy and self.revision != old.revision
+
 
 class Tally:
     """One addon's outcomes. Only the unusual ones are kept, so that a large addon is judged quickly."""

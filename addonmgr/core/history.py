@@ -49,7 +49,8 @@ def add(addons: dict[str, list[Json]], changes: Iterable[Change]) -> bool:
     for change in changes:
         entries = addons.get(change.addon, [])
         if not (entry := _entry_for(entries, change)):
-            if not change.in_force:
+            # The removal of what it has never heard of is no news.
+            if not (change.in_force and (change.revision or change.counts or entries)):
                 continue
             entry = dict.fromkeys(_TEXTS, "") | dict.fromkeys(COUNTS, 0) | {"images": []}
             entry |= {key: getattr(change, key) for key in ("revision", "time", "node", "version")}

@@ -50,6 +50,10 @@ class Holdings:
     def holds(self, ref: Ref) -> bool:
         return fingerprint(ref) in self._objects
 
+    def defines(self, ref: Ref) -> bool:
+        """In a file that it can read. A broken file's objects are both held and dropped."""
+        return self.holds(ref) and fingerprint(ref) not in self._dropped
+
     def has_held(self, ref: Ref) -> bool:
         return self.holds(ref) or fingerprint(ref) in self._dropped
 

@@ -42,6 +42,8 @@ class Removals:
         self._release: int | None = None
         self._in_directory: set[Ref] = set()
         self._removals: dict[Ref, _Removal] = {}
+        self._left: dict[str, str] = {}
+        """The addons that some object has left, each with the addon that it moved to, if any."""
         self._fingerprints: str | None = None
         self._is_reviewed = self._is_large = self._has_pruned = False
 
@@ -57,10 +59,20 @@ class Removals:
             self._removals[ref] = removal
         elif old and not want:
             self._has_pruned = True
+        if record and record.addon and not (record.gone or record.released):
+            if not want:
+                self._left.setdefault(record.addon, "")
+            elif want.manifest.addon != record.addon:
+                self._left[record.addon] = want.manifest.addon
         if old or ref in self._removals:
             self._is_reviewed = False
         if old or ref in self._removals or was_here != bool(want):
             self._fingerprints = None
+
+    def take_departures(self) -> dict[str, str]:
+        """The addons that objects have left, once none of those is still to go. Each comes with its heir."""
+        waiting = {each.addon for each in self._removals.values() if not each.record.released}
+        return {addon: self._left.pop(addon) for addon in sorted(self._left.keys() - waiting)}
 
     def fingerprints(self) -> tuple[str, str]:
         """Of what the directory holds, and of what it has dropped."""

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from queue import SimpleQueue
 
 from addonmgr.core.addon import AddonStatus
@@ -12,15 +11,14 @@ from addonmgr.core.identity import Identity
 from addonmgr.core.model import FIELD_MANAGER, PAUSED_ANNOTATION, SETTINGS_FILE, Json, Ref
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.text import some
+from addonmgr.core.timestamps import timestamp
+from addonmgr.core.token_bucket import TokenBuckets
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.kube.errors import KubeError
 from addonmgr.kube.resource import EVENTS
 
 PER_OBJECT = 60.0
 """The least time between two Events of one reason about one object."""
-BURST = 25
-REFILL = 5.0
-"""Seconds to earn one more Event, across all objects."""
 _LONGEST_MESSAGE = 1000
 
 
@@ -30,7 +28,7 @@ class Events:
         self._me = me
         self._outbox: SimpleQueue[Json] = SimpleQueue()
         self._sent: dict[tuple[Ref, str], float] = {}
-        self._paid_until = 0.0
+        self._limit = TokenBuckets(burst=25, refill=5)
 
     def reverted(self, outcome: Outcome) -> None:
         self._warn(outcome, "EditReverted", _reverted(outcome))
@@ -51,7 +49,7 @@ class Events:
             return
         ref, resource = about.ref, self._cache.discovery.served.preferred(about.ref.group_kind)
         uid = about.uid or (live.uid if (live := self._cache.get(ref)[1]) else "")
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = timestamp(time.time())
         involved = {"kind": ref.kind, "name": ref.name, "namespace": ref.namespace, "uid": uid}
         self._outbox.put(
             {
@@ -69,10 +67,10 @@ class Events:
 
     def _may_send(self, key: tuple[Ref, str], now: float) -> bool:
         self._sent = {key: sent for key, sent in self._sent.items() if sent > now - PER_OBJECT}
-        paid_until = max(self._paid_until, now) + REFILL
-        if key in self._sent or paid_until > now + BURST * REFILL:
+        if key in self._sent or self._limit.due("all") > now:
             return False
-        self._sent[key], self._paid_until = now, paid_until
+        self._sent[key] = now
+        self._limit.spend("all", now)
         return True
 
     def run(self) -> None:

@@ -84,14 +84,14 @@ class Journal:
         about = {"object": str(first.ref), "addon": first.addon, "file": first.place}
         self._log.log(level, str(event), **about, reason=first.message, **details, **_others(group))
 
-    def addon(self, old: AddonStatus | None, new: AddonStatus | None) -> None:
+    def addon(self, name: str, new: AddonStatus | None) -> None:
         if not new:
-            self._told.pop(old.name if old else "", None)
+            self._told.pop(name, None)
             return
         if new.is_healthy and not new.revision:
             # Its files are gone, and its objects have yet to be pruned.
             return
-        health, revision = self._told.get(new.name, (None, ""))
+        health, revision = self._told.get(name, (None, ""))
         if (
             not new.health
             or new.health is Condition.PROGRESSING
@@ -99,8 +99,8 @@ class Journal:
             or (new.health, new.revision or revision) == (health, revision)
         ):
             return
-        self._told[new.name] = new.health, new.revision
-        about = {"addon": new.name, "version": new.version, "revision": new.revision}
+        self._told[name] = new.health, new.revision
+        about = {"addon": name, "version": new.version, "revision": new.revision}
         if new.is_healthy:
             event = "addon recovered" if health is Condition.FAILED else "addon ready"
             self._addons.append((logging.INFO, event, about))

@@ -13,12 +13,13 @@ from addonmgr.daemon import memory
 from addonmgr.daemon.election import Election
 from addonmgr.daemon.events import Events
 from addonmgr.daemon.journal import Journal
+from addonmgr.daemon.publisher import Publisher
+from addonmgr.daemon.reporter import Reporter
 from addonmgr.daemon.standing import Standing
 from addonmgr.daemon.systemd import Systemd
 from addonmgr.engine import status
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.mailbox import Mailbox
-from addonmgr.engine.report.reporter import Reporter
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError
@@ -145,19 +146,11 @@ class Daemon:
                 server = client.server
                 self.log.warning("notice", reason=f"the kubeconfig now names the server {server}")
             if self._reloading or now >= resync_due:
-                self.log.log(
-                    20 if self._reloading else 10,
-                    "resync",
-                    reason="SIGHUP" if self._reloading else "interval",
-                )
-                engine.resync(at_once=self._reloading)
-                if self._reporter and self._reloading:
-                    self._reporter.retry()
-                memory.give_back()
-                self._reloading, resync_due = False, now + self.interval
+                self._resync(engine)
+                resync_due = now + self.interval
             engine.step(now)
-            is_unreported = now < report_due
-            if not is_unreported:
+            wake = report_due
+            if now >= report_due:
                 report_due = now + _REPORT_EVERY
                 if election:
                     election.behind = engine.behind()
@@ -167,11 +160,20 @@ class Daemon:
                     self._reporter.step(now)
                 self._report(self._standing(engine, election), now, gathering=bool(engine.queue.untried))
                 self._end_the_first_pass(engine, now)
-            reports_due = max(report_due, self._reporter.due if self._reporter else math.inf)
-            wake = report_due if is_unreported else min(reports_due, now + _HEARTBEAT)
-            self._mailbox.deliver(
-                min(engine.due, resync_due, self._systemd.due if not is_unreported else wake, wake)
-            )
+                reporter_due = self._reporter.due if self._reporter else math.inf
+                wake = min(max(report_due, reporter_due), now + _HEARTBEAT, self._systemd.due)
+            self._mailbox.deliver(min(engine.due, resync_due, wake))
+
+    def _resync(self, engine: Engine) -> None:
+        is_asked, self._reloading = self._reloading, False
+        if is_asked:
+            self.log.info("resync", reason="SIGHUP")
+        else:
+            self.log.debug("resync", reason="interval")
+        engine.resync(at_once=is_asked)
+        if self._reporter and is_asked:
+            self._reporter.retry()
+        memory.give_back()
 
     def _follow_election(self, engine: Engine, leads: bool) -> None:
         if leads and not engine.active:
@@ -179,7 +181,8 @@ class Daemon:
                 self.log.info("leading")
             self._watching_due = math.inf
             engine.activate()
-            self._reporter = Reporter(engine, self._journal.addon, engine.watches if self.publish else None)
+            publisher = Publisher(engine.watches, self.settings.me.set_name) if self.publish else None
+            self._reporter = Reporter(engine, self._journal.addon, publisher)
         elif engine.active and not leads:
             self.log.warning("not leading", reason="the Lease was handed over, or could not be renewed")
             engine.deactivate()

@@ -96,7 +96,7 @@ def converge(
         if outcome.action:
             actions.setdefault(outcome.ref, outcome)
         if not settings.preview:
-            history.count(outcome, engine.rollout.revision, addons.version)
+            history.record_action(outcome)
         if settings.wait or settings.purpose is Purpose.STATUS:
             diagnoses.note(outcome)
 
@@ -111,12 +111,14 @@ def converge(
     scheduler = scheduler or Mailbox()
     engine = build(settings, client, scheduler, listen)
     addons, diagnoses = Addons(engine), Diagnoses(engine, diagnosed)
-    history = History(client, settings.me, scheduler)
+    history = History(client, settings.me, scheduler, addons)
     engine.activate()
     try:
         _drive(engine, diagnoses, history, scheduler, timeout, watch)
         has_tried_everything = engine.has_tried_everything
         engine.drain(_LAST_SAVE)
+        if has_tried_everything and not settings.preview:
+            history.record_departures()
         _finish(engine, diagnoses, history, scheduler)
     finally:
         engine.close()

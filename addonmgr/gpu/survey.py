@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from addonmgr.core.model import Json
+from addonmgr.core.timestamps import seconds
 from addonmgr.gpu.nodes import Node, count_dra_devices, read_node
 from addonmgr.gpu.workloads import DaemonSet, Eviction, Pod, read_daemon_set, read_pod, role_of
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
 from addonmgr.kube.resource import EVENTS, LEASES, Resource
-from addonmgr.kube.restarts import is_from_before, recent_restarts, seconds
+from addonmgr.kube.restarts import is_from_before, recent_restarts
 
 NODES = Resource("", "v1", "Node", "nodes", namespaced=False)
 PODS = Resource("", "v1", "Pod", "pods")

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
 from addonmgr.core.model import Json
+from addonmgr.core.timestamps import seconds
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
 from addonmgr.kube.resource import EVENTS, Resource
@@ -43,8 +43,3 @@ def is_from_before(pod: Json, restarts: Mapping[str, float]) -> bool:
     restart = restarts.get(pod["spec"].get("nodeName", ""), 0.0)
     runs = (each.get("state", {}).get("running") for each in pod["status"].get("containerStatuses", ()))
     return any(run and seconds(run.get("startedAt")) < restart - _MARGIN for run in runs)
-
-
-def seconds(timestamp: str | None) -> float:
-    """Since the epoch; 0 for none."""
-    return datetime.fromisoformat(timestamp).timestamp() if timestamp else 0.0

@@ -6,17 +6,16 @@ from collections import Counter
 
 import pytest
 
-from addonmgr.core import history
+from addonmgr.core import history, pod_reasons
 from addonmgr.core.addon import Tally, addon_status
 from addonmgr.core.causes import folded, grouped
 from addonmgr.core.health import HEALTHY, Condition, Health
 from addonmgr.core.history import Change
 from addonmgr.core.model import Manifest, Mode, Problem, Ref, SourceFile
 from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.timestamps import seconds
 from addonmgr.core.version import changed_images, version_of
-from addonmgr.engine.report import pods
-from addonmgr.engine.report.addon_object import is_valid_name, own_name
-from addonmgr.kube.restarts import seconds
+from addonmgr.daemon.addon_object import is_valid_name, own_name
 from tests.support.objects import config_map, deployment
 from tests.support.workloads import ago, ended, pod_status, running, waiting
 
@@ -205,10 +204,10 @@ def test_a_pods_reason_and_whether_its_time_is_up(status, reason, is_overdue):
         "spec": spec,
         "status": status() | {"startTime": ago(900)},
     }
-    trouble = pods.trouble_of(pod, now := seconds(ago(0)))
+    trouble = pod_reasons.trouble_of(pod, now := seconds(ago(0)))
     assert (trouble and trouble.reason) == reason
     for kind in ("DaemonSet", "Deployment") if trouble else ():
         slow = Outcome(Ref("apps", kind, "n", "w"), State.SYNCED, health=SLOW)
-        found = pods.explained(slow, trouble, now, sensitive=True).health
+        found = pod_reasons.explained(slow, trouble, now, sensitive=True).health
         assert (found.condition is Condition.FAILED) == (is_overdue and kind == "DaemonSet")
         assert "hidden-image" not in found.message

@@ -2,8 +2,8 @@
 
 import pytest
 
+from addonmgr.core.timestamps import seconds
 from addonmgr.gpu.survey import is_overdue
-from addonmgr.kube.restarts import seconds
 
 WRITTEN = "2030-01-01T00:00:00Z"
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from addonmgr.core.health import Condition, Health
 from addonmgr.core.model import Json, Ref
 from addonmgr.core.outcome import Outcome
-from addonmgr.kube.restarts import seconds
+from addonmgr.core.timestamps import seconds
 
 DEADLINE = 600.0
 """For the kinds that have none of their own. It is a Deployment's default."""

@@ -1,15 +1,15 @@
 """Reads the pods of several workloads with few requests. This runs on a worker thread."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from addonmgr.core import pod_reasons
 from addonmgr.core.catalog import Desired
 from addonmgr.core.model import JOB, Json, Ref
 from addonmgr.core.normalise import mappings_at
-from addonmgr.engine.report import pods
-from addonmgr.engine.report.pods import Trouble
+from addonmgr.core.pod_reasons import Trouble
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
 from addonmgr.kube.resource import EVENTS, Resource
@@ -20,6 +20,8 @@ WORKLOADS = {JOB, POD, *(("apps", kind) for kind in ("Deployment", "DaemonSet", 
 _PODS = Resource("", "v1", "Pod", "pods")
 _NAMING_LABELS = ("app.kubernetes.io/name", "k8s-app", "app", "name")
 _PER_REQUEST = 100
+_REFUSED_IN_EVENTS = ("DaemonSet", "StatefulSet", "Job")
+"""The other kinds say in their status that their pods are refused."""
 
 
 class Workload(NamedTuple):
@@ -38,14 +40,16 @@ def labels_of(ref: Ref, want: Desired | None) -> dict[str, str]:
     return {key: str(value) for key, value in labels.items()}
 
 
-def batches(workloads: Iterable[Workload]) -> Iterator[list[Workload]]:
+def batches(workloads: Iterable[Workload]) -> list[list[Workload]]:
     """Those that one selector can cover, as in `app in (a, b)`."""
     groups: defaultdict[tuple[str, str], list[Workload]] = defaultdict(list)
     for each in workloads:
         groups[each.ref.namespace, _naming_label(each)].append(each)
-    for group in groups.values():
-        for start in range(0, len(group), _PER_REQUEST):
-            yield group[start : start + _PER_REQUEST]
+    return [
+        group[start : start + _PER_REQUEST]
+        for group in groups.values()
+        for start in range(0, len(group), _PER_REQUEST)
+    ]
 
 
 def _naming_label(workload: Workload) -> str:
@@ -53,21 +57,32 @@ def _naming_label(workload: Workload) -> str:
     return next((key for key in (*_NAMING_LABELS, *labels) if key in labels), "")
 
 
-def survey(client: Client, batch: list[Workload], restarts: Mapping[str, float]) -> dict[Ref, Trouble]:
+def troubles(
+    client: Client,
+    batches: Collection[list[Workload]],
+    restarts: Mapping[str, float],
+    parallel: Callable[..., None],
+) -> dict[Ref, Trouble]:
     """Without the right to read pods or Events, the workload's own status has to do."""
     found: dict[Ref, Trouble] = {}
-    with suppress(Refused):
-        running = _read_pods(client, batch, restarts, found)
-        short = [
-            each
-            for each in batch
-            if each.ref not in found
-            and each.ref.kind in ("DaemonSet", "StatefulSet", "Job")
-            and each.lacks_pods
-            and not (each.ref.group_kind == JOB and each.ref in running)
-        ]
-        if short:
-            found |= _refusals(client, short)
+    short: defaultdict[str, list[Workload]] = defaultdict(list)
+
+    def read_pods(batch: list[Workload]) -> None:
+        with suppress(Refused):
+            running = _read_pods(client, batch, restarts, found)
+            for each in batch:
+                may_be_refused = each.lacks_pods and each.ref.kind in _REFUSED_IN_EVENTS
+                if may_be_refused and not (
+                    each.ref in found or (each.ref.kind == "Job" and each.ref in running)
+                ):
+                    short[each.ref.namespace].append(each)
+
+    def read_events(workloads: list[Workload]) -> None:
+        with suppress(Refused):
+            found.update(_refusals(client, workloads))
+
+    parallel(read_pods, batches)
+    parallel(read_events, list(short.values()))
     return found
 
 
@@ -90,11 +105,11 @@ def _read_pods(
             trouble = None
             if phase != "Failed":
                 running.add(ref)
-            elif rejection := pods.rejection(pod):
+            elif rejection := pod_reasons.rejection(pod):
                 rejections[ref] = rejection
             if phase != "Failed" or ref.group_kind in (JOB, POD):
                 is_outdated = is_from_before(pod, restarts)
-                trouble = pods.outdated(pod, now) if is_outdated else pods.trouble_of(pod, now)
+                trouble = pod_reasons.outdated(pod, now) if is_outdated else pod_reasons.trouble_of(pod, now)
             if trouble and (ref not in found or trouble.since < found[ref].since):
                 found[ref] = trouble
     found |= {ref: each for ref, each in rejections.items() if ref not in running}
@@ -122,6 +137,6 @@ def _refusals(client: Client, workloads: list[Workload]) -> dict[Ref, Trouble]:
     for event in sorted(events, key=lambda event: event.get("lastTimestamp") or ""):
         if ref := by_uid.get(event["involvedObject"].get("uid")):
             # The latest words, and the earliest time.
-            latest = pods.refusal(event)
+            latest = pod_reasons.refusal(event)
             found[ref] = latest._replace(since=min(latest.since, found.get(ref, latest).since))
     return found

@@ -1,0 +1,160 @@
+"""Follows each addon's status for one term as the leader, and hands it to the history and the publisher."""
+
+import math
+from collections.abc import Callable, Iterator
+
+from addonmgr.core.addon import AddonStatus
+from addonmgr.core.model import Problem
+from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.status_throttle import StatusThrottle
+from addonmgr.daemon.publisher import Publisher
+from addonmgr.engine.engine import Engine
+from addonmgr.engine.report.addons import Addons
+from addonmgr.engine.report.diagnoses import Diagnoses
+from addonmgr.engine.report.history import History
+from addonmgr.kube.errors import Refused
+
+_SAVE_EVERY = 10.0
+"""During a bulk apply."""
+_FIRST_LOOK = 5.0
+_RELOAD_AFTER = 2.0
+"""Another node's `sync` adds to the history just after it has applied."""
+_INHERITED_FOR = 5.0
+"""A new revision is not blamed for the last one's failure until that has lasted this long."""
+
+
+class Reporter:
+    def __init__(
+        self, engine: Engine, changed: Callable[[str, AddonStatus | None], None], publisher: Publisher | None
+    ) -> None:
+        """`changed` is told an addon's new status, or None when it has gone."""
+        self.statuses: dict[str, AddonStatus] = {}
+        self._engine = engine
+        self._changed = changed
+        self._publisher = publisher
+        self._addons = Addons(engine)
+        self._diagnoses = Diagnoses(engine, self._enter)
+        self._history = History(engine.cache.client, engine.settings.me, engine.cache.scheduler, self._addons)
+        self._throttle = StatusThrottle()
+        self._not_running: dict[str, AddonStatus] = {}
+        """The addons whose files here are behind or paused. The history knows what the cluster has."""
+        self._inherited: dict[str, tuple[float, AddonStatus]] = {}
+        """Failed statuses that are held back, and until when."""
+        self._reload_due = self._pass_due = math.inf
+        self._has_passed = False
+        self._saved_at = 0.0
+        self._history.load()
+
+    @property
+    def due(self) -> float:
+        if not self._has_passed or self._engine.obstacle or not self._engine.ready:
+            return math.inf
+        return min(
+            self._diagnoses.due,
+            self._history.due,
+            self._throttle.due,
+            self._reload_due,
+            self._publisher.due if self._publisher else math.inf,
+            *(until for until, _ in self._inherited.values()),
+        )
+
+    @property
+    def saved(self) -> bool:
+        return self._has_passed and self._history.saved and (not self._publisher or self._publisher.saved)
+
+    def problems(self) -> Iterator[Problem]:
+        # The inventory is in Secrets too, and its error says it all.
+        if isinstance(error := self._history.error, Refused) and not self._engine.inventory.write_error:
+            yield Problem("", 0, f"the history cannot be written: {error}", error=False)
+        yield from self._publisher.problems() if self._publisher else ()
+
+    def note(self, old: Outcome | None, new: Outcome) -> None:
+        if new.state is State.DRIFTED and old and not new.health:
+            new = new._replace(health=old.health)
+        self._history.record_action(new)
+        self._diagnoses.note(new)
+        self._enter(new)
+
+    def _enter(self, outcome: Outcome) -> None:
+        self._addons.note(self._diagnoses.explained(outcome))
+
+    def retry(self) -> None:
+        if self._publisher:
+            self._publisher.retry()
+
+    def close(self) -> None:
+        if self._publisher:
+            self._publisher.close()
+
+    def save(self, now: float) -> bool:
+        """Before the process ends. Returns whether the history is stored."""
+        self._history.step(now)
+        return self._history.saved
+
+    def step(self, now: float) -> None:
+        engine = self._engine
+        if engine.obstacle or not engine.ready:
+            return
+        # Until the first pass ends, the object of an addon that has yet to be judged would look left over.
+        if not self._has_passed and self._history.is_loaded and engine.has_tried_everything:
+            # A new leader must not take back the pods' reasons that the last one had published.
+            self._pass_due = min(self._pass_due, now + _FIRST_LOOK)
+            self._diagnoses.hurry()
+            self._diagnoses.step(now)
+            self._has_passed = self._diagnoses.is_current or now > self._pass_due
+        if self._has_passed:
+            self._follow(now)
+            self._write(now)
+        if not engine.in_bulk or now > self._saved_at + _SAVE_EVERY:
+            self._saved_at = now
+            self._history.step(now)
+
+    def _follow(self, now: float) -> None:
+        statuses: dict[str, AddonStatus | None] = {name: each for name, (_, each) in self._inherited.items()}
+        behind = self._engine.rollout.behind
+        for name, status in self._addons.changes():
+            statuses[name] = status
+            self._not_running.pop(name, None)
+            if status and (name in behind or status.state is State.PAUSED):
+                self._not_running[name] = status
+            if name in behind:
+                self._reload_due = min(self._reload_due, now + _RELOAD_AFTER)
+        for name, status in self._not_running.items():
+            if entry := self._history.latest.get(name):
+                statuses[name] = status._replace(
+                    revision=entry["revision"], version=entry["version"], in_force=False
+                )
+        for name, status in statuses.items():
+            self._take(name, status, now)
+        if now >= self._reload_due:
+            self._reload_due = math.inf
+            self._history.load()
+        self._diagnoses.step(now)
+
+    def _take(self, name: str, new: AddonStatus | None, now: float) -> None:
+        old = self.statuses.get(name)
+        until, _ = self._inherited.pop(name, (now + _INHERITED_FOR, None))
+        # A revision is recorded before it is applied, so another node's rollback shows before its effect.
+        if new and old and new.inherits_failure(old) and now < until:
+            self._inherited[name] = until, new
+        elif new and not new.shows_as(old):
+            self.statuses[name] = new
+            self._tell(name, new)
+        elif old and not new:
+            del self.statuses[name]
+            self._tell(name, None)
+
+    def _tell(self, name: str, status: AddonStatus | None) -> None:
+        self._changed(name, status)
+        self._throttle.offer(name, status)
+
+    def _write(self, now: float) -> None:
+        if self._engine.has_tried_everything:
+            self._history.record_departures()
+        for name, status in self._throttle.take(now):
+            if status:
+                self._history.record_health(status)
+            if self._publisher:
+                self._publisher.show(name, status)
+        if self._publisher:
+            self._publisher.step(now)
