@@ -75,12 +75,12 @@ class Removals:
         return {addon: self._left.pop(addon) for addon in sorted(self._left.keys() - waiting)}
 
     def fingerprints(self) -> tuple[str, str]:
-        """Of what the directory holds, and of what it has dropped."""
+        """Of what the directory holds, and of what it has dropped. A broken file's objects are in both."""
+        doubted = {ref for ref, each in self._removals.items() if self._catalog.doubt(each.record.file)}
         if self._fingerprints is None:
-            # A broken file's objects still count as defined there.
-            doubted = (ref for ref, each in self._removals.items() if self._catalog.doubt(each.record.file))
-            self._fingerprints = _fingerprints([*self._in_directory, *doubted])
-        return self._fingerprints, _fingerprints(ref for ref, each in self._removals.items() if each.held)
+            self._fingerprints = _fingerprints(self._in_directory | doubted)
+        dropped = {ref for ref, each in self._removals.items() if each.held}
+        return self._fingerprints, _fingerprints(dropped | doubted)
 
     def has_held(self, ref: Ref) -> bool:
         """A higher release may also prune what a lower one applied."""
@@ -106,11 +106,8 @@ class Removals:
         self.waiting = dict(self._waits(holders)) if holders else {}
         self._is_large &= bool(holders)
         self._has_pruned = False
-        self.lacking = {
-            removal.addon
-            for ref, removal in self._removals.items()
-            if self._is_lacking(removal, ref in holders and holders[ref].present)
-        }
+        present = [node.holdings for node in nodes if node.present]
+        self.lacking = {each.addon for ref, each in self._removals.items() if self._is_lacking(ref, present)}
         return sorted(self._removals) if (self.waiting, self.lacking) != before else []
 
     def _is_to_be_deleted(self, removal: _Removal) -> bool:
@@ -133,10 +130,12 @@ class Removals:
                     "remove their manifests there too, or pass --authoritative to prune now",
                 )
 
-    def _is_lacking(self, removal: _Removal, is_held_elsewhere: bool) -> bool:
+    def _is_lacking(self, ref: Ref, others: Sequence[Holdings]) -> bool:
+        removal = self._removals[ref]
         if not removal.record.digest or self._catalog.is_pending(removal.record.file):
             return False
-        if is_held_elsewhere:
+        # A node on which the file is broken has no more of it than we do.
+        if any(each.defines(ref) for each in others):
             return bool(self.hold) or removal.addon in self.waiting or not self._is_to_be_deleted(removal)
         return not removal.record.released and not self._has_held(removal)
 

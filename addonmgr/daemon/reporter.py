@@ -18,7 +18,7 @@ _SAVE_EVERY = 10.0
 """During a bulk apply."""
 _FIRST_LOOK = 5.0
 _RELOAD_AFTER = 2.0
-"""Another node's `sync` adds to the history just after it has applied."""
+"""Another node's `sync` adds to the history after it has applied, so it is read at doubling intervals."""
 _INHERITED_FOR = 5.0
 """A new revision is not blamed for the last one's failure until that has lasted this long."""
 
@@ -42,7 +42,7 @@ class Reporter:
         """Failed statuses that are held back, and until when."""
         self._reload_due = self._pass_due = math.inf
         self._has_passed = False
-        self._saved_at = 0.0
+        self._saved_at = self._fell_behind_at = 0.0
         self._history.load()
 
     @property
@@ -118,7 +118,7 @@ class Reporter:
             if status and (name in behind or status.state is State.PAUSED):
                 self._not_running[name] = status
             if name in behind:
-                self._reload_due = min(self._reload_due, now + _RELOAD_AFTER)
+                self._fell_behind_at, self._reload_due = now, min(self._reload_due, now + _RELOAD_AFTER)
         for name, status in self._not_running.items():
             if entry := self._history.latest.get(name):
                 statuses[name] = status._replace(
@@ -127,7 +127,7 @@ class Reporter:
         for name, status in statuses.items():
             self._take(name, status, now)
         if now >= self._reload_due:
-            self._reload_due = math.inf
+            self._reload_due = now + max(now - self._fell_behind_at, _RELOAD_AFTER) if behind else math.inf
             self._history.load()
         self._diagnoses.step(now)
 

@@ -1,18 +1,20 @@
 """The rules behind an addon's status, its version and its history."""
 
 import json
+import math
 import random
 from collections import Counter
 
 import pytest
 
 from addonmgr.core import history, pod_reasons
-from addonmgr.core.addon import Tally, addon_status
+from addonmgr.core.addon import AddonStatus, Tally, addon_status
 from addonmgr.core.causes import folded, grouped
 from addonmgr.core.health import HEALTHY, Condition, Health
 from addonmgr.core.history import Change
 from addonmgr.core.model import Manifest, Mode, Problem, Ref, SourceFile
 from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.status_throttle import BURST, REFILL, StatusThrottle
 from addonmgr.core.timestamps import seconds
 from addonmgr.core.version import changed_images, version_of
 from addonmgr.daemon.addon_object import is_valid_name, own_name
@@ -48,6 +50,24 @@ def test_an_addon_stands_as_its_worst_object(second, state, health, counts):
         tally.add(each)
     status = addon_status("dns", "r", tally)
     assert (status.state, status.health, (status.ready, status.objects)) == (state, health, counts)
+
+
+def test_a_flap_waits_after_a_burst_but_other_news_and_a_new_revision_do_not():
+    throttle = StatusThrottle()
+
+    def offer(health, revision="r", ready=0):
+        status = AddonStatus("dns", revision, State.SYNCED, 99, ready, health)
+        throttle.offer("dns", status)
+        return list(throttle.take(0)) == [("dns", status)]
+
+    flaps = [Condition.PROGRESSING, Condition.HEALTHY] * BURST
+    assert [offer(each) for each in flaps[: BURST + 1]] == [True] * BURST + [False]
+    assert throttle.due == REFILL
+    assert not offer(Condition.PROGRESSING) and throttle.due == math.inf
+    assert [offer(Condition.PROGRESSING, ready=n + 1) for n in range(BURST + 1)] == [True] * BURST + [False]
+    assert offer(Condition.FAILED) and offer(Condition.HEALTHY, "next")
+    throttle.offer("dns", None)
+    assert list(throttle.take(0)) == [("dns", None)]
 
 
 def source(*bodies, version="", sensitive=False):
@@ -142,6 +162,7 @@ def test_a_history_keeps_20_entries_and_tells_a_rollback_from_a_late_report():
     assert [entry["revision"] for entry in addons["dns"]] == [*map(str, range(6, 25)), "23"]
     assert (addons["dns"][-3]["pruned"], addons["dns"][-3]["later"]) == (1, "kept")
     assert not history.add(addons, [change("23", 31), change("other", 32, in_force=False)])
+    assert not history.add(addons, [change("", 32, "never-heard-of")])
 
     history.add(addons, [change("23", 33, health="healthy"), change("23", 34, health="failed")])
     assert (addons["dns"][-1]["healthyAt"], history.since(addons["dns"], "23")) == ("0033", "0034")

@@ -3,6 +3,8 @@
 import json
 import re
 import signal
+import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from tests.e2e.test_charts import WORD, install, set_word
 from tests.e2e.test_hooks import end_job, hook
 from tests.support.cluster import ApiError, eventually, never
 from tests.support.objects import config_map, deployment, obj, secret
+from tests.support.proxy import PASS
 from tests.support.site import Site, addonmgr
 from tests.support.workloads import ended, pod_status, running, set_pod, stateful_set, waiting
 
@@ -106,6 +109,10 @@ def test_addon_objects_are_reports_that_come_back_and_go_with_their_addon(lone_s
         }
 
     before, uid = as_published(), site.uid("ConfigMap", "settings")
+    conditions = published(site)["dns"]["status"]["conditions"]
+    backdated = [each | {"lastTransitionTime": "2001-01-01T00:00:00Z"} for each in conditions]
+    cluster.patch("Addon", "dns", None, {"status": {"conditions": backdated}})
+    eventually(lambda: published(site)["dns"]["status"]["conditions"] == conditions)
     cluster.patch("Addon", "dns", None, {"spec": {"addon": "x"}, "status": {"ready": "0/0"}})
     eventually(lambda: as_published() == before)
     cluster.patch("Addon", "dns", None, {"metadata": {"labels": {"addonmgr/reports-on": "another"}}})
@@ -249,16 +256,81 @@ def test_a_follower_says_what_it_is_and_leaves_the_warnings_to_the_leader(site):
     assert [each["revision"] for each in history(site)][1:] == [revision]
 
 
-def test_a_leader_that_is_behind_reports_what_another_node_has_applied(site):
+def test_a_file_that_is_broken_on_every_node_puts_none_behind(site):
+    def behind():
+        report = site.status(code=1).json
+        return report["stale"], {node["name"]: node["behindOn"] for node in report["nodes"]}
+
+    other = site.other_node("b")
+    for each in (site, other):
+        each.write("dns/a.yaml", config_map())
+        each.write("more.yaml", config_map("more"))
+    site.daemon()
+    other.daemon(until="following")
+    site.write("dns/a.yaml", "a: [")
+    eventually(lambda: behind() == (True, {"a": ["dns"], "b": []}))
+    other.write("dns/a.yaml", "a: [")
+    eventually(lambda: behind() == (False, {"a": [], "b": []}))
+    assert site.data()
+
+
+def test_a_leader_that_is_behind_reports_what_another_node_has_applied(site, proxy, tmp_path):
     other = site.other_node("b")
     site.write("web/a.yaml", deployment(image="app:1"))
     daemon = site.daemon("--listen", "127.0.0.1:0")
     other.write("web/a.yaml", deployment(image="app:2"))
+    other.kubeconfig = site.cluster.kubeconfig_for(tmp_path / "slow", proxy.url)
+    proxy.fault = lambda method, path: time.sleep(1.5 * (".history" in path)) or PASS
     (applied,) = other.sync().json["addons"]
     eventually(lambda: published(site)["web"]["status"]["revision"] == applied["revision"])
     assert published(site)["web"]["status"]["version"] == "2"
     assert metrics(daemon)['addon_unrepaired{addon="web"}'] == 1
     assert [each["node"] for each in history(site)] == ["a", "b"]
+
+
+def test_another_nodes_rollback_is_not_blamed_for_the_failure_that_it_mends(site, proxy):
+    other = site.other_node("b")
+    for each in (site, other):
+        each.write("web/a.yaml", deployment(image="app:1"))
+    daemon = site.daemon("--interval", "1h")
+    set_pod(site, "web", running())
+    good = daemon.wait_for("addon ready")["revision"]
+    other.write("web/a.yaml", deployment(image="app:2", spec={"progressDeadlineSeconds": 1}))
+    other.sync()
+    daemon.wait_for("addon failed", '"version": "2"')
+    failures = daemon.logged("addon failed")
+
+    rolled_back = threading.Event()
+
+    def hear_of_the_revision_before_the_deployment(method, path):
+        if method == "GET":
+            rolled_back.wait(8)
+            time.sleep(1 if "/deployments/" in path else 0)
+        return PASS
+
+    proxy.fault = hear_of_the_revision_before_the_deployment
+    other.write("web/a.yaml", deployment(image="app:1"))
+    other.sync("--authoritative")
+    rolled_back.set()
+    assert daemon.wait_for("addon recovered")["revision"] == good
+    assert daemon.logged("addon failed") == failures
+
+
+def test_an_addon_that_goes_with_no_action_is_removed_in_the_history(site):
+    def entries():
+        return sorted((each["addon"], bool(each["revision"])) for each in history(site))
+
+    site.write("one/a.yaml", config_map())
+    site.write("kept.yaml", config_map("kept", mode="EnsureExists"))
+    site.sync()
+    (site.path / "one").rename(site.path / "two")
+    site.remove("kept.yaml")
+    assert site.sync().actions == {}
+    expected = [(name, is_there) for name in ("kept.yaml", "one", "two") for is_there in (False, True)]
+    assert entries() == [each for each in expected if each != ("two", False)]
+    site.daemon()
+    (site.path / "two").rename(site.path / "zero")
+    eventually(lambda: entries() == [*expected, ("zero", True)])
 
 
 def test_a_chart_has_its_own_version_and_is_ready_only_after_its_hooks(site, programs):
