@@ -112,7 +112,7 @@ class Daemon:
 
         engine = Engine(self.settings, client, self._mailbox, listen, leases=self.elect)
         if self.monitor:
-            engine.attempted = self.monitor.attempted
+            engine.reconciler.attempted = self.monitor.attempted
         events = self._journal.events = Events(engine.cache, self.settings.me)
         self._mailbox.spawn(events.run)
         election = None

@@ -1,15 +1,13 @@
 """The one path from a directory to the cluster. Every command drives this loop."""
 
-from collections.abc import Callable, Collection, Iterable
-from functools import partial
+from collections.abc import Collection
 
 from addonmgr.core.catalog import Catalog
 from addonmgr.core.live import Live
-from addonmgr.core.model import CRD, NAMESPACE, GroupKind, Ref
+from addonmgr.core.model import GroupKind, Ref
 from addonmgr.core.order import is_custom
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.outcome import State
 from addonmgr.core.rollout import Rollout
-from addonmgr.engine.apply.planner import ApplyPlanner
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.cluster.discovery import Discovery
 from addonmgr.engine.cluster.watches import Watches
@@ -18,18 +16,15 @@ from addonmgr.engine.inventory.persistence import Persistence
 from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.inventory.unrecorded import share_unrecorded
 from addonmgr.engine.outcomes import Listener, Outcomes, Result
-from addonmgr.engine.prune.planner import PrunePlanner
 from addonmgr.engine.reader import Reader, Reading
-from addonmgr.engine.runtime.lanes import Task
+from addonmgr.engine.reconciler import Reconciler
 from addonmgr.engine.runtime.queue import Queue
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Settings
 from addonmgr.engine.sources.charts.charts import Charts
 from addonmgr.engine.sources.intake import Intake
 from addonmgr.kube.client import Client
-from addonmgr.kube.errors import Fenced, KubeError
-
-_UNAPPLIED = (State.FAILED, State.WAITING, State.BLOCKED)
+from addonmgr.kube.errors import KubeError
 
 
 class Engine:
@@ -46,13 +41,8 @@ class Engine:
         watches: type[Watches] = Watches,
         reader: type[Reader] = Reader,
     ) -> None:
-        self.active = False
-        """A follower reads the directory, the inventory and the other nodes, and no more."""
-        self.attempted: Callable[[Outcome, float], None] = lambda _outcome, _seconds: None
-        """Told of each task's outcome, and how long after it was queued that came."""
         self.settings = settings
         self._scheduler = scheduler
-        self._started = False
         me, daemon, watching = settings.me, settings.daemon, watches(client, scheduler)
         self.watches = watching
         self.outcomes = Outcomes(listener)
@@ -68,15 +58,20 @@ class Engine:
             watching, me, self.rollout, daemon=daemon, preview=settings.preview, enabled=leases
         )
         parts = settings, self.rollout, self.cache, self.inventory, self.queue, self.outcomes
-        self._applies = ApplyPlanner(*parts)
         self.charts = Charts(*parts, watching)
         self._intake = Intake(
             settings, scheduler, self.rollout, self.inventory, self.charts, reader, self._files_changed
         )
         self.file_problems = self._intake.problems
-        self.prunes = PrunePlanner(*parts, self._intake.hold)
+        self.reconciler = Reconciler(*parts, self._intake.hold, self.charts)
+        self.prunes = self.reconciler.prunes
         self._watch = self.persistence.watch(watching, self.discovery) if daemon else None
         self._intake.reader.start(watching=daemon)
+
+    @property
+    def active(self) -> bool:
+        """A follower reads the directory, the inventory and the other nodes, and no more."""
+        return self.reconciler.active
 
     @property
     def reading(self) -> Reading | None:
@@ -101,18 +96,15 @@ class Engine:
     @property
     def has_tried_everything(self) -> bool:
         """Each object has an outcome, prunes included."""
-        is_planned = self._applies.settled and self.prunes.settled and not self.queue.is_pruning
+        is_planned = self.reconciler.settled or not self.active
         is_busy = self.in_bulk or self.charts.busy
-        return self.ready and self._started and not is_busy and (is_planned or not self.active)
+        return self.ready and self.reconciler.started and not is_busy and is_planned
 
     @property
     def idle(self) -> bool:
         """Nothing is left but what waits for a retry, a delay or a change."""
-        return (
-            self.has_tried_everything
-            and self.queue.idle
-            and (self.settings.daemon or not self.charts.working)
-        )
+        awaits_charts = self.charts.working and not self.settings.daemon
+        return self.has_tried_everything and self.queue.idle and not awaits_charts
 
     @property
     def saved(self) -> bool:
@@ -130,33 +122,26 @@ class Engine:
         """When `step` has something to do even if nothing is posted."""
         due = [self.discovery.request.due, self.persistence.due, self.nodes.due]
         if self.ready:
-            due += [
-                self.rollout.due,
-                self.charts.due,
-                *((self.queue.due, self.prunes.due) if self.active else ()),
-            ]
+            due += [self.rollout.due, self.charts.due]
+        if self.ready and self.active:
+            due += [self.queue.due, self.prunes.due]
         return min(due)
 
     def behind(self) -> tuple[int, bool] | None:
         """On how many addons this node is behind, and whether a leader should give way for that."""
-        return (
-            (len(self.rollout.behind), self.rollout.should_give_way(self._scheduler.now()))
-            if self._started
-            else None
-        )
+        if not self.reconciler.started:
+            return None
+        return len(self.rollout.behind), self.rollout.should_give_way(self._scheduler.now())
 
     def activate(self) -> None:
-        self.active, self._started = True, False
+        self.reconciler.active, self.reconciler.started = True, False
         self.persistence.begin(writing=not self.settings.preview)
         self.nodes.reload()
 
     def deactivate(self) -> None:
-        self.active = self.inventory.is_writer = False
+        self.inventory.is_writer = False
+        self.reconciler.stop()
         self.cache.keep_only(())
-        self.queue.clear()
-        for ref in self.outcomes:
-            self._applies.forget(ref)
-        self.outcomes.reset()
 
     def resync(self, *, at_once: bool = False) -> None:
         """Reads everything again, in case an event was lost."""
@@ -176,7 +161,7 @@ class Engine:
         """Starts nothing more, but lets the requests under way finish and saves the inventory."""
         deadline = self._scheduler.now() + patience
         while (now := self._scheduler.now()) < deadline:
-            if self.ready and self._started:
+            if self.ready and self.reconciler.started:
                 self._review(now)
             is_saved = self.nodes.saved and (self.persistence.saved or self.inventory.write_error)
             if not self.queue.running and (is_saved or self.obstacle):
@@ -198,16 +183,7 @@ class Engine:
             self._review(now)
             self._step_charts(now)
         if self.ready and self.active:
-            for ref in self.queue.pop(now):
-                self._plan(ref, now)
-            while (
-                not self._applies.settled and (outcomes := self._applies.check_dependencies(now)) is not None
-            ):
-                self._conclude(outcomes)
-            if (self._applies.settled or self.settings.daemon) and not self.charts.busy:
-                self._conclude(self.prunes.step(now))
-            for task in self.queue.start(now, paused=bool(self.discovery.outage)):
-                self._scheduler.spawn(partial(self._work, task))
+            self.reconciler.step(now, may_prune=not self.charts.busy)
             self._review(now)
             self._step_charts(now)
             if not self._intake.hold.reason and self._intake.hold.is_read:
@@ -216,164 +192,62 @@ class Engine:
 
     def _step_charts(self, now: float) -> None:
         gates = self.catalog.gates
-        self._add(self.charts.step(now, active=self.active))
+        self.reconciler.add(self.charts.step(now, active=self.active))
         if self.catalog.gates != gates and self.active:
-            self._applies.recheck()
+            self.reconciler.applies.recheck()
             self.prunes.reconsider()
 
     def _communicate(self, now: float, *, in_bulk: bool) -> None:
         self.discovery.step(now)
         self.persistence.step(now, in_bulk=in_bulk)
-        self.nodes.step(now, judged=self._started)
+        self.nodes.step(now, judged=self.reconciler.started)
 
     def _catch_up(self) -> None:
-        inventory, settings = self.inventory, self.settings
-        self._changed(self.catalog.move_to(inventory.namespace))
+        self.reconciler.changed(self.catalog.move_to(self.inventory.namespace))
         self._intake.catch_up()
-        if not self._started:
-            # For the kinds that the server does not list just now.
-            scopes = {ref.group_kind: bool(ref.namespace) for ref in inventory}
-            moved = self.catalog.learn_scopes(scopes | self.discovery.served.scopes())
-            awaits = (
-                settings.wait
-                or self.catalog.dependencies
-                or any(
-                    is_custom(ref.group_kind) and ref not in self.catalog and inventory.holds(ref)
-                    for ref in inventory
-                )
-            )
-            self.cache.follow = settings.daemon or (bool(awaits) and not settings.preview)
-            self._started = True
-            self._changed(dict.fromkeys([*moved, *self.catalog, *inventory, *inventory.take_changes()]))
-            self.prunes.search.ask()
-            self.charts.begin()
-            self._intake.find_newcomers()
+        if not self.reconciler.started:
+            self._start()
+
+    def _start(self) -> None:
+        """Queues every object that the directory or the inventory has."""
+        catalog, inventory, settings = self.catalog, self.inventory, self.settings
+        # For the kinds that the server does not list just now.
+        scopes = {ref.group_kind: bool(ref.namespace) for ref in inventory}
+        moved = catalog.learn_scopes(scopes | self.discovery.served.scopes())
+        # A command watches only if it may have to wait: for health, or for a custom resource's finalizer.
+        removed = (ref for ref in inventory if ref not in catalog and inventory.holds(ref))
+        may_wait = settings.wait or catalog.dependencies or any(is_custom(ref.group_kind) for ref in removed)
+        self.cache.follow = settings.daemon or (bool(may_wait) and not settings.preview)
+        self.reconciler.started = True
+        self.reconciler.changed(dict.fromkeys([*moved, *catalog, *inventory, *inventory.take_changes()]))
+        self.prunes.search.ask()
+        self.charts.begin()
+        self._intake.find_newcomers()
 
     def _review(self, now: float) -> None:
         """Brings the verdict on each addon up to date, which has to come before any planning."""
         if self.active and not self.settings.preview:
             share_unrecorded(self.inventory, self.rollout, self.settings.me.node)
         for ref, by_another in self.inventory.take_changes().items():
-            self._track(ref, now, afresh=by_another)
+            self.reconciler.track(ref, now, afresh=by_another)
             self.charts.records_changed()
             if by_another:
-                self._add([ref])
+                self.reconciler.add([ref])
                 self._intake.cut_files.recheck()
                 self.rollout.changed_elsewhere(self.inventory.get(ref), now)
         self._intake.review_cut_files()
         key, has_read = self.inventory.key.value, self._intake.hold.has_read
-        self._add(self.rollout.review(now, key, active=self.active, has_read=has_read))
-
-    def _changed(self, refs: Collection[Ref]) -> None:
-        now = self._scheduler.now()
-        for ref in refs if self._started else ():
-            self._track(ref, now)
-        self._add(refs)
-
-    def _add(self, refs: Iterable[Ref]) -> None:
-        refs = list(refs)
-        if self.active and self._started:
-            self.queue.add(refs)
-
-    def _track(self, ref: Ref, now: float, *, afresh: bool = False) -> None:
-        record = self.inventory.get(ref)
-        self.rollout.track(ref, record)
-        self.prunes.track(ref, now, afresh=afresh)
-        self._add(self.catalog.note_autoscaler(ref, record.scales if record else ()))
-
-    def _plan(self, ref: Ref, now: float) -> None:
-        if want := self.catalog.desired(ref):
-            if outcome := self._applies.plan(want, now):
-                self._conclude([outcome])
-        elif ref in self.prunes:
-            self._applies.forget(ref)
-            self.prunes.plan_later(ref)
-        elif ref in self.charts:
-            self.queue.cancel(ref)
-        else:
-            self._let_go(ref)
-
-    def _conclude(self, outcomes: Iterable[Outcome]) -> None:
-        """There is nothing to send for these objects."""
-        for outcome in outcomes:
-            self.queue.cancel(outcome.ref)
-            self.queue.backoff.succeeded(outcome.ref)
-            self._enter(outcome)
-
-    def _enter(self, outcome: Outcome) -> None:
-        ref, was = outcome.ref, self.outcomes.state(outcome.ref)
-        if ref in self.catalog:
-            if (was in _UNAPPLIED or outcome.state in _UNAPPLIED) and outcome.state is not was:
-                self.prunes.reconsider()
-            record = self.inventory.get(ref)
-            if record and record.warnings and not (outcome.action or outcome.warnings):
-                outcome = outcome._replace(warnings=record.warnings)
-        self.outcomes.enter(outcome)
-
-    def _let_go(self, ref: Ref) -> None:
-        """Neither the directory nor the inventory has it any more."""
-        self._applies.forget(ref)
-        self.queue.cancel(ref)
-        self.queue.backoff.forget(ref)
-        self.cache.drop(ref)
-        self.outcomes.drop(ref)
-
-    def _work(self, task: Task[Ref, Result]) -> None:
-        try:
-            result = task.work()
-        except Exception as bug:
-            # One strange object must not stop the others. The text is left out, as it may quote a Secret.
-            error = KubeError(f"addonmgr has a bug ({type(bug).__name__}) with this object; please report it")
-            error.permanent = True
-            result = Result(Outcome(task.key, State.FAILED, str(error), addon=task.group), error=error)
-        self._scheduler.post(partial(self._finish, result, task.queued))
-
-    def _finish(self, result: Result, queued: float) -> None:
-        outcome, now, ref = result.outcome, self._scheduler.now(), result.outcome.ref
-        run = self.queue.finish(ref)
-        self.cache.store(ref, result.known, result.live, overtaken=run.overtaken)
-        if not self.active:
-            return
-        if isinstance(result.error, Fenced):
-            self.queue.backoff.failed(ref, now)
-            return
-        self.attempted(outcome, now - queued)
-        if not run.outdated:
-            self._applies.finished(result)
-            self._pace(result, now)
-        self._enter(outcome)
-        if ref not in self.catalog:
-            self._track(ref, now)
-            self.prunes.finished(result, now)
-            if self.settings.daemon and ref not in self.prunes:
-                self._let_go(ref)
-
-    def _pace(self, result: Result, now: float) -> None:
-        outcome, error, ref, backoff = result.outcome, result.error, result.outcome.ref, self.queue.backoff
-        if self.settings.preview:
-            return
-        if error and error.permanent:
-            backoff.refused(ref)
-        elif error or outcome.state is State.WAITING:
-            backoff.failed(ref, now, error.retry_after if error else 0.0)
-        else:
-            backoff.succeeded(ref)
-        if error and not error.permanent:
-            self.discovery.suspect(error)
-        if outcome.drift and self.cache.follow:
-            backoff.repaired(ref, now, outcome.editors)
-        if outcome.action and ref.group_kind in (NAMESPACE, CRD):
-            backoff.retry(now, refused=self.settings.daemon)
+        self.reconciler.add(self.rollout.review(now, key, active=self.active, has_read=has_read))
 
     def _files_changed(self, changed: list[Ref] | None, awaited: list[Ref]) -> None:
         if changed is not None:
-            if self.active and self._started:
+            if self.active and self.reconciler.started:
                 self.queue.reset(changed)
             # Whether a file is in doubt matters to the objects that it no longer has, and to their twins.
-            self._changed([*changed, *self.prunes, *self.outcomes.in_state(State.FAILED)])
+            self.reconciler.changed([*changed, *self.prunes, *self.outcomes.in_state(State.FAILED)])
             # Their health matters from now on.
-            self._add(awaited)
-            self._applies.recheck()
+            self.reconciler.add(awaited)
+            self.reconciler.applies.recheck()
         if self.active:
             self.prunes.reconsider()
 
@@ -386,13 +260,13 @@ class Engine:
             self.queue.add([ref], urgent=True)
 
     def _listed(self, kind: GroupKind, dropped: Collection[Ref]) -> None:
-        self._add([*dropped, *sorted(self.queue.unpark(kind))])
+        self.reconciler.add([*dropped, *sorted(self.queue.unpark(kind))])
 
     def _discovered(self, recovered: bool) -> None:
-        self._changed(self.catalog.learn_scopes(self.discovery.served.scopes()))
+        self.reconciler.changed(self.catalog.learn_scopes(self.discovery.served.scopes()))
         self.cache.keep_only()
         self.queue.backoff.retry(self._scheduler.now(), refused=False)
-        self._add(self.outcomes.in_state(State.FAILED))
+        self.reconciler.add(self.outcomes.in_state(State.FAILED))
         self.prunes.reconsider()
         self.charts.retry(self._scheduler.now(), at_once=True)
         if recovered:
