@@ -22,6 +22,7 @@ from addonmgr.engine.runtime.queue import Queue
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Settings
 from addonmgr.engine.sources.charts.charts import Charts
+from addonmgr.engine.sources.charts.progress import Progress
 from addonmgr.engine.sources.intake import Intake
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError
@@ -58,7 +59,8 @@ class Engine:
             watching, me, self.rollout, daemon=daemon, preview=settings.preview, enabled=leases
         )
         parts = settings, self.rollout, self.cache, self.inventory, self.queue, self.outcomes
-        self.charts = Charts(*parts, watching)
+        progress = Progress(self.catalog, self.inventory, self.queue, self.outcomes)
+        self.charts = Charts(settings, self.rollout, watching, progress)
         self._intake = Intake(
             settings, scheduler, self.rollout, self.inventory, self.charts, reader, self._files_changed
         )

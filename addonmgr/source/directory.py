@@ -12,7 +12,7 @@ from addonmgr.source.documents import Unreadable
 from addonmgr.source.inputs import Inputs
 from addonmgr.source.interface import NOT_RENDERED, Origin, Parsed, Source, pending
 from addonmgr.source.manifests import unreadable
-from addonmgr.source.patches import unmatched_problem, withhold
+from addonmgr.source.patches import suspects, unmatched_problem, withhold
 from addonmgr.source.plain import PlainFile
 from addonmgr.source.reading import FileCache
 from addonmgr.source.renderings import Renderings
@@ -253,13 +253,13 @@ class Directory:
         in_force = (s for s in self._scopes.values() if s.enabled and not s.waiting and not s.error)
         rules = dict.fromkeys(rule for scope in in_force for rule in scope.rules if not rule.optional)
         matched = set().union(*(each.matched for each in parsed.values())) if rules else set()
-        # A rendering that is out of date has not seen the new rules.
-        matched.update(
-            rule for folder in self.renderings.unfinished for rule in self._scopes.get(folder, Scope()).rules
-        )
-        unmatched = [rule for rule in rules if rule not in matched]
+        # A rendering that is out of date has not seen the new rules. What they could mean stays as it was.
+        unseen = {rule for at in self.renderings.unfinished for rule in self._scopes.get(at, Scope()).rules}
+        for rule in unseen.intersection(rules) - matched:
+            files |= {key: self.files[key] for key in suspects(files, rule) if key in self.files}
+        unmatched = [rule for rule in rules if rule not in matched and rule not in unseen]
         if sources and not self.renders_charts:
-            from addonmgr.source.render.chart import hand_over
+            from addonmgr.source.render.chart_file import hand_over
 
             unmatched = hand_over(files, unmatched)
         files = withhold(files, unmatched)

@@ -69,9 +69,10 @@ class Source(Protocol):
 def failure(origin: Origin, error: Failed) -> Parsed:
     """One error, and the objects stay."""
     place = (error.file, error.line) if error.file else (origin.file, origin.line)
+    doubt = NOT_RENDERED if origin.line else "could not be decrypted"
     file = SourceFile(
         problems=(Problem(*place, str(error)),),
-        doubt=NOT_RENDERED if origin.line else "could not be decrypted",
+        doubt=doubt if place[0] == origin.file else f"{doubt} from {place[0]}",
         addon=origin.addon,
         locked=error.locked,
         covers=origin.folder if origin.line else "",

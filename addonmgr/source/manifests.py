@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from addonmgr.core import hooks
 from addonmgr.core.model import (
     CRD,
     JOB,
@@ -21,7 +22,6 @@ from addonmgr.core.model import (
 )
 from addonmgr.core.normalise import Invalid, mappings_at, normalise
 from addonmgr.core.redact import HIDDEN
-from addonmgr.source import hooks
 from addonmgr.source.documents import Document, Stray, Unreadable, documents
 from addonmgr.source.encrypted import CIPHERTEXT
 from addonmgr.source.interface import Origin, Parsed
@@ -130,7 +130,8 @@ class Builder:
         if is_excluded:
             return None
         if error and (lacks_identity(body) or "${" in ref.namespace + ref.name):
-            self._problems.append(Problem(origin.file, line, self._hide(error)))
+            if not origin.scope.error:
+                self._problems.append(Problem(origin.file, line, self._hide(error)))
             self._matched.update(origin.scope.rules)
             self._doubt = "has an object whose name is not known"
             return None
@@ -215,7 +216,9 @@ class Builder:
                 raise Invalid(_STILL_ENCRYPTED)
             mode, warnings = normalise(body, scope.mode)
         except Invalid as invalid:
-            return Manifest(api_version, *place, None, error=self._hide(str(invalid)), **common), []
+            # Broken settings or a broken vars file may be all that is wrong with it.
+            error = scope.error or self._hide(str(invalid))
+            return Manifest(api_version, *place, None, error=error, **common), []
         content = _encode(body).encode()
         runs_once = ref.group_kind == JOB and "ttlSecondsAfterFinished" in _mapping(body, "spec")
         # So that a node that has yet to get a new `ignore` is stale, and does not reset those fields.

@@ -56,29 +56,36 @@ def withhold(files: Mapping[str, SourceFile], unmatched: Collection[Rule]) -> di
     """The files again, with an error on each object that one of these patches could have meant."""
     result = dict(files)
     for rule in unmatched:
-        if not rule.patch:
-            continue
-        target = dict(rule.target)
-        below = {key: file for key, file in result.items() if within(key, posixpath.dirname(rule.file))}
-        kind_exists = any(m.kind == target.get("kind") for file in below.values() for m in file.manifests)
         error = f"withheld, as {rule} at {rule.file}:{rule.line} matches nothing and may mean this object"
-        for key, file in below.items():
-            manifests = tuple(
-                replace(m, error=m.error or error) if not kind_exists or _resembles(m, target) else m
-                for m in file.manifests
-            )
-            hooks = tuple(
-                replace(hook, manifest=replace(hook.manifest, error=hook.manifest.error or error))
-                if not kind_exists or _resembles(hook.manifest, target)
-                else hook
-                for hook in file.hooks
-            )
-            result[key] = replace(file, manifests=manifests, hooks=hooks)
+        for key, meant in suspects(result, rule).items():
+            result[key] = _with_error(result[key], meant, error)
     return result
 
 
-def _resembles(manifest: Manifest, target: dict[str, str]) -> bool:
-    return manifest.kind == target.get("kind") or manifest.name == target.get("name")
+def suspects(files: Mapping[str, SourceFile], rule: Rule) -> dict[str, list[Manifest]]:
+    """By file, the objects and hooks that a patch could have meant if it matches nothing."""
+    target = dict(rule.target)
+    below = {key: f for key, f in files.items() if rule.patch and within(key, posixpath.dirname(rule.file))}
+    kind_exists = any(m.kind == target.get("kind") for file in below.values() for m in file.manifests)
+
+    def meant(file: SourceFile) -> list[Manifest]:
+        held = (*file.manifests, *(hook.manifest for hook in file.hooks))
+        return [
+            m for m in held if not kind_exists or m.kind == target["kind"] or m.name == target.get("name")
+        ]
+
+    return {key: found for key, file in below.items() if (found := meant(file))}
+
+
+def _with_error(file: SourceFile, meant: list[Manifest], error: str) -> SourceFile:
+    marked = {id(each): replace(each, error=each.error or error) for each in meant}
+    return replace(
+        file,
+        manifests=tuple(marked.get(id(each), each) for each in file.manifests),
+        hooks=tuple(
+            replace(hook, manifest=marked.get(id(hook.manifest), hook.manifest)) for hook in file.hooks
+        ),
+    )
 
 
 def _merged(value: Any, patch: Any) -> Any:

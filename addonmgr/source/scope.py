@@ -18,6 +18,7 @@ Mirrors = tuple[tuple[str, str], ...]
 
 RELEASE_NAME = r"^[a-z0-9]([-a-z0-9.]{0,51}[a-z0-9])?$"
 _STARTS_ADDON = re.compile(rb"""(?mi)(^|[{,] *|^\xef\xbb\xbf)["']?addon["']? *: *(true|yes|on|y)\b""")
+_NAMESPACE = re.compile(rb"""(?m)^(?:\xef\xbb\xbf)?namespace *: +["']?([a-z0-9-]{1,63})["']?(?=\s|$)""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,8 +147,10 @@ def folder_settings(data: bytes, file: str, *, admission: bool) -> FolderSetting
             except ValueError as error:
                 fault = "vars", str(error)
         parsed = [Problem(file, document.line_of(fault[0]), fault[1])]
-    # A slip elsewhere in the file must not move its objects to another addon.
+    # A slip elsewhere in the file must not move its objects to another addon or namespace.
     nearest = {"addon": folder} if folder and _STARTS_ADDON.search(data) else {}
+    if namespace := _NAMESPACE.search(data):
+        nearest["namespace"] = namespace[1].decode()
     return FolderSettings(nearest, problems=tuple(parsed))
 
 

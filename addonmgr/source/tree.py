@@ -158,11 +158,12 @@ class Walk:
         if settings and not settings.problems:
             scope, recipe = scope.under(settings) if path else scope, settings.recipe
         else:
-            # Until the settings are known, the folder stays the addon that it was, with the same inputs.
+            # Until the settings are known, the folder keeps its addon, its namespace and its inputs.
             before = self.previous.inputs.get(folder)
             recipe = before.recipe if before else None
-            if folder and self.previous.scopes.get(folder, scope).addon == folder:
-                scope = replace(scope, addon=folder)
+            was = self.previous.scopes.get(folder, scope)
+            addon = folder if folder and was.addon == folder else scope.addon
+            scope = replace(scope, addon=addon, namespace=was.namespace)
             scope = scope.under(settings) if settings else replace(scope, waiting=True)
             faults += settings.problems if settings else ()
         if not faults or not scope.enabled:

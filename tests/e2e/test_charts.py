@@ -220,6 +220,8 @@ def test_a_set_that_has_used_a_vars_file_needs_one(site, tmp_path):
     done = site.sync("--authoritative", code=1)
     assert done.actions == {"other": "created"} and len(done.json["problems"]) == 2
     assert "--vars-file" in site.command("diff", code=None).text
+    said = site.command("sync", code=1).err.splitlines()
+    assert len(said) == 2 and all("--vars-file; this leaves in place ConfigMap" in line for line in said)
     assert site.data("where") == {"k": "prod"} and site.data() == {"word": "prod"}
 
     site.daemon("--vars-file", prod)
@@ -257,11 +259,36 @@ def test_a_chart_may_need_its_own_crds_in_order_to_render(site, group):
 def test_a_patch_above_two_charts_has_to_match_in_one(site):
     for name in ("one", "two"):
         install(site, {"a.yaml": manifest(name)}, name, helm={"chart": "chart", "releaseName": name})
-    site.settings(patches=[{"target": {"name": "two"}, "patch": {"data": {"k": "v"}}}])
-    site.sync()
-    assert site.data("two") == {"k": "v"}
-    site.settings(patches=[{"target": {"name": "typo"}, "patch": {"data": {"k": "v"}}}])
-    assert "patches[0]" in site.sync(code=1).text
+    site.write("plain.yaml", manifest("plain"))
+
+    def patch(name):
+        site.settings(patches=[{"target": {"name": name}, "patch": {"data": {"k": "v"}}}])
+
+    patch("typo")
+    done = site.sync(code=1)
+    assert "patches[0]" in done.text and done.actions == {} and len(done.json["problems"]) == 1
+    patch("two")
+    assert site.sync().actions.keys() == {"one", "two", "plain"} and site.data("two") == {"k": "v"}
+
+    patch("plain")
+    daemon = site.daemon()
+    eventually(lambda: site.data("plain") and not site.data("two"))
+    mark = site.cluster.mark()
+    patch("typo")
+    daemon.wait_for("problem", "patches[0]")
+    patch("plain")
+    daemon.wait_for("resolved", "patches[0]")
+    site.status()
+    assert not [
+        each for each in site.cluster.writes(mark, dry_runs=False) if "/configmaps" in each["requestURI"]
+    ]
+
+
+def test_a_patch_for_a_chart_does_not_hold_up_what_the_chart_depends_on(site):
+    site.write("base/a.yaml", manifest("base"))
+    install(site, {"a.yaml": manifest("late")}, dependsOn=["base"])
+    site.settings(patches=[{"target": {"name": "late"}, "patch": {"data": {"k": "v"}}}])
+    assert site.sync().actions.keys() == {"base", "late"} and site.data("late") == {"k": "v"}
 
 
 def test_the_daemon_stores_a_lost_rendering_again(site):
@@ -281,6 +308,8 @@ def test_a_decrypted_value_stays_hidden_when_its_file_goes(site, tmp_path):
     site.write("app/secret.yaml", encrypted("word: hunter2", new_key(tmp_path / "key")))
     site.sync(env={"SOPS_AGE_KEY_FILE": str(tmp_path / "key")})
     assert site.data() == {"word": "hunter2"}
+    (said,) = site.command("sync", code=1).err.splitlines()
+    assert "app/secret.yaml: it is encrypted" in said and "this leaves in place ConfigMap" in said
     site.remove("app/secret.yaml")
     set_word(site, "plain")
     assert "hunter2" not in site.command("diff", code=1).text

@@ -158,7 +158,7 @@ def test_an_object_that_becomes_a_hook_is_not_pruned(site):
     install(site, {"main.yaml": WORD, "hook.yaml": hook("keys", "pre-install,pre-upgrade")})
     assert site.sync().actions == {"settings": "updated"} and site.uid("ConfigMap", "keys") == uid
     set_word(site, "two")
-    site.sync()
+    assert site.sync().actions == {"keys": "updated", "settings": "updated"}
     assert site.uid("ConfigMap", "keys") == uid and site.sync().actions == {}
     assert "labels" not in site.get("ConfigMap", "keys")["metadata"]
 
@@ -171,6 +171,21 @@ def test_a_hook_needs_no_mode_and_its_error_stops_the_install(site):
     assert site.sync(code=1).objects["first"]["state"] == "failed"
     site.write("app/chart/templates/hook.yaml", hook("first", "pre-install"))
     assert site.sync().actions == {"first": "created", "settings": "created"}
+
+
+def test_the_log_tells_once_of_each_wait_and_a_withheld_hook_runs_once_it_is_freed(site):
+    hooks = {"1.yaml": hook("first", "pre-upgrade", -1), "2.yaml": hook("migrate", "pre-upgrade", kind="Job")}
+    install(site, {"main.yaml": WORD} | hooks)
+    daemon = site.daemon()
+    set_word(site, "two", patches=[{"target": {"name": "typo"}, "patch": {}}])
+    daemon.wait_for("problem", "patches[0]")
+    eventually(lambda: len(stored(site)) == 3)
+    for times, word in enumerate(("two", "three"), 1):
+        set_word(site, word)
+        daemon.wait_for("waiting", "migrate", times=times)
+        end_job(site, "migrate")
+        eventually(lambda word=word: site.data() == {"word": word})
+    assert len(daemon.logged("waiting")) == 2 and len(daemon.logged("created", "hook")) == 4
 
 
 def test_a_second_change_lets_a_running_hook_finish(site):

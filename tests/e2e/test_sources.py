@@ -80,5 +80,6 @@ def test_the_daemon_follows_a_generators_file_and_an_encrypted_secret(site, prog
     eventually(lambda: generated() == ["two"])
     daemon.stop()
 
-    assert "it is encrypted" in site.sync(code=1).text
+    (said,) = site.command("sync", code=1).err.splitlines()
+    assert "it is encrypted" in said and "this leaves in place Secret" in said
     assert base64.b64decode(site.get("Secret", "login")["data"]["password"]) == b"hunter2"

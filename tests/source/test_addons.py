@@ -8,6 +8,7 @@ import pytest
 
 from addonmgr.source import documents, plain, reading
 from addonmgr.source.directory import Directory
+from addonmgr.source.open_rules import OpenRules
 from tests.source.loop import Loop
 from tests.source.samples import by_name, chart, manifest, scanned, write
 
@@ -213,8 +214,10 @@ def test_a_stored_rendering_gets_the_present_settings(tmp_path):
         write(tmp_path, chart({}, f"helm: {{chart: chart}}\n{patches}")), renders_charts=False
     )
     (file,) = directory.scan().values()
-    rendered = file.parse(manifest("a").encode()).file
-    ((problem,), (made,)) = rendered.problems, rendered.manifests
+    parsed, rules = file.parse(manifest("a").encode()), OpenRules()
+    matches = {rule: rule in parsed.matched for rule in file.open_rules}
+    (rendered,) = rules.take({"app/addonmgr.yaml": parsed.file}, {"app/addonmgr.yaml": matches}).values()
+    ((problem,), (made,)) = rules.problems(), rendered.manifests
     assert (
         made.body()["data"] == {"k": "v"} and "patches[1]" in made.error and "matches no" in problem.message
     )

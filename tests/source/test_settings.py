@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from addonmgr.core.model import Mode, Policy
+from addonmgr.engine import offline
 from addonmgr.source.settings import json_schema
 from tests.source.samples import by_name, manifest, scanned, write
 
@@ -199,3 +200,25 @@ def test_a_dependency_that_can_never_be_met_is_an_error(tmp_path, settings, mess
     directory = with_dependencies(tmp_path, settings)
     assert message in directory.problems()[0].message
     assert withheld(directory) == expected
+
+
+@pytest.mark.parametrize("slip", ["mdoe: Reconcile", "mode: [", "patches:\n- target:\n    namespace: other"])
+def test_a_slip_in_the_settings_leaves_the_objects_in_their_namespace(tmp_path, slip):
+    files = {"addonmgr.yaml": f"{slip}\nnamespace: 'web' # ours\n", "app/a.yaml": manifest("a")}
+    withheld = by_name(scanned(tmp_path, files))["a"]
+    assert withheld.namespace == "web" and withheld.error.startswith("withheld")
+
+
+def test_a_slip_in_the_namespace_key_leaves_the_namespace_that_was_last_read(tmp_path):
+    directory = scanned(tmp_path, {"addonmgr.yaml": "namespace: web", "app/a.yaml": manifest("a")})
+    (tmp_path / "addonmgr.yaml").write_text("namespce: web")
+    directory.scan()
+    withheld = by_name(directory)["a"]
+    assert withheld.namespace == "web" and withheld.error.startswith("withheld")
+
+
+def test_a_missing_vars_file_is_not_also_an_error_for_each_variable(tmp_path):
+    files = {"a.yaml": manifest("a", 'data: {k: "${K}"}'), "b.yaml": manifest("b-${K}")}
+    root = write(tmp_path / "addons", files | {"addonmgr.yaml": "mode: Reconcile\nsubstitute: true"})
+    (problem,) = offline.check(root, None, tmp_path / "none.yaml")[1]
+    assert "does not exist" in problem.message and "this withholds ConfigMap a" in problem.message

@@ -49,9 +49,9 @@ class Intake:
     def catch_up(self) -> None:
         """With the inventory, and with the charts that have been rendered."""
         key = self._inventory.key
-        if changes := self._vars.review(is_needed=key.needs_vars_file and not key.has_vars_file):
-            self._take(self._charts.take(changes))
-        if changes := self._charts.take_results():
+        withheld = self._vars.review(is_needed=key.needs_vars_file and not key.has_vars_file)
+        if changes := self._charts.take(withheld):
+            self.cut_files.take(changes)
             self._take(changes)
 
     def review_cut_files(self) -> None:

@@ -58,6 +58,9 @@ class Cluster:
     """The files, or none for a pod's service account. With None, helm does not connect."""
     context: str = ""
 
+    def serves(self, group: str, kind: str) -> bool:
+        return any(api.startswith(f"{group}/") and api.endswith(f"/{kind}") for api in self.apis)
+
 
 class KindsMissing(Failed):
     """The chart uses `lookup` and a kind that is not served yet. Helm 4 needs that CRD first."""

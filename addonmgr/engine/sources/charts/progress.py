@@ -1,10 +1,10 @@
-"""How far the planner has come with one chart's objects, and with what the chart depends on."""
+"""What the charts ask of the rest of the engine: how far it has come with their objects."""
 
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from addonmgr.core.catalog import Catalog
-from addonmgr.core.model import Ref
+from addonmgr.core.model import SETTINGS_FILE, Ref
 from addonmgr.core.order import is_foundation
 from addonmgr.core.outcome import State
 from addonmgr.core.record import is_applied
@@ -17,73 +17,60 @@ _QUIET_TRIES = 5
 """A new CRD takes a moment to be served, which is not worth telling."""
 
 
+@dataclass(frozen=True)
 class Progress:
-    def __init__(
-        self,
-        catalog: Catalog,
-        inventory: Inventory,
-        queue: Queue[Ref, Result],
-        outcomes: Outcomes,
-        path: str,
-        *,
-        daemon: bool,
-    ) -> None:
-        self._catalog = catalog
-        self._inventory = inventory
-        self._queue = queue
-        self._outcomes = outcomes
-        self._path = path
-        self._daemon = daemon
-        self._asked_at = math.inf
-        self._has_tried = False
+    catalog: Catalog
+    inventory: Inventory
+    queue: Queue[Ref, Result]
+    outcomes: Outcomes
 
-    @property
-    def objects(self) -> list[Ref]:
-        return self._catalog.refs_of(self._path)
-
-    @property
-    def has_existed(self) -> bool:
-        """Whether the set holds the chart's objects already. What an uninstall has left does not count."""
-        objects = [ref for ref in self.objects if not is_foundation(ref.group_kind)]
+    def has_existed(self, path: str) -> bool:
+        """Whether the set holds a chart's objects already. What an uninstall has left does not count."""
+        objects = [ref for ref in self.catalog.refs_of(path) if not is_foundation(ref.group_kind)]
         # A ClusterRole keeps its name when the release moves to another namespace.
-        records = list(map(self._inventory.get, [ref for ref in objects if ref.namespace] or objects))
+        records = list(map(self.inventory.get, [ref for ref in objects if ref.namespace] or objects))
         held = [record for record in records if record and record.uid]
         return any(not record.released for record in held) or len(held) == len(records) > 0
 
-    def has_tried_the_rest(self) -> bool:
-        """Changes that come to a daemon later do not put the chart off."""
-        self._asked_at = min(self._asked_at, self._queue.now())
-        self._has_tried = self._has_tried or self._queue.has_tried(
-            self._asked_at if self._daemon else math.inf
-        )
-        return self._has_tried
+    def has_had_charts(self) -> bool:
+        return any(record.file.endswith(SETTINGS_FILE) for _, record in self.inventory.records())
 
-    def dependency_in_the_way(self, folders: Iterable[str]) -> str | None:
-        """None while that is not known yet."""
-        if folders and not self.has_tried_the_rest():
-            return None
-        found = (obstacle(folder, self._catalog, self._inventory, self._outcomes) for folder in folders)
+    def obstacle(self, folders: Iterable[str]) -> str:
+        found = (obstacle(folder, self.catalog, self.inventory, self.outcomes) for folder in folders)
         return next(filter(None, found), "")
 
-    def first_unapplied(self, counts: Callable[[tuple[str, str]], bool]) -> Ref | None:
-        return next((ref for ref in self.objects if counts(ref.group_kind) and not self._is_done(ref)), None)
+    def first_unapplied(self, path: str, *, foundations_only: bool = False) -> Ref | None:
+        refs = (
+            ref for ref in self.catalog.refs_of(path) if not foundations_only or is_foundation(ref.group_kind)
+        )
+        return next((ref for ref in refs if not self._is_done(ref)), None)
 
-    def is_recorded(self, ref: Ref) -> bool:
-        return self._inventory.holds(ref)
+    def has_new_manifests(self, path: str) -> bool:
+        return not all(map(self._is_applied, self.catalog.refs_of(path)))
 
-    def awaits_prune(self, refs: Iterable[Ref], *, patient: bool) -> bool:
+    def awaits_prune(self, path: str, refs: Iterable[Ref], *, patient: bool) -> bool:
         """Whether one of these is in its prune delay or, if `patient`, waits for any other passing cause."""
-        dropped = (ref for ref in refs if ref not in self._catalog and self.is_recorded(ref))
-        doubt = patient and self._catalog.doubt(self._path)
+        dropped = (ref for ref in refs if ref not in self.catalog and self.inventory.holds(ref))
+        doubt = patient and self.catalog.doubt(path)
         coming = (None, State.SYNCED, State.ABSENT, *[State.HELD] * patient)
-        return any(doubt or self._outcomes.state(ref) in coming for ref in dropped)
+        return any(doubt or self.outcomes.state(ref) in coming for ref in dropped)
 
     def is_stuck(self, ref: Ref) -> bool:
-        has_waited = self._queue.backoff.attempts(ref) >= _QUIET_TRIES
-        return has_waited or self._outcomes.state(ref) in (State.FAILED, State.BLOCKED, State.STALE)
+        has_waited = self.queue.backoff.attempts(ref) >= _QUIET_TRIES
+        return has_waited or self.outcomes.state(ref) in (State.FAILED, State.BLOCKED, State.STALE)
+
+    def unaccounted(self) -> set[Ref]:
+        """The objects that the set holds, and did not apply from this directory as it is now."""
+        return {
+            ref for ref, record in self.inventory.records() if not (record.released or self._is_applied(ref))
+        }
+
+    def _is_applied(self, ref: Ref) -> bool:
+        want = self.catalog.desired(ref)
+        return bool(want and is_applied(self.inventory.get(ref), want))
 
     def _is_done(self, ref: Ref) -> bool:
-        want, state = self._catalog.desired(ref), self._outcomes.state(ref)
-        if not want or state in (State.SKIPPED, State.PAUSED):
+        state = self.outcomes.state(ref)
+        if ref not in self.catalog or state in (State.SKIPPED, State.PAUSED):
             return True
-        return state in (State.SYNCED, State.DRIFTED) and is_applied(self._inventory.get(ref), want)
+        return state in (State.SYNCED, State.DRIFTED) and self._is_applied(ref)

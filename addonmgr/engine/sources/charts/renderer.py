@@ -1,59 +1,50 @@
 """The slow work for one chart: loading its stored rendering, running helm, storing. For a worker thread."""
 
-import gzip
 import secrets
 import threading
 from collections.abc import Collection
-from dataclasses import replace
+from contextlib import suppress
 
-from addonmgr.core.model import Mode, Ref, SourceFile
+from addonmgr.core.model import Mode, Ref
 from addonmgr.core.release import INSTALL, UPGRADE, Rendering, events_for
-from addonmgr.engine.sources.charts import cluster
-from addonmgr.engine.sources.charts.store import Store
-from addonmgr.kube.client import Client
-from addonmgr.kube.discovery import Served, discover
-from addonmgr.source.interface import Failed
-from addonmgr.source.render import helm
-from addonmgr.source.render.chart import ChartFile
+from addonmgr.kube.client import METADATA_LIST, Client
+from addonmgr.kube.discovery import discover
+from addonmgr.kube.errors import Refused
+from addonmgr.kube.releases import ReleaseStore
+from addonmgr.kube.resource import SECRETS
+from addonmgr.source.render.chart_file import ChartFile, Rendered
+from addonmgr.source.render.helm import Chart, Cluster
 from addonmgr.source.renderings import AT_ONCE
-from addonmgr.source.scope import Rule
 
 _SLOTS = threading.Semaphore(AT_ONCE)
 
 
 class Renderer:
-    def __init__(self, client: Client, store: Store, file: ChartFile) -> None:
-        self.store = store
-        self.result: SourceFile | None = None
-        self.missed: set[Rule] = set()
-        """The rules that it shares with other charts, and that match nothing here."""
-        self.failure: Failed | None = None
-        self.needs_crds = False
-        """The result was made before its CRDs were served, so it is good for applying those and no more."""
+    def __init__(self, store: ReleaseStore, file: ChartFile) -> None:
+        self.result: Rendered | None = None
         self.has_helm_record = False
         self.is_wanted = True
-        self._client = client
+        self._store = store
         self._file = file
         self._id = ""
-        """Empty for a draft, which has not been stored."""
-        self._packed = b""
+
+    @property
+    def is_draft(self) -> bool:
+        """The result has not been stored."""
+        return not self._id
 
     @property
     def is_lost(self) -> bool:
         """Someone has deleted what was stored. To render afresh would change what the chart generates."""
-        return bool(self._id) and not self.store.version
-
-    @property
-    def is_draft(self) -> bool:
-        return not self._id
+        return bool(self._id) and not self._store.version
 
     @property
     def rendering(self) -> Rendering | None:
         """The stored one that `result` comes from."""
-        return next((each for each in self.store.release.renderings if each.id == self._id), None)
+        return next((each for each in self._store.release.renderings if each.id == self._id), None)
 
     def load(self) -> None:
-        store, version = self.store, None
+        store, version = self._store, None
         # A part can go missing because another process has just replaced the rendering.
         while version != store.version:
             version = store.version
@@ -62,76 +53,49 @@ class Renderer:
             if not stored or stored.id == self._id:
                 break
             if packed := store.read(stored):
-                self._take(packed)
-                self._id, self.needs_crds = stored.id, False
+                self.result, self._id = self._file.unpack(packed), stored.id
                 break
         may_have_one = store.release.taken_over or not store.release.latest
-        self.has_helm_record = may_have_one and cluster.has_helm_record(self._client, self._file.chart)
+        self.has_helm_record = may_have_one and _has_helm_record(store.client, self._file.chart)
 
-    def render(self) -> None:
-        """Helm installs CRDs before it renders, so a chart that brings new ones is rendered twice."""
-        is_first, file = not self.needs_crds, self._file
+    def render(self, *, is_first: bool) -> None:
+        upgrade = bool(self._store.release.current) or self.has_helm_record
         with _SLOTS:
-            if not self.is_wanted:
-                return
-            served = discover(self._client)
-            told = cluster.describe(self._client, served)
-            try:
-                text, lacks_kinds = self._template(told, may_lack_kinds=is_first)
-            except Failed as failure:
-                self._id, self._packed, self.missed = "", b"", set()
-                if is_first and file.chart.asks_the_cluster and _brings_kinds(crds := file.crds(), served):
-                    self.result, self.failure, self.needs_crds = crds, None, True
-                else:
-                    self.result, self.failure, self.needs_crds = file.failed(failure), failure, False
-                return
-        self._id, result = "", self._take(gzip.compress(text, 3))
-        self.needs_crds = is_first and (lacks_kinds or _brings_kinds(result, served))
-
-    def _take(self, packed: bytes) -> SourceFile:
-        parsed = self._file.parse(gzip.decompress(packed))
-        self.result, self._packed, self.failure = parsed.file, packed, None
-        self.missed = set(self._file.shared) - parsed.matched
-        return parsed.file
-
-    def _template(self, told: helm.Cluster, *, may_lack_kinds: bool) -> tuple[bytes, bool]:
-        chart, upgrade = self._file.chart, bool(self.store.release.current) or self.has_helm_record
-        try:
-            return helm.template(chart, told, upgrade=upgrade), False
-        except helm.KindsMissing:
-            if not may_lack_kinds:
-                raise
-        return helm.template(chart, replace(told, kubeconfig=None), upgrade=upgrade), True
+            if self.is_wanted:
+                cluster = _describe(self._store.client)
+                self.result, self._id = self._file.render(cluster, upgrade=upgrade, is_first=is_first), ""
 
     def events(self, *, exists: bool) -> tuple[str, ...]:
-        """Those whose hooks the draft needs. `exists` says that the set holds its objects already."""
+        """Those whose hooks have yet to run. `exists` says that the set holds the chart's objects already."""
         assert self.result
-        if lost := self.store.release.find(self._file.inputs):
-            return lost.events
-        hooked = list(filter(self.result.hooks_of, (*INSTALL, *UPGRADE)))
+        release = self._store.release
+        if stored := release.find(self._file.inputs):
+            return stored.events
+        hooked = list(filter(self.result.file.hooks_of, (*INSTALL, *UPGRADE)))
         upgrades = self._file.chart.origin.scope.mode is not Mode.ENSURE_EXISTS
-        return events_for(
-            self.store.release, hooked, exists=exists or self.has_helm_record, upgrades=upgrades
-        )
+        return events_for(release, hooked, exists=exists or self.has_helm_record, upgrades=upgrades)
 
     def save(self, objects: Collection[Ref], revision: str, node: str, *, exists: bool) -> None:
-        release, events = self.store.release, self.events(exists=exists)
+        assert self.result
+        id_, release = secrets.token_hex(4), self._store.release
         rendering = Rendering(
-            secrets.token_hex(4), self._file.inputs, 0, tuple(objects), revision, node, events
+            id_, self._file.inputs, 0, tuple(objects), revision, node, self.events(exists=exists)
         )
         installing = release.needs_install(exists=exists or self.has_helm_record)
-        self.store.add(
-            release._replace(taken_over=self.has_helm_record, installing=installing), rendering, self._packed
-        )
-        self._id = rendering.id
-
-    def promote(self) -> None:
-        release = self.store.release
-        self.store.replace(release._replace(current=release.next, next=None, installing=False))
-
-    def drop_next(self) -> None:
-        self.store.replace(self.store.release._replace(next=None))
+        release = release._replace(taken_over=self.has_helm_record, installing=installing)
+        self._store.add(release, rendering, self.result.packed)
+        self._id = id_
 
 
-def _brings_kinds(file: SourceFile, served: Served) -> bool:
-    return any(each.defines and not served.preferred(each.defines[0]) for each in file.manifests)
+def _describe(client: Client) -> Cluster:
+    resources = [each for versions in discover(client).kinds.values() for each in versions.values()]
+    apis = {api for each in resources for api in (each.api_version, f"{each.api_version}/{each.kind}")}
+    version, kubeconfig = client.get("/version")["gitVersion"], client.kubeconfig
+    return Cluster(version, sorted(apis), kubeconfig.paths, kubeconfig.context or "")
+
+
+def _has_helm_record(client: Client, chart: Chart) -> bool:
+    query = {"labelSelector": f"owner=helm,name={chart.release},status notin (superseded,uninstalled)"}
+    with suppress(Refused):
+        return any(client.items(SECRETS.path(chart.namespace), query, accept=METADATA_LIST))
+    return False

@@ -6,7 +6,7 @@ from addonmgr.core.model import Json, Ref
 from addonmgr.engine.cluster.watches import Watches
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.settings import Settings
-from addonmgr.engine.sources.charts import store
+from addonmgr.kube import releases
 from addonmgr.kube.errors import KubeError
 from addonmgr.kube.watch import Watch
 
@@ -15,19 +15,33 @@ class StoredReleases:
     def __init__(self, settings: Settings, watches: Watches, changed: Callable[[str], None]) -> None:
         self.versions: dict[str, str] = {}
         """By the name of each release's Secret."""
-        self.watch: Watch | None = None
-        self.is_listing = False
-        self.cleanup = Background(watches.scheduler, self._delete_unused)
+        self._watch: Watch | None = None
+        self._is_listing = False
+        self._cleanup = Background(watches.scheduler, self._delete_unused)
         self._settings = settings
         self._watches = watches
         self._changed = changed
         self._unused: dict[str, str] = {}
         self._needed: Collection[Ref] = ()
 
+    @property
+    def working(self) -> bool:
+        return self._is_listing or (self._cleanup.pending and not self._cleanup.error)
+
+    def relist(self) -> None:
+        if self._watch:
+            self._watch.relist()
+
+    def close(self) -> None:
+        if self._watch:
+            self._watch.stop()
+
     def follow(self) -> None:
-        if not self.watch and not self._settings.preview:
-            selector, self.is_listing = store.selector(self._settings.me.set_name), True
-            self.watch = self._watches.start(store.COLLECTION, selector, self, follow=self._settings.daemon)
+        if not self._watch and not self._settings.preview:
+            selector, self._is_listing = releases.selector(self._settings.me.set_name), True
+            self._watch = self._watches.start(
+                releases.COLLECTION, selector, self, follow=self._settings.daemon
+            )
 
     def listed(self, objects: Iterator[Json]) -> None:
         found = {obj["metadata"]["name"]: obj["metadata"]["resourceVersion"] for obj in objects}
@@ -43,21 +57,24 @@ class StoredReleases:
     def _take(self, found: dict[str, str]) -> None:
         news = [name for name, version in found.items() if self.versions.get(name) != version]
         self.versions = {name: version for name, version in (self.versions | found).items() if version}
-        self.is_listing = False
+        self._is_listing = False
         for name in news:
             self._changed(name)
 
-    def clean_up(self, names: Collection[str], needed: Collection[Ref]) -> None:
+    def mark_unused(self, names: Collection[str], needed: Collection[Ref]) -> None:
         """No chart in the directory has these releases. `needed` may still come from one of them."""
         unused = {name: self.versions[name] for name in names}
         if (unused, needed) != (self._unused, self._needed):
             self._unused, self._needed = unused, needed
-            self.cleanup.ask()
+            self._cleanup.ask()
+
+    def clean_up(self, now: float) -> None:
+        self._cleanup.step(now)
 
     def _delete_unused(self) -> None:
         me, needed = self._settings.me, self._needed
         for name, version in self._unused.items():
-            stored = store.Store(self._watches.client, me.set_name, name)
+            stored = releases.ReleaseStore(self._watches.client, me.set_name, name)
             stored.load()
             release = stored.release
             # Another node's first install has no objects yet while its hooks run.

@@ -30,6 +30,10 @@ class Worker:
     def due(self) -> float:
         return self._not_before if self.must_load and not self.running else math.inf
 
+    @property
+    def has_work(self) -> bool:
+        return (self.running or self.must_load) and not (self.error and self.error.permanent)
+
     def is_free(self, now: float) -> bool:
         """Starts a load if one is due."""
         if self.due <= now:
@@ -42,10 +46,7 @@ class Worker:
             self.running, self.started = True, self._scheduler.now()
             self._scheduler.spawn(partial(self._run, work))
         else:
-            self.recovered()
-
-    def recovered(self) -> None:
-        self.error, self._failures = None, 0
+            self.error, self._failures = None, 0
 
     def _run(self, work: Work) -> None:
         failure = None
@@ -71,4 +72,4 @@ class Worker:
                 self.error = error
         elif work is not self._load:
             self.finished, self.took = now, now - self.started
-            self.recovered()
+            self.error, self._failures = None, 0

@@ -1,4 +1,4 @@
-"""One release in the cluster: a Secret for its state, and more for each rendering's text."""
+"""One chart's release in the cluster: a Secret for its state, and more for each rendering's text."""
 
 import base64
 import gzip
@@ -31,21 +31,22 @@ def name_of(set_name: str, namespace: str, release: str) -> str:
     return f"addonmgr.{set_name}.chart-{digest(f'{namespace}/{release}'.encode())}"
 
 
-class Store:
+class ReleaseStore:
     """For one thread at a time. A write raises a conflict unless the state is still as it was loaded."""
 
     def __init__(self, client: Client, set_name: str, name: str) -> None:
+        self.client = client
+        self.set_name = set_name
         self.name = name
         self.release = Release()
         self.version = ""
         """Empty if nothing is stored."""
-        self._client = client
         self._uid = ""
         self._labels = {CHART_LABEL: set_name}
         self._part_labels = self._labels | {_PART_LABEL: name.rpartition("-")[2]}
 
     def load(self) -> None:
-        secret = self._client.find(SECRETS.path(INVENTORY_NAMESPACE, self.name))
+        secret = self.client.find(_path(self.name))
         try:
             release = stored.from_json(json.loads(gzip.decompress(_data(secret)))) if secret else Release()
         except _DAMAGE:
@@ -54,8 +55,7 @@ class Store:
 
     def read(self, rendering: Rendering) -> bytes | None:
         """Its gzipped text, or None if a part of that is lost."""
-        paths = (SECRETS.path(INVENTORY_NAMESPACE, name) for name in self._parts_of(rendering))
-        parts = list(map(self._client.find, paths))
+        parts = [self.client.find(_path(name)) for name in self._parts_of(rendering)]
         with suppress(*_DAMAGE):
             gzip.decompress(packed := b"".join(_data(part or {}) for part in parts))
             return packed
@@ -69,35 +69,37 @@ class Store:
         try:
             for name, start in zip(self._parts_of(rendering), starts, strict=True):
                 secret = _secret(name, self._part_labels, packed[start : start + PART_SIZE])
-                made.append(self._client.create(COLLECTION, secret, accept=METADATA))
+                made.append(self.client.create(COLLECTION, secret, accept=METADATA))
             self.save(release._replace(next=rendering))
         except Refused:
             self._sweep(made)
             raise
         self._sweep(older)
 
-    def replace(self, release: Release) -> None:
-        """Saves a state that has one rendering less."""
-        parts = self._list_parts()
-        self.save(release)
-        self._sweep(parts)
+    def promote(self) -> None:
+        self._replace(self.release._replace(current=self.release.next, next=None, installing=False))
+
+    def drop_next(self) -> None:
+        self._replace(self.release._replace(next=None))
 
     def save(self, release: Release) -> None:
         secret = _secret(self.name, self._labels, gzip.compress(json.dumps(stored.to_json(release)).encode()))
         if self.version:
             secret["metadata"] |= {"resourceVersion": self.version, "uid": self._uid}
-            answer = self._client.replace(
-                SECRETS.path(INVENTORY_NAMESPACE, self.name), secret, accept=METADATA
-            )
+            answer = self.client.replace(_path(self.name), secret, accept=METADATA)
         else:
-            answer = self._client.create(COLLECTION, secret, accept=METADATA)
+            answer = self.client.create(COLLECTION, secret, accept=METADATA)
         self._take(release, answer["metadata"])
 
     def delete(self) -> None:
-        self.replace(Release())
-        self._client.delete(
-            SECRETS.path(INVENTORY_NAMESPACE, self.name), self._uid, resource_version=self.version
-        )
+        self._replace(Release())
+        self.client.delete(_path(self.name), self._uid, resource_version=self.version)
+
+    def _replace(self, release: Release) -> None:
+        """Saves a state that has one rendering less."""
+        parts = self._list_parts()
+        self.save(release)
+        self._sweep(parts)
 
     def _take(self, release: Release, metadata: Json) -> None:
         self.release, self.version = release, metadata.get("resourceVersion", "")
@@ -109,14 +111,18 @@ class Store:
     def _list_parts(self) -> list[Json]:
         """Before a save. Whoever has just made one of these then meets a conflict, and starts again."""
         labels = ",".join(f"{key}={value}" for key, value in self._part_labels.items())
-        return list(self._client.items(COLLECTION, {"labelSelector": labels}, accept=METADATA_LIST))
+        return list(self.client.items(COLLECTION, {"labelSelector": labels}, accept=METADATA_LIST))
 
     def _sweep(self, parts: list[Json]) -> None:
         used = {name for rendering in self.release.renderings for name in self._parts_of(rendering)}
         for metadata in (part["metadata"] for part in parts if part["metadata"]["name"] not in used):
             # The next sweep finds it again.
             with suppress(Refused):
-                self._client.delete(SECRETS.path(INVENTORY_NAMESPACE, metadata["name"]), metadata["uid"])
+                self.client.delete(_path(metadata["name"]), metadata["uid"])
+
+
+def _path(name: str) -> str:
+    return SECRETS.path(INVENTORY_NAMESPACE, name)
 
 
 def _secret(name: str, labels: dict[str, str], data: bytes) -> Json:
