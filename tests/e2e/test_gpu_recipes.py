@@ -8,32 +8,12 @@ import pytest
 
 from tests.gpu.fleet import ADDONMGR, Fleet
 from tests.gpu.objects import OOM_KILLED, PLUGIN, RUNNING, SUCCEEDED, waiting
+from tests.gpu.stand_ins import STAND_IN_CHART
 from tests.source.samples import write
 from tests.support.manual import documented
 from tests.support.site import addonmgr
 
 INSTALLER = "nvidia-driver-installer"
-STAND_IN_CHART = {
-    "Chart.yaml": "{apiVersion: v2, name: nvidia-device-plugin, version: 0.20.0}",
-    "templates/config.yaml": """
-apiVersion: v1
-kind: ConfigMap
-metadata: {name: "{{ .Release.Name }}-configs"}
-data: {{ toJson .Values.config.map }}
-""",
-    "templates/daemonset.yaml": """
-apiVersion: apps/v1
-kind: DaemonSet
-metadata: {name: "{{ .Release.Name }}"}
-spec:
-  selector: {matchLabels: {app: plugin}}
-  template:
-    metadata: {labels: {app: plugin}}
-    spec:
-      nodeSelector: {nvidia.com/gpu.present: "true"}
-      containers: [{name: plugin, image: stand-in}]
-""",
-}
 
 
 @pytest.fixture

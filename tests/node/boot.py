@@ -1,4 +1,4 @@
-"""Boots a root folder under systemd, in namespaces and cgroups of its own: python boot.py ROOT
+"""Boots a root folder under systemd, in namespaces and cgroups of its own: python -m tests.node.boot ROOT
 
 It runs until its standard input is closed, so the node ends and its cgroups go however the caller ends.
 systemd-nspawn will not do: the kubelet must be able to write to cgroups, but not to the kernel's settings.
@@ -8,11 +8,13 @@ import os
 import socket
 import subprocess
 import sys
-import time
 import uuid
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from tests.packaging import cgroups
+
+COMMAND = [sys.executable, "-m", "tests.node.boot"]
 NAME, ADDRESS = "node-1", "10.99.0.1"
 NAMESPACES = ["--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup"]
 # What these allow reaches beyond any namespace.
@@ -38,51 +40,20 @@ _SETTINGS = {
 }
 
 
-def hierarchies() -> dict[str, Path]:
-    """This process's cgroup in each, by its controllers. Those of version 2 are named ""."""
-    rows = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
-    return {
-        controllers: Path("/sys/fs/cgroup", controllers.removeprefix("name=") or "unified", path.lstrip("/"))
-        for _, controllers, path in rows
-    }
-
-
 def cgroups_of(supervisor: int) -> list[Path]:
     """Below the caller's own, whose limits then hold for the node too."""
-    return [own / f"addonmgr-node-{supervisor}" for own in hierarchies().values() if own.exists()]
+    return [own / f"addonmgr-node-{supervisor}" for own in cgroups.hierarchies().values() if own.exists()]
 
 
 def supervise(root: str) -> None:
-    cgroups = cgroups_of(os.getpid())
-    try:
-        for cgroup in cgroups:
-            cgroup.mkdir()
-            for name in ("cpuset.cpus", "cpuset.mems"):
-                if (cgroup / name).exists():
-                    (cgroup / name).write_text((cgroup.parent / name).read_text())
-
-        def join() -> None:
-            for cgroup in cgroups:
-                (cgroup / "cgroup.procs").write_text("0")
-
-        unshare = ["unshare", *NAMESPACES, "--fork", "--kill-child", "--propagation=private"]
-        command = [*unshare, sys.executable, __file__, root]
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=join) as node:
-            sys.stdin.read()
-            node.kill()
-    finally:
-        for cgroup in cgroups:
-            _remove(cgroup)
-
-
-def _remove(cgroup: Path) -> None:
-    """The kernel refuses until the last process is gone."""
-    deadline = time.monotonic() + 60
-    while cgroup.exists() and time.monotonic() < deadline:
-        with suppress(OSError):
-            for folder, _, _ in os.walk(cgroup, topdown=False):
-                os.rmdir(folder)
-        time.sleep(0.05)
+    own = cgroups_of(os.getpid())
+    command = ["unshare", *NAMESPACES, "--fork", "--kill-child", "--propagation=private", *COMMAND, root]
+    with (
+        cgroups.temporary(own),
+        subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=partial(cgroups.join, own)) as node,
+    ):
+        sys.stdin.read()
+        node.kill()
 
 
 def _run(line: str, *paths: object) -> None:
@@ -106,7 +77,7 @@ def _mount_proc() -> None:
 def _mount_sys() -> None:
     _run("mount -t sysfs -o ro sysfs sys")
     _run("mount -t tmpfs -o mode=755 tmpfs sys/fs/cgroup")
-    for controllers, own in hierarchies().items():
+    for controllers, own in cgroups.hierarchies().items():
         if own.exists():
             point = own.relative_to("/")
             point.mkdir()

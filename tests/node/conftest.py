@@ -6,8 +6,8 @@ import pytest
 
 from addonmgr.sandbox.plane import DEFAULT_VERSION
 from addonmgr.sandbox.programs import fetch, fetch_renderers
-from tests.node import boot, images
-from tests.node.machine import ADDONS, Machine, lacking_in_kernel
+from tests.node import boot, images, requirements
+from tests.node.machine import ADDONS, Machine
 from tests.packaging import host
 from tests.packaging.container import build_image
 
@@ -29,8 +29,8 @@ _MASKED = """
 def _asked_for_and_possible() -> None:
     if not os.environ.get("ADDONMGR_TEST_NODE"):
         pytest.skip("run `make test-node`")
-    if needs := host.missing("buildah", "debootstrap", "ip", "nsenter") or lacking_in_kernel():
-        pytest.exit(f"the node cannot run here; it needs: {'; '.join(needs)}", returncode=1)
+    if needs := requirements.unmet():
+        pytest.exit(f"the node cannot run here; it needs {'; '.join(needs)}", returncode=1)
 
 
 def _add_packages(root: Path) -> None:

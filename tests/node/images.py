@@ -7,9 +7,8 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from tests.gpu.stand_ins import STAND_IN_IMAGE
 from tests.packaging import host
-
-PLUGIN_IMAGE = "localhost/stand-in-plugin:1"
 
 _LOADER = ["lib", "lib64", "usr/lib64", "usr/lib/x86_64-linux-gnu/ld-linux-x86-64.so.2"]
 _PYTHON = ["usr/bin/python3", "usr/bin/python3.11", "usr/lib/python3", "usr/lib/python3.11"]
@@ -43,7 +42,7 @@ def write_all(root: Path, programs: Path, version: str) -> None:
         _write(folder, "localhost/smoke:broken", shell, ["/absent"])
     files = own(*_LOADER[:-1], *_PYTHON, "usr/lib/x86_64-linux-gnu")
     files["plugin.py"] = Path(__file__).with_name("device_plugin.py")
-    _write(folder, PLUGIN_IMAGE, files, ["python3", "/plugin.py"])
+    _write(folder, STAND_IN_IMAGE, files, ["python3", "/plugin.py"])
 
 
 def etcd_tag(programs: Path) -> str:

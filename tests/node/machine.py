@@ -3,7 +3,6 @@
 import json
 import shlex
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,26 +23,6 @@ PATIENCE = 300
 """Seconds. The kubelet backs off, and reports only every 10."""
 
 _ENVIRONMENT = ["env", "-i", "HOME=/root", "PATH=/usr/local/bin:/usr/sbin:/usr/bin"]
-_CONTROLLERS = {"cpu", "cpuacct", "cpuset", "devices", "freezer", "memory", "pids"}
-
-
-def lacking_in_kernel() -> list[str]:
-    needs = []
-    writable = (names for names, own in boot.hierarchies().items() if host.succeeds("test", "-w", own))
-    if absent := _CONTROLLERS - {name for names in writable for name in names.split(",")}:
-        needs.append(
-            f"writable cgroups of version 1 for {', '.join(sorted(absent))} "
-            "(boot with systemd.unified_cgroup_hierarchy=0)"
-        )
-    if "overlay" not in Path("/proc/filesystems").read_text().split():
-        needs.append("overlayfs (modprobe overlay)")
-    if not host.succeeds("unshare", *boot.NAMESPACES, "--fork", "true"):
-        needs.append("the right to make namespaces, which a container has only if it is privileged")
-    else:
-        for kind in ("bridge", "veth"):
-            if not host.succeeds("unshare", "--net", "ip", "link", "add", "probe", "type", kind):
-                needs.append(f"{kind} devices (modprobe {kind})")
-    return needs
 
 
 def soon(predicate):
@@ -80,6 +59,12 @@ class Machine(Node):
         __tracebackhide__ = True
         return self.finish(self.start(script), code)
 
+    def follow(self, page: str, heading: str, **variables: str) -> Done:
+        """Runs the manual's commands under this heading, in root's home."""
+        __tracebackhide__ = True
+        exports = (f"{name}={value}" for name, value in {"ADDON_PATH": ADDONS, **variables}.items())
+        return self.sh(f"cd /root; export {shlex.join(exports)}\n{documented(page, heading)}")
+
     def get(self, what: str) -> Json:
         """Empty if there is no such thing yet."""
         return json.loads(self.sh(f"kubectl get -o json {what}", None).out or "{}")
@@ -101,11 +86,15 @@ class Machine(Node):
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        command = [sys.executable, boot.__file__, self.root]
         with (
             open(log := self.root.with_name("boot.log"), "w") as console,
             subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=console, stderr=console, start_new_session=True
+                [*boot.COMMAND, self.root],
+                cwd=host.CHECKOUT,
+                stdin=subprocess.PIPE,
+                stdout=console,
+                stderr=console,
+                start_new_session=True,
             ) as supervisor,
         ):
             try:

@@ -6,13 +6,15 @@ import pytest
 import yaml
 
 from tests.gpu.objects import PLUGIN, SHIPPED
-from tests.node.images import PLUGIN_IMAGE
+from tests.gpu.stand_ins import STAND_IN_CHART, STAND_IN_IMAGE
 from tests.node.machine import ADDONS, soon
+from tests.source.samples import write
 from tests.support.manual import documented
 
 pytestmark = pytest.mark.timeout(2400)
 
 FOLDER = f"{ADDONS}/nvidia-device-plugin"
+PASSES = "localhost/smoke:passes"
 DAEMON_SET = f"-n kube-system daemonset {PLUGIN}"
 
 
@@ -20,10 +22,11 @@ def ship(node, limit=None, mode="EnsureExists"):
     """Has the daemon make the DaemonSet anew."""
     manifest = yaml.safe_load(SHIPPED.read_text().replace("mode: EnsureExists", f"mode: {mode}"))
     (container,) = manifest["spec"]["template"]["spec"]["containers"]
-    container["image"] = PLUGIN_IMAGE
+    container["image"] = STAND_IN_IMAGE
     if limit:
         container["resources"]["limits"] = {"memory": limit}
-    node.sh(f"systemctl stop addonmgr; kubectl delete {DAEMON_SET} --cascade=foreground; rm -f {FOLDER}/*")
+    node.sh(f"systemctl stop addonmgr; rm -rf {FOLDER}")
+    node.sh(f"kubectl delete {DAEMON_SET} --cascade=foreground --ignore-not-found")
     node.write(f"{FOLDER}/daemonset.yaml", yaml.dump(manifest))
     node.sh("systemctl start addonmgr; kubectl label --overwrite node node-1 nvidia.com/gpu.present=true")
     soon(lambda: node.get(DAEMON_SET))
@@ -47,13 +50,13 @@ def limit(node):
 @pytest.fixture
 def with_gpus(node):
     manifest = node.path(f"{FOLDER}/daemonset.yaml").read_text()
-    if PLUGIN_IMAGE not in manifest or "limits" in manifest:
+    if STAND_IN_IMAGE not in manifest or "limits" in manifest:
         ship(node)
     node.sh("addonmgr gpu --wait --min-gpus 2 --timeout 5m")
     return node
 
 
-def test_under_reconcile_the_printed_raise_is_reverted_and_waiting_never_passes(node):
+def test_under_reconcile_waiting_never_passes_and_the_printed_raise_is_reverted_unless_ignored(node):
     ship(node, "64Mi", "Reconcile")
     # From the first start on, through each moment for which it runs and offers its GPUs.
     waits = [node.start(f"addonmgr {command} --wait --timeout 45s") for command in ("gpu", "sync")]
@@ -66,6 +69,12 @@ def test_under_reconcile_the_printed_raise_is_reverted_and_waiting_never_passes(
     assert "will be reverted" in remedy
     soon(lambda: f"repaired   object='DaemonSet kube-system/{PLUGIN}'" in node.journal())
     assert limit(node) == "64Mi"
+
+    node.write(f"{FOLDER}/addonmgr.yaml", documented("gpu", "The plugin runs out of memory", "yaml"))
+    node.sh("systemctl restart addonmgr")
+    paste(node, remedy)
+    node.sh("addonmgr gpu --wait --timeout 5m; addonmgr sync")
+    assert limit(node) == "256Mi"
 
 
 def test_the_printed_raise_cures_an_oom_kill_and_outlives_a_resync_and_a_restart(node):
@@ -126,9 +135,7 @@ def test_a_runtime_that_the_node_lacks_fails_the_smoke_test_at_once(with_gpus):
 
 
 def test_the_runtime_class_recipe(with_gpus):
-    recipe = documented("gpu", "Where NVIDIA's runtime is a RuntimeClass")
-
-    done = with_gpus.sh(f"export ADDON_PATH={ADDONS} ADDONMGR_IMAGE=localhost/smoke:passes\n{recipe}")
+    done = with_gpus.follow("gpu", "Where NVIDIA's runtime is a RuntimeClass", ADDONMGR_IMAGE=PASSES)
 
     assert "Smoke test passed" in done.out
     pods = with_gpus.get("-n kube-system pods -l name=nvidia-device-plugin-ds")["items"]
@@ -142,4 +149,33 @@ def test_after_a_reboot_waiting_ends_only_when_the_plugin_has_started_again(with
     node.sh("addonmgr gpu --wait --min-gpus 2 --timeout 8m")
 
     assert "/plugin.py" in node.sh("busybox ps").out
-    node.sh("addonmgr gpu --smoke --timeout 3m --image localhost/smoke:passes")
+    script = documented("gpu", "Options").replace("--min-gpus 8", "--min-gpus 2")
+    assert "Smoke test passed" in node.sh(f"ADDONMGR_IMAGE={PASSES} {script}").out
+
+
+def test_the_recipes_upgrade_the_plugin_and_keep_a_raise(with_gpus):
+    node, newer = with_gpus, STAND_IN_IMAGE.replace("v0.20.0", "v0.20.1")
+    node.sh(f"ctr -n k8s.io images tag {STAND_IN_IMAGE} {newer}")
+
+    assert "customised" in node.follow("recipes", "Raise the GPU plugin's memory on one cluster").out
+    node.follow("recipes", "Upgrade the GPU plugin and keep that raise")
+
+    node.sh("addonmgr sync --wait --timeout 5m; addonmgr gpu --wait --min-gpus 2 --timeout 5m")
+    (pod,) = node.get("-n kube-system pods -l name=nvidia-device-plugin-ds")["items"]
+    (container,) = pod["spec"]["containers"]
+    assert (container["image"], container["resources"]["requests"]["memory"]) == (newer, "256Mi")
+
+
+def test_after_the_move_to_a_chart_its_plugin_offers_the_gpus(node):
+    ship(node)
+    write(node.path("/root/chart"), STAND_IN_CHART)
+    node.sh("cd /root; helm package chart")
+
+    node.follow("gpu", "Move to NVIDIA's chart, with time-slicing")
+
+    node.sh("addonmgr sync --wait --timeout 5m; addonmgr gpu --wait --min-gpus 2 --timeout 5m")
+    assert len(node.get("-n kube-system pods -l app=plugin")["items"]) == 1
+    assert not node.get(DAEMON_SET) and not problems(node)
+    node.sh(f"rm -r {ADDONS}/gpu-plugin")
+    soon(lambda: not node.get("-n kube-system pods -l app=plugin")["items"])
+    ship(node)

@@ -52,7 +52,7 @@ def test_the_daemon_works_as_the_user_that_the_manual_makes(node, settings):
 
 def test_a_file_that_is_encrypted_as_the_manual_says_is_applied(node, settings):
     node.write("/root/pull-secret.yaml", SECRET)
-    node.sh(f"cd /root\n{documented('sources', 'SOPS')}")
+    node.follow("sources", "SOPS")
     restart(node)
 
     node.sh(f"grep -q ENC /root/pull-secret.yaml; mv /root/pull-secret.yaml {ADDONS}")
@@ -62,12 +62,19 @@ def test_a_file_that_is_encrypted_as_the_manual_says_is_applied(node, settings):
     soon(lambda: not node.get("secret pull"))
 
 
+def test_the_manuals_commands_for_looking_at_the_service(node):
+    assert "ADDONMGR_LISTEN" in node.sh("addonmgr run --help").out
+    soon(lambda: 'Status: "leading: ' in node.sh("systemctl status addonmgr").out)
+    assert "watching" in node.sh("journalctl -u addonmgr").out
+    assert "addonmgr.service: 1.9 " in node.sh("systemd-analyze security addonmgr").out
+
+
 def test_at_rest_with_pods_running_it_writes_nothing(node):
     node.sh("addonmgr sync --wait --timeout 5m")
     restart(node)
     soon(lambda: node.sh("busybox wget -qO- 127.0.0.1:9440/readyz", None).code == 0)
     time.sleep(20)
-    process, seconds = f"{node.init}/root/proc/{node.unit('MainPID')}", 120
+    process, seconds = f"{node.init}/root/proc/{node.unit('MainPID')}", 180
     mark, before = len(audited(node)), usage(process)["cpu"]
 
     time.sleep(seconds)

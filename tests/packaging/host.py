@@ -30,7 +30,7 @@ NETWORK_FILES = [path for path in _NETWORK_FILES if os.path.exists(path)]
 
 
 def missing(*tools: str) -> list[str]:
-    needs = [] if os.geteuid() == 0 else ["root"]
+    needs = [] if os.geteuid() == 0 else ["root (use sudo)"]
     if packages := [_DEBIAN_PACKAGES[tool] for tool in tools if not shutil.which(tool)]:
         needs.append(f"apt-get install {' '.join(packages)}")
     return needs
