@@ -35,7 +35,7 @@ def _check_namespace(_ctx: click.Context, _param: click.Parameter, name: str | N
     return name
 
 
-def _check_class(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:
+def _check_runtime_class(_ctx: click.Context, _param: click.Parameter, name: str | None) -> str | None:
     if name is not None and not re.fullmatch(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?", name):
         raise click.BadParameter(f"{name!r} is not a name; `kubectl get runtimeclasses` lists them")
     return name
@@ -75,7 +75,7 @@ def _check_class(_ctx: click.Context, _param: click.Parameter, name: str | None)
 @option(
     "--runtime-class",
     metavar="NAME",
-    callback=_check_class,
+    callback=_check_runtime_class,
     help="The RuntimeClass for --smoke, where NVIDIA's runtime is not the default.",
 )
 @output_option
@@ -125,17 +125,16 @@ def gpu(
     if smoke and not (wait and report.failures):
         signals = _deferred_signals()
         with gpu_view.progress() as progress:
-            namespace = namespace or client.namespace
             test = SmokeTest(
                 client,
-                namespace,
+                namespace or client.namespace,
                 image,
-                gpus,
-                timeout,
-                kubectl,
-                progress,
-                lambda: bool(signals),
-                runtime_class,
+                cap=gpus,
+                timeout=timeout,
+                kubectl=kubectl,
+                progress=progress,
+                interrupted=lambda: bool(signals),
+                runtime_class=runtime_class,
             )
             outcome = test.run(report)
     passed = not report.failures and (outcome is None or outcome.passed)

@@ -101,7 +101,7 @@ def check(
     addon_path: Path, admission_path: Path | None, vars_file: Path | None = None
 ) -> tuple[int, list[Problem]]:
     """How many objects there are, and what is wrong. CI has no keys, so what is encrypted gives a warning."""
-    from addonmgr.gpu.rivals import rival_plugins
+    from addonmgr.gpu.conflicts import competing_plugins
 
     contents = read(addon_path, admission_path, vars_file)
     locked = {problem for file in contents.files.values() if file.locked for problem in file.problems}
@@ -109,5 +109,5 @@ def check(
         replace(problem, message=f"not checked, as {problem.message}", error=False)
         if problem in locked
         else problem
-        for problem in sorted([*contents.problems, *rival_plugins(contents.objects)])
+        for problem in sorted([*contents.problems, *competing_plugins(contents.objects)])
     ]

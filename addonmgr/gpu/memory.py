@@ -42,16 +42,13 @@ def raise_memory(daemon_set: DaemonSet | None, killed: Container | None, kubectl
 
 def free_memory(daemon_set: DaemonSet | None, node: str, kubectl: Kubectl) -> str:
     """A larger request would not help: it reserves nothing against pods that use more than theirs."""
-    is_critical = daemon_set and daemon_set.pod_spec.get("priorityClassName") == "system-node-critical"
-    return (
-        (
-            ""
-            if is_critical
-            else "Give it priorityClassName: system-node-critical, so that it is killed last.\n"
-        )
-        + "Set memory limits on the node's other pods, and raise the kubelet's systemReserved and "
+    remedy = (
+        "Set memory limits on the node's other pods, and raise the kubelet's systemReserved and "
         f"evictionHard. This shows which pods have no limit:\n  {kubectl('describe', 'node', node)}"
     )
+    if daemon_set and daemon_set.pod_spec.get("priorityClassName") == "system-node-critical":
+        return remedy
+    return f"Give it priorityClassName: system-node-critical, so that it is killed last.\n{remedy}"
 
 
 def _outlook(daemon_set: DaemonSet, pointer: str) -> str:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from addonmgr.core.text import count
 from addonmgr.gpu.advice import Finding, Kubectl
-from addonmgr.gpu.causes import Scene, diagnose
+from addonmgr.gpu.causes import diagnose
+from addonmgr.gpu.context import NodeContext
 from addonmgr.gpu.nodes import Label, Node, State, state_of
 from addonmgr.gpu.survey import Survey
 from addonmgr.gpu.workloads import Eviction, Pod
@@ -60,11 +61,13 @@ def assess(survey: Survey, criteria: Criteria, kubectl: Kubectl) -> Report:
     reports = []
     for node in survey.nodes:
         state = state_of(node, criteria.gpu_labels)
-        scene = Scene(node, pods[node.name], evictions[node.name], survey.plugins, kubectl, survey.now)
-        if criteria.confirmed and state in (State.READY, State.DRA) and scene.is_in_doubt:
+        context = NodeContext(
+            node, pods[node.name], evictions[node.name], survey.plugins, kubectl, survey.now
+        )
+        if criteria.confirmed and state in (State.READY, State.DRA) and context.is_in_doubt:
             state = State.WAITING
         # Two pods of one DaemonSet, as during a surge, would say the same twice.
-        findings = {finding.message: finding for finding in diagnose(scene, state, criteria.all_nodes)}
+        findings = {finding.message: finding for finding in diagnose(context, state, criteria.all_nodes)}
         reports.append(NodeReport(node, state, tuple(findings.values())))
     order = list(State)
     reports.sort(key=lambda report: (not report.findings, order.index(report.state), report.node.name))
@@ -88,7 +91,6 @@ def fold(reports: Sequence[NodeReport]) -> list[list[NodeReport]]:
     """Nodes of which the same is to be said, in the order of their first."""
     groups: dict[object, list[NodeReport]] = defaultdict(list)
     for report in reports:
-        groups[report.state, report.node.gpus, *(finding.message for finding in report.findings)].append(
-            report
-        )
+        messages = (finding.message for finding in report.findings)
+        groups[report.state, report.node.gpus, *messages].append(report)
     return list(groups.values())

@@ -48,12 +48,8 @@ class SmokeTest:
             outcome = self._follow(name)
         except KubeError as error:
             may_exist = not (isinstance(error, Refused) and error.status < 500)
-            flags = (
-                "--namespace, --image and --runtime-class"
-                if self.runtime_class
-                else "--namespace and --image"
-            )
-            remedy = "" if may_exist else f"; check {flags}"
+            flags = ", --image and --runtime-class" if self.runtime_class else " and --image"
+            remedy = "" if may_exist else f"; check --namespace{flags}"
             outcome = Outcome(False, f"cannot create the pod in namespace {self.namespace}: {error}{remedy}")
         finally:
             left = self._remove(name) if may_exist else ""

@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
 
 from addonmgr.core.model import Json
+from addonmgr.kube.restarts import seconds
 
 # Nothing in the API marks a device plugin as one, so they are known by their makers' names and images.
 _PLUGINS = {
@@ -129,9 +129,8 @@ def read_pod(pod: Json, daemon_set: DaemonSet | None, outdated: bool = False) ->
     reports = {
         r["name"]: r for key in ("initContainerStatuses", "containerStatuses") for r in status.get(key, ())
     }
-    containers = [(c, True) for c in spec.get("initContainers", ())] + [
-        (c, False) for c in spec["containers"]
-    ]
+    containers = [(container, True) for container in spec.get("initContainers", ())]
+    containers += [(container, False) for container in spec["containers"]]
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -167,7 +166,7 @@ def node_selector_terms(pod_spec: Json) -> list[Json] | None:
 def _read_container(container: Json, init: bool, report: Json) -> Container:
     state = report.get("state", {})
     ended = state.get("terminated") or report.get("lastState", {}).get("terminated") or {}
-    exit_code, started = ended.get("exitCode"), state.get("running", {}).get("startedAt")
+    exit_code = ended.get("exitCode")
     return Container(
         name=container["name"],
         image=container.get("image", ""),
@@ -178,7 +177,7 @@ def _read_container(container: Json, init: bool, report: Json) -> Container:
         installing=init and exit_code != 0 and _is_installer(container),
         resources=container.get("resources", {}),
         stopped=not init and "running" not in state,
-        started_at=datetime.fromisoformat(started).timestamp() if started else 0.0,
+        started_at=seconds(state.get("running", {}).get("startedAt")),
     )
 
 

@@ -10,18 +10,16 @@ from addonmgr.gpu.placement import may_share_a_node
 from addonmgr.gpu.workloads import role_of
 
 
-def rival_plugins(objects: Iterable[Desired]) -> Iterator[Problem]:
-    daemon_sets = [want for want in objects if want.ref.group_kind == ("apps", "DaemonSet")]
-    specs = {}
+def competing_plugins(objects: Iterable[Desired]) -> Iterator[Problem]:
     # No server has checked these manifests. It will refuse one of the wrong shape, and say why.
     malformed = suppress(AttributeError, LookupError, TypeError, ValueError)
-    for want in daemon_sets:
+    plugins = []
+    for want in (want for want in objects if want.ref.group_kind == ("apps", "DaemonSet")):
         with malformed:
             spec = want.manifest.body()["spec"]["template"]["spec"]
             if maker := role_of(want.ref.name, spec).plugin_for:
-                specs[want.ref] = maker, spec
-    for first, second in combinations([want for want in daemon_sets if want.ref in specs], 2):
-        (maker, spec), (other_maker, other_spec) = specs[first.ref], specs[second.ref]
+                plugins.append((want, maker, spec))
+    for (first, maker, spec), (second, other_maker, other_spec) in combinations(plugins, 2):
         with malformed:
             if maker == other_maker and may_share_a_node(spec, other_spec):
                 message = (
