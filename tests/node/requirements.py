@@ -3,7 +3,6 @@
 import platform
 from pathlib import Path
 
-from tests.node import boot
 from tests.packaging import cgroups, host
 
 _CONTROLLERS = {"cpu", "cpuacct", "cpuset", "devices", "freezer", "memory", "pids"}
@@ -13,8 +12,9 @@ def unmet() -> list[str]:
     # The images name their architecture and the paths of its libraries.
     if platform.machine() != "x86_64":
         return [f"an x86-64 machine, and this one is {platform.machine()}"]
-    # Asking the kernel takes root and these programs.
-    return host.missing("buildah", "debootstrap", "ip", "nsenter") or _lacking_in_kernel()
+    # Each check needs what the one before it asks for.
+    programs = ("buildah", "debootstrap", "ip", "nsenter")
+    return host.missing(*programs) or host.lacking_namespaces() or _lacking_in_kernel()
 
 
 def _lacking_in_kernel() -> list[str]:
@@ -27,10 +27,7 @@ def _lacking_in_kernel() -> list[str]:
         )
     if "overlay" not in Path("/proc/filesystems").read_text().split():
         needs.append("overlayfs (modprobe overlay)")
-    if not host.succeeds("unshare", *boot.NAMESPACES, "--fork", "true"):
-        needs.append("the right to make namespaces, which a container has only if it is privileged")
-    else:
-        for kind in ("bridge", "veth"):
-            if not host.succeeds("unshare", "--net", "ip", "link", "add", "probe", "type", kind):
-                needs.append(f"{kind} devices (modprobe {kind})")
+    for kind in ("bridge", "veth"):
+        if not host.succeeds("unshare", "--net", "ip", "link", "add", "probe", "type", kind):
+            needs.append(f"{kind} devices (modprobe {kind})")
     return needs

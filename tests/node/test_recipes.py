@@ -1,11 +1,12 @@
-"""The README's walk-through and docs/recipes.md, beside the daemon and with pods that really run."""
+"""The README's walk-through and the manual's recipes, with pods that really run."""
 
 import re
 
 import pytest
 
 from tests.node.machine import ADDONS, soon
-from tests.support.manual import documented
+from tests.source.samples import chart, write
+from tests.support.manual import DOCS, documented
 
 pytestmark = pytest.mark.timeout(2400)
 
@@ -36,11 +37,27 @@ spec:
       restartPolicy: Never
       containers: [{name: create, image: "IMAGE", imagePullPolicy: Never}]
 """
+CHART_TEMPLATE = """
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: "{{ .Release.Name }}"}
+spec:
+  replicas: {{ .Values.replicas | default 1 }}
+  selector: {matchLabels: {app: controller}}
+  template:
+    metadata: {labels: {app: controller}}
+    spec: {containers: [{name: main, image: "registry.k8s.io/demo:1"}]}
+"""
 
 
-def running_images(node):
-    pods = node.get("-n ingress-nginx pods -l app=controller")["items"]
+def running_images(node, namespace="ingress-nginx"):
+    pods = node.get(f"-n {namespace} pods -l app=controller")["items"]
     return [pod["spec"]["containers"][0]["image"] for pod in pods if pod["status"]["phase"] == "Running"]
+
+
+def name_of_the_set(node):
+    header, row = soon(lambda: node.sh("kubectl get addon web -o wide", None).out).splitlines()
+    return row[re.search(r"\bSET\b", header).start() :].split()[0]
 
 
 def test_the_readmes_walk_through(node):
@@ -80,11 +97,49 @@ def test_an_addon_from_its_first_release_to_its_removal(node):
 
 
 def test_a_pull_request_check(node):
-    header, row = soon(lambda: node.sh("kubectl get addon web -o wide", None).out).splitlines()
-    name = row[re.search(r"\bSET\b", header).start() :].split()[0]
+    name = name_of_the_set(node)
     node.sh(f"cp -r {ADDONS} /root; sed -i 's/replicas: 2/replicas: 3/' /root/addons/web/web.yaml")
 
     node.follow("recipes", "Check a pull request", SET=name, ADDONMGR_NODE_NAME="ci")
 
     assert re.search(r"(?m)^\+ +replicas: 3$", node.path("/root/addons.diff").read_text())
     assert node.get("-n kube-system deployment web")["spec"]["replicas"] == 2
+
+
+def test_dropping_the_set_removes_its_records_and_keeps_its_pods(node):
+    def pods():
+        return {pod["metadata"]["uid"] for pod in node.get("-n kube-system pods -l app=web")["items"]}
+
+    def records():
+        return re.findall(r"\S*addonmgr\S*", node.sh("kubectl get secrets,leases,addons -A -o name").out)
+
+    name, before = name_of_the_set(node), pods()
+    node.sh("systemctl stop addonmgr")
+    assert records()
+
+    node.sh(documented("nodes", "Dropping a set").replace("SET", name))
+
+    assert records() == []
+    node.sh("systemctl start addonmgr; addonmgr sync --wait --timeout 5m")
+    assert pods() == before
+
+
+def test_the_recipes_for_charts_variables_secrets_and_a_mirror(node):
+    """In a directory of their own, because the daemon has neither their variables nor their key."""
+    mirrored = "mirror.example/k8s/demo:1"
+    node.sh(f"ctr -n k8s.io images tag localhost/pause:1 registry.k8s.io/demo:1 {mirrored}")
+    write(node.path("/srv/recipes"), chart({"deployment.yaml": CHART_TEMPLATE}))
+    setup = """
+        cd /srv/recipes; mkdir addons; export ADDON_PATH=$PWD/addons PASSWORD=sesame
+        helm package app/chart; cp demo-1.0.0.tgz metrics-server.tgz; mv demo-1.0.0.tgz ingress-nginx.tgz
+        helm install web ingress-nginx.tgz -n ingress --create-namespace
+    """
+    headings = re.findall(r"(?m)^## (.*)", (DOCS / "source-recipes.md").read_text())
+    recipes = "".join(documented("source-recipes", heading) for heading in headings)
+
+    node.sh(f"{setup}\n{recipes}addonmgr sync --wait --timeout 5m")
+
+    soon(lambda: running_images(node, "monitoring") == [mirrored] * 3)
+    soon(lambda: running_images(node, "ingress") == [mirrored])
+    assert node.get("-n monitoring secret pull")
+    node.sh("kubectl delete namespace monitoring ingress")

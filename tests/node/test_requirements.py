@@ -1,7 +1,5 @@
 """On a machine that cannot run the node, the tests stop before they make anything."""
 
-import sys
-
 import pytest
 
 from tests.packaging import host
@@ -21,8 +19,6 @@ WITHOUT_CGROUPS = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs tmpfs /sys
     ids=["user", "architecture", "cgroups", "container", "programs"],
 )
 def test_the_refusal_names_what_is_lacking(disguise, need, tmp_path):
-    options = ["--setup-only", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'inner'}"]
-
-    said = host.run(*disguise, sys.executable, "-m", "pytest", *options, __file__, check=False)
+    said = host.said_on_setup(__file__, disguise, tmp_path)
 
     assert f"the node cannot run here; it needs {need}" in said and "Traceback" not in said

@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -36,6 +37,12 @@ def missing(*tools: str) -> list[str]:
     return needs
 
 
+def lacking_namespaces() -> list[str]:
+    if succeeds("unshare", "--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--fork", "true"):
+        return []
+    return ["the right to make namespaces, which a container has only if it is privileged"]
+
+
 def run(*command: object, check: bool = True, **options) -> str:
     """Its output and errors together."""
     done = subprocess.run(
@@ -53,6 +60,12 @@ def run(*command: object, check: bool = True, **options) -> str:
 
 def succeeds(*command: object) -> bool:
     return subprocess.run(list(map(str, command)), capture_output=True).returncode == 0
+
+
+def said_on_setup(test_file: str, disguise: list[str], scratch: Path) -> str:
+    """What pytest prints when it sets these tests up under a command that takes something away."""
+    options = ["--setup-only", "-p", "no:cacheprovider", f"--basetemp={scratch / 'inner'}"]
+    return run(*disguise, sys.executable, "-m", "pytest", *options, test_file, check=False)
 
 
 def cached(name: str, fill: Callable[[Path], object]) -> Path:
