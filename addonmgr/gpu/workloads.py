@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from addonmgr.core.model import Json
-from addonmgr.kube.restarts import seconds
+from addonmgr.core.timestamps import seconds
 
 # Nothing in the API marks a device plugin as one, so they are known by their makers' names and images.
 _PLUGINS = {

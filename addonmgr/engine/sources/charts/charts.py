@@ -40,7 +40,7 @@ class Charts:
         self._installers: dict[str, Installer] = {}
         self._is_tidy = False
 
-    def __contains__(self, ref: Ref) -> bool:
+    def __contains__(self, ref: object) -> bool:
         return ref in self._outcomes
 
     @property
