@@ -41,8 +41,8 @@ def has_status(kind: GroupKind) -> bool:
 
 
 def lacks_pods(health: Health) -> bool:
-    """Whether some of a workload's pods may not even exist."""
-    return health.message.endswith(("are created", "are scheduled", " yet", _UNFINISHED))
+    """Whether its controller may have tried in vain to create a pod."""
+    return health.message.endswith(("are created", "are scheduled", _UNFINISHED))
 
 
 def health(kind: GroupKind, obj: Json) -> Health:

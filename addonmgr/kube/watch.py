@@ -19,7 +19,7 @@ SPAN = 60
 
 Bookmarks would not: the server sends none for a kind that has not changed since the watch began.
 """
-SENTINEL_SPAN = 15
+SENTINEL_SPAN = 20
 GRACE = 1.0
 LONGEST_DELAY = 2.4
 _NO_WATCH = (403, 405, 501)

@@ -3,7 +3,6 @@
 import signal
 from collections import Counter
 
-from addonmgr.engine.cluster.cache import KINDS_PER_RESYNC
 from tests.support.cluster import eventually
 from tests.support.objects import config_map, deployment, obj, service
 
@@ -25,9 +24,9 @@ def test_kinds_take_turns_to_be_listed_and_sighup_lists_them_all(site):
 
     daemon = site.daemon("--interval", "3s", "--log-level", "debug")
     resyncs, mark = len(daemon.logged("resync")), site.cluster.mark()
-    eventually(lambda: listed(mark).keys() == KINDS)
+    eventually(lambda: listed(mark).keys() == KINDS, timeout=120)
     # One resync may have been logged before the mark, and have listed after it.
-    assert listed(mark).total() <= KINDS_PER_RESYNC * (len(daemon.logged("resync")) - resyncs + 1)
+    assert listed(mark).total() <= len(daemon.logged("resync")) - resyncs + 1
     assert daemon.stop() == 0
 
     daemon = site.daemon("--interval", "1h")

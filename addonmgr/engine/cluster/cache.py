@@ -15,8 +15,6 @@ from addonmgr.kube.watch import Watch
 
 NAMED_WATCHES = 64
 """For objects that lack our label. Any beyond these are looked at by the resync."""
-KINDS_PER_RESYNC = 3
-"""Watched kinds take turns to be listed again, as a watch that is renewed in time loses no event."""
 
 
 @dataclass
@@ -129,9 +127,12 @@ class Cache:
             kind.objects.pop(ref, None)
 
     def relist(self, *, at_once: bool) -> None:
-        """`at_once` is for every kind. Otherwise those in turn, and those that a watch does not cover."""
+        """`at_once` is for every kind. Otherwise one in turn, and those that a watch does not cover.
+
+        Taking turns is enough, as a watch that is renewed in time loses no event.
+        """
         for place, kind in enumerate(sorted(self._kinds.values(), key=lambda kind: kind.relisted_at)):
-            if at_once or place < KINDS_PER_RESYNC or not self._is_covered(kind):
+            if at_once or place == 0 or not self._is_covered(kind):
                 kind.relisted_at = self.scheduler.now()
                 kind.watch.relist()
             if kind.error:
