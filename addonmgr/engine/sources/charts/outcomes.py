@@ -1,7 +1,6 @@
 """The outcomes of hooks, and of a chart as a whole. No planner knows these objects."""
 
 from addonmgr.core.catalog import Catalog
-from addonmgr.core.model import Ref
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.engine.outcomes import Outcomes
 
@@ -12,7 +11,7 @@ class ChartOutcomes:
         self._catalog = catalog
         self._standing: dict[str, Outcome] = {}
 
-    def __contains__(self, ref: Ref) -> bool:
+    def __contains__(self, ref: object) -> bool:
         return any(outcome.ref == ref for outcome in self._standing.values())
 
     def set(self, standing: dict[str, Outcome]) -> None:
