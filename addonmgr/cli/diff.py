@@ -9,7 +9,7 @@ from addonmgr.cli.options import option, output_option, set_options
 from addonmgr.cli.terminal import fail, say
 
 if TYPE_CHECKING:
-    from addonmgr.engine.once import Report
+    from addonmgr.engine.report.run import Report
     from addonmgr.engine.settings import Settings
     from addonmgr.kube.client import Client
 

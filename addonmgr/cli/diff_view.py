@@ -9,7 +9,7 @@ from addonmgr.cli.yaml_lines import yaml_lines
 from addonmgr.core.model import CRD
 from addonmgr.core.outcome import Action, Outcome, State
 from addonmgr.core.text import count
-from addonmgr.engine.once import Report
+from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Settings
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}

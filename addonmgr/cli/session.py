@@ -17,7 +17,8 @@ from addonmgr.cli.progress import progress
 from addonmgr.cli.terminal import fail, say
 from addonmgr.core.identity import Identity, set_name_for
 from addonmgr.core.text import some
-from addonmgr.engine.once import Report, converge
+from addonmgr.engine.once import converge
+from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError

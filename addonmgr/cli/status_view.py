@@ -15,8 +15,8 @@ from addonmgr.core.model import Problem, Ref
 from addonmgr.core.outcome import Outcome, State, shown
 from addonmgr.core.text import age, count, some
 from addonmgr.core.timestamps import seconds
-from addonmgr.engine.once import Report
 from addonmgr.engine.report.orphans import REMEDY as ORPHAN_REMEDY
+from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Settings
 from addonmgr.engine.status import behind_in_words
 from addonmgr.kube.lease import DURATION, Lease

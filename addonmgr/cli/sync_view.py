@@ -8,7 +8,7 @@ from addonmgr.core.causes import folded, grouped, subject
 from addonmgr.core.model import Json, Problem
 from addonmgr.core.outcome import Action, Outcome, State, shown
 from addonmgr.core.text import count, some
-from addonmgr.engine.once import Report
+from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Purpose, Settings
 
 _WARNINGS = (State.SKIPPED, State.KEPT, State.STALE, State.PAUSED, State.BLOCKED)

@@ -2,12 +2,9 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
 
-from addonmgr.core.addon import AddonStatus
 from addonmgr.core.identity import Identity
-from addonmgr.core.model import Problem, Ref, within
-from addonmgr.core.node import Node
+from addonmgr.core.model import Problem, Ref
 from addonmgr.core.outcome import Outcome, State
 from addonmgr.core.timeline import is_lower
 from addonmgr.engine import status
@@ -19,6 +16,7 @@ from addonmgr.engine.report.addons import Addons
 from addonmgr.engine.report.diagnoses import Diagnoses
 from addonmgr.engine.report.history import History
 from addonmgr.engine.report.orphans import find_orphans
+from addonmgr.engine.report.run import Report
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.client import Client
@@ -28,51 +26,6 @@ PATIENCE = 30.0
 _LAST_SAVE = 5.0
 _LAST_LOOK = 10.0
 _TICK = 0.1
-
-
-@dataclass
-class Report:
-    outcomes: list[Outcome] = field(default_factory=list)
-    """Each object's last, with the action taken on the way."""
-    problems: list[Problem] = field(default_factory=list)
-    hold: str = ""
-    behind: list[str] = field(default_factory=list)
-    """The addons that this node is behind on, or lacks."""
-    complete: bool = True
-    """False if the cluster or the inventory could not be read."""
-    addons: list[AddonStatus] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
-    """Those whose daemon has published what it holds."""
-    orphans: list[Ref] = field(default_factory=list)
-    """Only `status` looks for them."""
-    has_lower_release: bool = False
-
-    @property
-    def has_errors(self) -> bool:
-        return any(p.error for p in self.problems) or any(o.state is State.FAILED for o in self.outcomes)
-
-    def only(self, addon: str) -> "Report":
-        """With the problems that are in no other addon."""
-        names = {each.name for each in self.addons}
-
-        def concerns(problem: Problem) -> bool:
-            around = (name for name in names if problem.file == name or within(problem.file, name))
-            return max(around, key=len, default=addon) == addon
-
-        outcomes = [each for each in self.outcomes if each.addon == addon]
-        return replace(
-            self,
-            outcomes=outcomes,
-            problems=list(filter(concerns, self.problems)),
-            hold=self.hold if any(each.state is State.HELD for each in outcomes) else "",
-            behind=[name for name in self.behind if name == addon],
-            addons=[each for each in self.addons if each.name == addon],
-            orphans=[],
-        )
-
-    @property
-    def unhealthy(self) -> list[Outcome]:
-        return [o for o in self.outcomes if o.is_unhealthy]
 
 
 def converge(
