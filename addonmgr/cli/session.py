@@ -68,6 +68,7 @@ def open_session(
         return
 
     from addonmgr.sandbox.plane import Sandbox, SandboxError
+    from addonmgr.sandbox.programs import renderers_folder
     from addonmgr.source.render import program
 
     program.fetch = _fetch_renderers
@@ -76,13 +77,14 @@ def open_session(
             plane = stack.enter_context(Sandbox())
         except SandboxError as error:
             fail(error)
+        first = shlex.quote(f"{plane.kubectl.parent}:{Path(sys.argv[0]).absolute().parent}")
         hints = [
             "This sandbox ends with the command. Look around from another terminal:",
             f"  {plane.kubectl_command} get all -A",
             "or point that terminal's kubectl and addonmgr at it:",
             f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))} "
             f"ADDON_PATH={shlex.quote(addon_path)} \\",
-            f"    PATH={shlex.quote(f'{plane.kubectl.parent}:{Path(sys.argv[0]).absolute().parent}')}:$PATH",
+            f"    PATH={first}:$PATH:{shlex.quote(str(renderers_folder()))}",
         ]
         yield Session(settings, Kubeconfig((str(plane.kubeconfig),)), hints=hints)
 

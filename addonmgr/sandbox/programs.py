@@ -11,6 +11,7 @@ from pathlib import Path
 from addonmgr.sandbox.errors import SandboxError
 
 CHANNEL = "conda-forge"
+HELM = "4"
 
 
 def cache_home() -> Path:
@@ -27,10 +28,15 @@ def fetch(version: str, channel: str = CHANNEL) -> Path:
     return _fetch(f"kubernetes-{version}", f"Kubernetes {version}", specs, channel)
 
 
-def fetch_renderers(helm: str = "4", channel: str = CHANNEL) -> Path:
+def renderers_folder(helm: str = HELM) -> Path:
+    """Where `fetch_renderers` puts the programs, whether or not it has yet."""
+    return cache_home() / "addonmgr" / f"renderers-helm-{helm}" / "bin"
+
+
+def fetch_renderers(helm: str = HELM, channel: str = CHANNEL) -> Path:
     """The folder that holds helm of this major version, kustomize, sops and age."""
     specs = [f"kubernetes-helm {helm}.*", "kustomize 5.*", "go-sops 3.*", "age"]
-    return _fetch(f"renderers-helm-{helm}", f"Helm {helm}, Kustomize and SOPS", specs, channel)
+    return _fetch(renderers_folder(helm).parent.name, f"Helm {helm}, Kustomize and SOPS", specs, channel)
 
 
 def _fetch(name: str, what: str, specs: list[str], channel: str) -> Path:

@@ -1,12 +1,15 @@
 import base64
+import os
 import re
 import shutil
+import subprocess
 import time
 
 import pytest
 import yaml
 
 from addonmgr.core.identity import set_name_for
+from tests.source.samples import chart
 from tests.support.cluster import eventually
 from tests.support.objects import (
     config_map,
@@ -202,6 +205,15 @@ def test_the_sandbox_ignores_every_kubeconfig(site):
     done = site.sync("--sandbox")
     assert done.actions == {"settings": "created"} and "kubectl --kubeconfig" in done.err
     assert site.cluster.requests(mark) == []
+
+
+def test_the_sandboxs_export_line_lets_another_terminal_render_a_chart(site):
+    for name, text in chart({"a.yaml": yaml.safe_dump(config_map("rendered"))}).items():
+        site.write(name, text)
+    done = site.sync("--sandbox", env={"PATH": os.defpath})
+    export = re.search(r"export .*\n.*", done.err)[0]
+    command = ["sh", "-c", f"{export}\naddonmgr render"]
+    assert "name: rendered" in subprocess.check_output(command, env={"PATH": os.defpath}, text=True)
 
 
 def test_an_unknown_field_of_a_custom_resource_is_refused(site, group):
