@@ -3,6 +3,7 @@ import random
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -231,6 +232,15 @@ def test_a_directory_that_never_stands_still_holds_pruning(tmp_path):
     assert "keeps changing" in directory.hold()
 
 
+def without_history(directory):
+    """Under broken settings an object keeps the namespace that it had, which a fresh walk cannot know."""
+
+    def forget(made):
+        return replace(made, namespace="") if "settings are mended" in made.error else made
+
+    return {key: replace(f, manifests=tuple(map(forget, f.manifests))) for key, f in directory.files.items()}
+
+
 def test_named_changes_end_where_a_fresh_walk_does(tmp_path):
     rng = random.Random(5)
     for folder in ("x", "y"):
@@ -250,7 +260,8 @@ def test_named_changes_end_where_a_fresh_walk_does(tmp_path):
             path.write_text(rng.choice(texts))
         mirror |= directory.scan([str(path)])
         fresh = scanned(tmp_path)
-        assert directory.files == fresh.files == {key: file for key, file in mirror.items() if file}
+        assert directory.files == {key: file for key, file in mirror.items() if file}
+        assert without_history(directory) == without_history(fresh)
         assert (directory.problems(), directory.hold()) == (fresh.problems(), fresh.hold())
 
 
