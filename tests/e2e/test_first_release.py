@@ -97,7 +97,7 @@ def test_two_daemons_pass_the_lease_back_and_forth(nodes):
     mark = new.cluster.mark()
     never(lambda: new.cluster.writes(mark), 3)
     assert not any(daemon.logged(None, "corrupt") for daemon in everyone)
-    deletes = [w["objectRef"] for w in new.cluster.writes(0) if w["verb"] == "delete"]
+    deletes = [w["objectRef"] for w in new.cluster.writes() if w["verb"] == "delete"]
     assert [each["name"] for each in deletes if each.get("namespace") == new.namespace] == [
         "only-1",
         "only-2",

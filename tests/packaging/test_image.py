@@ -116,7 +116,7 @@ def test_the_images_own_user_needs_only_the_shipped_rbac(image, pod, node, fresh
         file.unlink()
         eventually(lambda: not live())
 
-    denied = [event for event in cluster.requests(0) if event["responseStatus"]["code"] == 403]
+    denied = [event for event in cluster.requests() if event["responseStatus"]["code"] == 403]
     # Only the search for kube-addon-manager's leftovers may be refused, for kinds that the role lacks.
     assert [event["requestURI"] for event in denied if "addonmanager" not in event["requestURI"]] == []
 

@@ -5,8 +5,9 @@ import json
 import subprocess
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
 
 import urllib3
@@ -51,6 +52,16 @@ class ApiError(Exception):
 
 class UnknownKind(LookupError):
     """The server does not serve it, or not yet."""
+
+
+class Mark(NamedTuple):
+    """A place in the audit log, and the time at which the log ended there."""
+
+    offset: int
+    time: datetime
+
+
+BEGINNING = Mark(0, datetime.min.replace(tzinfo=UTC))
 
 
 class Cluster:
@@ -165,18 +176,26 @@ class Cluster:
         path = self.path(kind, name, namespace)
         return self.request("DELETE", path, **{"propagationPolicy": "Background", **query})
 
-    def mark(self) -> int:
-        """The present place in the audit log."""
-        return self.sandbox.audit_log.read_bytes().rfind(b"\n") + 1
+    def mark(self) -> Mark:
+        return Mark(self.sandbox.audit_log.read_bytes().rfind(b"\n") + 1, datetime.now(UTC))
 
-    def requests(self, since: int, agent: str = "addonmgr") -> list[Json]:
-        """The audit events after a mark whose user agent starts with `agent`."""
+    def requests(self, since: Mark = BEGINNING, agent: str = "addonmgr") -> list[Json]:
+        """The audit events of requests that arrived after a mark, from user agents that start with `agent`.
+
+        A request is logged when it ends, which can be seconds after its sender has exited: the server
+        holds back a create for a CRD that is new.
+        """
         with self.sandbox.audit_log.open("rb") as log:
-            log.seek(since)
+            log.seek(since.offset)
             events = [json.loads(line) for line in log if line.endswith(b"\n")]
-        return [event for event in events if event.get("userAgent", "").startswith(agent)]
+        return [
+            event
+            for event in events
+            if event.get("userAgent", "").startswith(agent)
+            and datetime.fromisoformat(event["requestReceivedTimestamp"]) >= since.time
+        ]
 
-    def writes(self, since: int, agent: str = "addonmgr", dry_runs: bool = True) -> list[Json]:
+    def writes(self, since: Mark = BEGINNING, agent: str = "addonmgr", dry_runs: bool = True) -> list[Json]:
         """Leases are left out. A DELETE always counts, as one with a body ignores `dryRun` in its query."""
         return [
             event
