@@ -102,7 +102,8 @@ def _replicas(spec: Json, status: Json, **counts: str) -> Health | None:
     if short := _short_of(wanted, status, replicas="created", **counts):
         return short
     extra = status.get("replicas", 0) - wanted
-    return _progressing(f"{extra} old pods have yet to stop") if extra > 0 else None
+    pods = "1 old pod has" if extra == 1 else f"{extra} old pods have"
+    return _progressing(f"{pods} yet to stop") if extra > 0 else None
 
 
 def _deployment(spec: Json, status: Json) -> Health:

@@ -40,7 +40,8 @@ def when(name, status="True", reason="Why"):
         (DEPLOYMENT, {"replicas": 0}, {"observedGeneration": 2}, "healthy", ""),
         (DEPLOYMENT, {}, UP | {"observedGeneration": 1}, "progressing", "generation 2"),
         (DEPLOYMENT, {}, UP | {"updatedReplicas": 0}, "progressing", "0 of 1 pods are updated"),
-        (DEPLOYMENT, {}, UP | {"replicas": 2}, "progressing", "old pods"),
+        (DEPLOYMENT, {}, UP | {"replicas": 2}, "progressing", "1 old pod has"),
+        (DEPLOYMENT, {}, UP | {"replicas": 3}, "progressing", "2 old pods have"),
         (
             DEPLOYMENT,
             {},
