@@ -66,7 +66,7 @@ def test_the_manuals_commands_for_looking_at_the_service(node):
     assert "ADDONMGR_LISTEN" in node.sh("addonmgr run --help").out
     soon(lambda: 'Status: "leading: ' in node.sh("systemctl status addonmgr").out)
     assert "watching" in node.sh("journalctl -u addonmgr").out
-    assert "addonmgr.service: 1.9 " in node.sh("systemd-analyze security addonmgr").out
+    assert "addonmgr.service: 1.7 " in node.sh("systemd-analyze security addonmgr").out
 
 
 def test_at_rest_with_pods_running_it_writes_nothing(node):
