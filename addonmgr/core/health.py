@@ -5,6 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from addonmgr.core.model import CRD, JOB, GroupKind, Json
+from addonmgr.core.text import count
 
 
 class Condition(StrEnum):
@@ -102,8 +103,9 @@ def _replicas(spec: Json, status: Json, **counts: str) -> Health | None:
     if short := _short_of(wanted, status, replicas="created", **counts):
         return short
     extra = status.get("replicas", 0) - wanted
-    pods = "1 old pod has" if extra == 1 else f"{extra} old pods have"
-    return _progressing(f"{pods} yet to stop") if extra > 0 else None
+    if extra <= 0:
+        return None
+    return _progressing(f"{count(extra, 'old pod')} {'has' if extra == 1 else 'have'} yet to stop")
 
 
 def _deployment(spec: Json, status: Json) -> Health:
