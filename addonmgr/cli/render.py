@@ -37,7 +37,7 @@ def render(addon: str | None, addon_path: str, admission_path: str, vars_file: s
 
     contents = _read(addon, addon_path, admission_path, vars_file)
     for ref, manifest, *_ in contents.objects:
-        body = manifest.body()
+        body = manifest.marked_body()
         if ref.namespace:
             body["metadata"]["namespace"] = ref.namespace
         _, shown = hide_values(None, body, sensitive=manifest.sensitive)

@@ -68,7 +68,7 @@ class Desired(NamedTuple):
 
     def body(self, set_name: str) -> Json:
         """As it is sent."""
-        body = self.manifest.body()
+        body = self.manifest.marked_body()
         body["metadata"].setdefault("labels", {})[SET_LABEL] = set_name
         if self.ref.namespace:
             body["metadata"]["namespace"] = self.ref.namespace

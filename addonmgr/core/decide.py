@@ -18,6 +18,8 @@ class Step(Enum):
     CREATE = auto()
     APPLY = auto()
     RELABEL = auto()
+    MARK = auto()
+    """Add Helm's ownership marks, and touch nothing else."""
     VERIFY = auto()
     """Compare it with its manifest, and apply only if they differ."""
 
@@ -37,6 +39,7 @@ class Rest(NamedTuple):
 
 
 _EDITED = "it was edited in the cluster"
+_UNMARKED = "it lacked Helm's ownership marks"
 
 
 def hands_off(want: Desired, record: Record | None, me: Identity) -> Rest | None:
@@ -68,7 +71,7 @@ def decide(
     elif live.terminating:
         return Rest(State.WAITING, "it is being deleted, and is created again once its finalizers let it go")
     elif want.manifest.mode is Mode.ENSURE_EXISTS:
-        decision = _for_ensured(record, live, me)
+        decision = _for_ensured(want, record, live, me)
     else:
         decision = _for_reconciled(want, record, live)
     if blocker and isinstance(decision, Act) and record.digest != want.manifest.digest:
@@ -84,11 +87,19 @@ def _for_missing(want: Desired, record: Record) -> Act | Rest:
     return Act(Step.CREATE, Action.CREATED, "it was deleted from the cluster", drift=True)
 
 
-def _for_ensured(record: Record, live: Live, me: Identity) -> Act | Rest:
+def _lacks_marks(want: Desired, live: Live) -> bool:
+    manifest = want.manifest
+    release = manifest.chart_namespace, manifest.chart_release
+    return bool(manifest.chart_release) and live.helm_release != release
+
+
+def _for_ensured(want: Desired, record: Record, live: Live, me: Identity) -> Act | Rest:
     # Without a record, our label on an object that we applied shows the same thing.
     was_reconciled = record.fields if record.uid == live.uid else live.fields
     if was_reconciled and live.set_name == me.set_name and live.mode != Mode.ENSURE_EXISTS.lower():
         return Act(Step.RELABEL, Action.RELABELLED, "its mode changed from Reconcile to EnsureExists")
+    if live.set_name == me.set_name and _lacks_marks(want, live):
+        return Act(Step.MARK, Action.UPDATED, _UNMARKED)
     return Rest(State.SYNCED)
 
 
@@ -111,6 +122,9 @@ def _for_reconciled(want: Desired, record: Record, live: Live) -> Act | Rest:
         return Act(
             Step.APPLY, Action.REPAIRED, f"{_EDITED}, and its folder has `handEdits: revert`", drift=True
         )
+    if record.fields == live.fields and _lacks_marks(want, live):
+        # A new stamp may hide an edit, which marks alone would pass off as synced.
+        return Act(Step.MARK if record.stamp == live.stamp else Step.APPLY, Action.UPDATED, _UNMARKED)
     if record.fields != live.fields or record.stamp != live.stamp:
         # An edit to an ignored field changes the hash too.
         certain = record.fields != live.fields and not want.ignored

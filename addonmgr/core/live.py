@@ -7,9 +7,12 @@ from addonmgr.core import fields
 from addonmgr.core.model import (
     FIELD_MANAGER,
     KEEP_POLICY,
+    MANAGED_BY_LABEL,
     MODE_LABEL,
     PAUSED_ANNOTATION,
     PRUNE_ANNOTATION,
+    RELEASE_NAME_ANNOTATION,
+    RELEASE_NAMESPACE_ANNOTATION,
     SET_LABEL,
     Json,
     digest,
@@ -36,6 +39,8 @@ class Live(NamedTuple):
     paused: bool = False
     terminating: bool = False
     finalizers: tuple[str, ...] = ()
+    helm_release: tuple[str, str] | None = None
+    """The namespace and the name that Helm's ownership marks give."""
 
     @property
     def opted_out(self) -> bool:
@@ -52,6 +57,7 @@ def summarise(obj: Json) -> Live:
     ours = fields.ours(obj) or {}
     version = metadata.get("resourceVersion", "")
     is_kept = annotations.get(KEEP_POLICY, "").strip().lower() == "keep"
+    release = annotations.get(RELEASE_NAMESPACE_ANNOTATION, ""), annotations.get(RELEASE_NAME_ANNOTATION, "")
     return Live(
         uid=metadata.get("uid", ""),
         resource_version=version,
@@ -65,4 +71,6 @@ def summarise(obj: Json) -> Live:
         paused=annotations.get(PAUSED_ANNOTATION, "").lower() == "true",
         terminating="deletionTimestamp" in metadata,
         finalizers=tuple(metadata.get("finalizers") or ()),
+        # Any value of the label will do, or we would fight an operator that puts its own name there.
+        helm_release=release if all(release) and MANAGED_BY_LABEL in labels else None,
     )

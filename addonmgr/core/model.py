@@ -14,6 +14,9 @@ CLUSTER_SERVICE_LABEL = "kubernetes.io/cluster-service"
 SET_LABEL = "addonmgr/set"
 PRUNE_ANNOTATION = "addonmgr/prune"
 KEEP_POLICY = "helm.sh/resource-policy"
+MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
+RELEASE_NAME_ANNOTATION = "meta.helm.sh/release-name"
+RELEASE_NAMESPACE_ANNOTATION = "meta.helm.sh/release-namespace"
 PAUSED_ANNOTATION = "addonmgr/paused"
 LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 FIELD_MANAGER = "addonmgr"
@@ -94,6 +97,8 @@ class Manifest:
     """It is a Secret, or an encrypted input may have flowed into it. No output shows its values."""
     chart_namespace: str = ""
     """For a chart's object: the release's namespace, which is created if it is missing."""
+    chart_release: str = ""
+    """The release whose ownership marks it gets. Empty for a hook, and for a CRD from crds/."""
     mirrored: tuple[tuple[str, str], ...] = ()
     """Each image that the `images` setting changed, before and after."""
 
@@ -104,6 +109,16 @@ class Manifest:
     def body(self) -> Json:
         """A copy that the caller may change."""
         body: Json = json.loads(self.content)
+        return body
+
+    @property
+    def marks(self) -> dict[str, dict[str, str]]:
+        """What Helm would add to its metadata. They are no part of the content or the digest."""
+        return helm_marks(self.chart_release, self.chart_namespace) if self.chart_release else {}
+
+    def marked_body(self) -> Json:
+        body = self.body()
+        body["metadata"] = merge_metadata(body["metadata"], self.marks)
         return body
 
 
@@ -169,6 +184,18 @@ class SourceFile:
 
     def hooks_of(self, event: str) -> list[Hook]:
         return [hook for hook in self.hooks if event in hook.events]
+
+
+def helm_marks(release: str, namespace: str) -> dict[str, dict[str, str]]:
+    return {
+        "labels": {MANAGED_BY_LABEL: "Helm"},
+        "annotations": {RELEASE_NAME_ANNOTATION: release, RELEASE_NAMESPACE_ANNOTATION: namespace},
+    }
+
+
+def merge_metadata(metadata: Json, more: dict[str, dict[str, str]]) -> Json:
+    """A copy, with more labels and annotations."""
+    return metadata | {key: (metadata.get(key) or {}) | added for key, added in more.items()}
 
 
 def digest(data: bytes) -> str:

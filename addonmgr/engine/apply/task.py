@@ -154,6 +154,8 @@ class ApplyTask:
             return self._create(decision)
         if decision.step is Step.RELABEL:
             return self._done(decision, obj, self._writer.relabel(obj))
+        if decision.step is Step.MARK:
+            return self._done(decision, obj, self._writer.mark(obj))
         return self._apply(decision, obj)
 
     def _rest(self, rest: Rest) -> Outcome:

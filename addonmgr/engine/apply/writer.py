@@ -17,7 +17,7 @@ from addonmgr.core.drift import (
 )
 from addonmgr.core.fields import Choice, FieldPath
 from addonmgr.core.merge import Merge, fewest
-from addonmgr.core.model import MODE_LABEL, SET_LABEL, Json, Mode
+from addonmgr.core.model import MODE_LABEL, SET_LABEL, Json, Mode, merge_metadata
 from addonmgr.core.order import is_custom
 from addonmgr.core.text import some
 from addonmgr.engine.settings import Settings
@@ -84,10 +84,16 @@ class Writer:
         return None
 
     def relabel(self, obj: Json) -> Json:
-        metadata, label = obj["metadata"], {MODE_LABEL: Mode.ENSURE_EXISTS.value}
+        label = {"labels": {MODE_LABEL: Mode.ENSURE_EXISTS.value}}
+        return self._patch_metadata(obj, merge_metadata(self._want.manifest.marks, label))
+
+    def mark(self, obj: Json) -> Json:
+        return self._patch_metadata(obj, self._want.manifest.marks)
+
+    def _patch_metadata(self, obj: Json, more: Json) -> Json:
         if self._dry_run:
-            return obj | {"metadata": metadata | {"labels": metadata["labels"] | label}}
-        return self._client.patch(self.path, {"metadata": {"uid": metadata["uid"], "labels": label}})
+            return obj | {"metadata": merge_metadata(obj["metadata"], more)}
+        return self._client.patch(self.path, {"metadata": {"uid": obj["metadata"]["uid"], **more}})
 
     def body_for(self, obj: Json) -> Json:
         """What to apply over this very object."""
@@ -112,8 +118,13 @@ class Writer:
         return declared_part(obj, body), body
 
     def customisations(self, obj: Json) -> tuple[str, ...]:
-        """Pointers to where an EnsureExists object differs from its file, our own labels aside."""
+        """Pointers to where an EnsureExists object differs from its file, our own labels and marks aside."""
         body = self._want.body(self._set_name)
+        for key, marks in self._want.manifest.marks.items():
+            if rest := {
+                name: value for name, value in body["metadata"].pop(key).items() if name not in marks
+            }:
+                body["metadata"][key] = rest
         for label in (MODE_LABEL, SET_LABEL):
             del body["metadata"]["labels"][label]
         take_live_values(body, obj, self._want.ignored)

@@ -2,13 +2,14 @@
 
 import gzip
 import re
+from bisect import bisect
 from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from addonmgr.core import hooks
-from addonmgr.core.model import PENDING, Mode, SourceFile
+from addonmgr.core.model import CRD, PENDING, Mode, SourceFile
 from addonmgr.source.documents import Document
 from addonmgr.source.interface import Failed, Parsed, failure
 from addonmgr.source.manifests import Builder
@@ -19,6 +20,8 @@ from addonmgr.source.rendered import parse_rendering
 from addonmgr.source.scope import Rule
 
 _CRD_FILE = r"crds/.*\.(ya?ml|json)"
+_SOURCE = b"# Source: "
+_IN_CRDS = re.compile(rb"([^/]+/)?(charts/[^/]+/)*crds/")
 
 
 class Rendered(NamedTuple):
@@ -114,7 +117,7 @@ def parse(chart: Chart, text: bytes) -> Parsed:
     templates = {
         name: data for name, data in chart.files.items() if re.search("(^|/)(templates|crds)/", name)
     }
-    parsed = parse_rendering(text, _ChartBuilder(chart), "helm", templates)
+    parsed = parse_rendering(text, _ChartBuilder(chart, text), "helm", templates)
     file = replace(parsed.file, inputs=chart.inputs, version=chart.version, namespace=chart.namespace)
     return replace(parsed, file=file)
 
@@ -122,9 +125,20 @@ def parse(chart: Chart, text: bytes) -> Parsed:
 class _ChartBuilder(Builder):
     """Variables went into the values, so they are not filled in again."""
 
-    def __init__(self, chart: Chart) -> None:
+    def __init__(self, chart: Chart, text: bytes) -> None:
         super().__init__(chart.origin, fills_variables=False)
         self.chart_namespace = chart.namespace
+        self._release = chart.release
+        self._sources = [
+            (number, line.removeprefix(_SOURCE))
+            for number, line in enumerate(text.split(b"\n"), 1)
+            if line.startswith(_SOURCE)
+        ]
+
+    def _is_from_crds(self, line: int) -> bool:
+        """Helm names the file above each document. With no name, crds/ was read without helm."""
+        above = bisect(self._sources, line, key=lambda source: source[0])
+        return not above or bool(_IN_CRDS.match(self._sources[above - 1][1]))
 
     def add_all(self, found: Iterable[Document]) -> None:
         super().add_all(filter(self._prepare, found))
@@ -155,5 +169,7 @@ class _ChartBuilder(Builder):
                 # A hook is not reconciled, so it needs no mode.
                 manifest = replace(manifest, mode=manifest.mode or Mode.RECONCILE)
                 self.hooks.append(hooks.as_hook(manifest, manifest.body() if manifest.digest else as_made))
-            else:
+            elif manifest.group_kind == CRD and self._is_from_crds(found.line):
                 self.manifests.append(manifest)
+            else:
+                self.manifests.append(replace(manifest, chart_release=self._release))

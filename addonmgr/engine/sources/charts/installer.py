@@ -170,7 +170,17 @@ class Installer:
         if waits and (step := self._after_dependencies()):
             return step
         self._is_fresh, self._must_retry = may_write, False
-        return Step(_SOON, partial(self.renderer.render, is_first=is_first))
+        installed, set_name = self._installed() if may_write else [], self._settings.me.set_name
+        return Step(_SOON, partial(self.renderer.render, installed, set_name, is_first=is_first))
+
+    def _installed(self) -> list[Ref]:
+        """The recorded objects that are to have Helm's marks. A renamed folder's are in its renderings."""
+        rendered = {ref for each in self.store.release.renderings for ref in each.objects}
+        return [
+            ref
+            for ref, record in self._progress.inventory.records()
+            if (record.file == self._path or ref in rendered) and not record.released
+        ]
 
     def _has_tried_the_rest(self) -> bool:
         """Changes that come to a daemon later do not put the chart off."""

@@ -5,13 +5,15 @@ import threading
 from collections.abc import Collection
 from contextlib import suppress
 
-from addonmgr.core.model import Mode, Ref
+from addonmgr.core.model import CRD, Mode, Ref
 from addonmgr.core.release import INSTALL, UPGRADE, Rendering, events_for
 from addonmgr.kube.client import METADATA_LIST, Client
-from addonmgr.kube.discovery import discover
+from addonmgr.kube.discovery import Served, discover
 from addonmgr.kube.errors import Refused
+from addonmgr.kube.helm_marks import ensure_marks
 from addonmgr.kube.releases import ReleaseStore
 from addonmgr.kube.resource import SECRETS
+from addonmgr.source.interface import Failed
 from addonmgr.source.render.chart_file import ChartFile, Rendered
 from addonmgr.source.render.helm import Chart, Cluster
 from addonmgr.source.renderings import AT_ONCE
@@ -58,11 +60,16 @@ class Renderer:
         may_have_one = store.release.taken_over or not store.release.latest
         self.has_helm_record = may_have_one and _has_helm_record(store.client, self._file.chart)
 
-    def render(self, *, is_first: bool) -> None:
+    def render(self, installed: Collection[Ref], set_name: str, *, is_first: bool) -> None:
+        client, chart = self._store.client, self._file.chart
         upgrade = bool(self._store.release.current) or self.has_helm_record
         with _SLOTS:
             if self.is_wanted:
-                cluster = _describe(self._store.client)
+                served = discover(client)
+                ensure_marks(
+                    client, served, _to_mark(chart, installed), set_name, chart.release, chart.namespace
+                )
+                cluster = _describe(client, served)
                 self.result, self._id = self._file.render(cluster, upgrade=upgrade, is_first=is_first), ""
 
     def events(self, *, exists: bool) -> tuple[str, ...]:
@@ -87,8 +94,16 @@ class Renderer:
         self._id = id_
 
 
-def _describe(client: Client) -> Cluster:
-    resources = [each for versions in discover(client).kinds.values() for each in versions.values()]
+def _to_mark(chart: Chart, installed: Collection[Ref]) -> list[Ref]:
+    """Before the rendering, a template's CRD looks like one from crds/. Only `lookup` needs it marked now."""
+    with suppress(Failed):
+        if chart.looks_up:
+            return list(installed)
+    return [ref for ref in installed if ref.group_kind != CRD]
+
+
+def _describe(client: Client, served: Served) -> Cluster:
+    resources = [each for versions in served.kinds.values() for each in versions.values()]
     apis = {api for each in resources for api in (each.api_version, f"{each.api_version}/{each.kind}")}
     version, kubeconfig = client.get("/version")["gitVersion"], client.kubeconfig
     return Cluster(version, sorted(apis), kubeconfig.paths, kubeconfig.context or "")

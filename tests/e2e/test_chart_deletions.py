@@ -1,0 +1,103 @@
+"""Three inputs that once deleted a live object."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.source.samples import chart, manifest, write
+from tests.support.objects import crd, deployment
+from tests.support.site import addonmgr
+
+pytestmark = pytest.mark.usefixtures("programs")
+both_helms = pytest.mark.parametrize("programs", ["3", "4"], indirect=True)
+
+UNMARKED_COMMIT = "5aed544"
+WORD = manifest("settings", "data: {word: {{ .Values.word }} }")
+ENSURED = manifest("ensured", "  labels: {addonmanager.kubernetes.io/mode: EnsureExists}\n")
+IF_OURS = """\
+{{- $it := lookup "v1" "ConfigMap" .Release.Namespace "shared" }}
+{{- if or (not $it) (eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $it) .Release.Name) }}
+""" + manifest("shared", "{{- end }}\n")
+
+
+@pytest.fixture(scope="module")
+def unmarked_release(tmp_path_factory):
+    """The variables under which the command is that commit's."""
+    folder, root = tmp_path_factory.mktemp("unmarked"), Path(__file__).parents[2]
+    archive = subprocess.run(["git", "-C", root, "archive", UNMARKED_COMMIT, "addonmgr"], capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this copy lacks commit {UNMARKED_COMMIT}; use a full clone")
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+    return {"PYTHONPATH": str(folder)}
+
+
+def set_values(site, **values):
+    site.settings("app", helm={"chart": "chart", "values": values})
+
+
+def is_marked(site, obj):
+    metadata = obj["metadata"]
+    annotations = metadata.get("annotations", {})
+    return (
+        metadata.get("labels", {}).get("app.kubernetes.io/managed-by"),
+        annotations.get("meta.helm.sh/release-name"),
+        annotations.get("meta.helm.sh/release-namespace"),
+    ) == ("Helm", "demo", site.namespace)
+
+
+@both_helms
+def test_a_chart_knows_its_objects_by_helms_marks(site, group):
+    hook = manifest("hook", "  annotations: {helm.sh/hook: pre-install}\n")
+    plain, templated = crd(group), crd(f"templated.{group}")
+    crds = {"crds/a.yaml": yaml.safe_dump(plain), "templates/crds/b.yaml": yaml.safe_dump(templated)}
+    write(site.path, chart({"a.yaml": IF_OURS, "b.yaml": WORD, "c.yaml": ENSURED, "d.yaml": hook} | crds))
+    shown = yaml.safe_load_all(
+        addonmgr("render", "--addon-path", site.path, "--admission-path", site.admission).out
+    )
+    marked = {each["metadata"]["name"] for each in shown if is_marked(site, each)}
+    assert marked == {"shared", "settings", "ensured", templated["metadata"]["name"]}
+
+    site.sync()
+    assert not is_marked(site, site.get("ConfigMap", "hook"))
+    uid = site.uid("ConfigMap", "shared")
+    set_values(site, word="two")
+    assert site.sync().actions == {"settings": "updated"} and site.uid("ConfigMap", "shared") == uid
+    assert site.status().objects["ensured"]["state"] == "synced"
+
+
+def test_installed_objects_are_marked_before_their_chart_is_rendered(site, unmarked_release):
+    write(site.path, chart({"a.yaml": IF_OURS, "b.yaml": WORD}))
+    site.sync(env=unmarked_release)
+    before = site.get("ConfigMap", "shared")
+    assert not is_marked(site, before)
+
+    set_values(site, word="two")
+    site.command("diff", code=1)
+    assert site.get("ConfigMap", "shared") == before
+    assert site.sync().actions == {"settings": "updated"}
+    after = site.get("ConfigMap", "shared")
+    assert is_marked(site, after) and after["metadata"]["uid"] == before["metadata"]["uid"]
+    mark = site.cluster.mark()
+    assert site.sync().actions == {} and not site.cluster.writes(mark)
+
+
+def test_installed_objects_get_the_marks_and_nothing_else(site, unmarked_release):
+    password = manifest("login", "stringData: {password: {{ randAlphaNum 20 }} }", kind="Secret")
+    web = yaml.safe_dump(deployment())
+    write(site.path, chart({"a.yaml": password, "b.yaml": web, "c.yaml": ENSURED}))
+    site.sync(env=unmarked_release)
+    site.edit("ConfigMap", "ensured", {"data": {"mine": "yes"}})
+    names = ("Secret", "login"), ("Deployment", "web"), ("ConfigMap", "ensured")
+    before = [site.get(*name) for name in names]
+
+    assert site.sync().actions == {name: "updated" for _, name in names}
+    for name, old in zip(names, before, strict=True):
+        new = site.get(*name)
+        assert is_marked(site, new) and (new.get("spec"), new.get("data")) == (
+            old.get("spec"),
+            old.get("data"),
+        )
+    mark = site.cluster.mark()
+    assert site.sync().actions == {} and not site.cluster.writes(mark)
