@@ -101,3 +101,12 @@ def test_installed_objects_get_the_marks_and_nothing_else(site, unmarked_release
         )
     mark = site.cluster.mark()
     assert site.sync().actions == {} and not site.cluster.writes(mark)
+
+
+@pytest.mark.parametrize("length", [4095, 4096, 8192, 1 << 17])
+def test_values_of_any_length_reach_helm(site, length):
+    write(site.path, chart({"a.yaml": WORD, "b.yaml": "{{ if .Values.x }}\n" + manifest("x", "{{ end }}\n")}))
+    set_values(site, x="short")
+    site.sync()
+    set_values(site, x="x" * (length - len('{"x": ""}')))
+    assert site.sync().actions == {} and site.get("ConfigMap", "x")

@@ -102,10 +102,10 @@ def _run(chart: Chart, arguments: list[str], env: dict[str, str]) -> bytes:
         homes = dict.fromkeys(("HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"), str(folder / "helm"))
         homes["KUBECACHEDIR"] = str(folder / "kube")
         command = [*arguments, "--", chart.release, "./chart"]
+        # Helm 4 drops a last line that has no newline, if its length is a multiple of 4,096.
+        values = chart.values + b"\n"
         try:
-            return program.run(
-                "helm", command, folder, {"KUBECONFIG": os.devnull} | homes | env, chart.values
-            )
+            return program.run("helm", command, folder, {"KUBECONFIG": os.devnull} | homes | env, values)
         except program.Exited as error:
             said = str(error).removesuffix(_ADVICE)
             said = said.partition("Error: ")[2] or said
