@@ -98,8 +98,8 @@ class Catalog:
         self.chart_namespaces: Counter[str] = Counter()
         self.unrendered: set[str] = set()
         """The charts and kustomizations whose objects are not known."""
-        self.newcomers: set[str] = set()
-        """Those of them from which nothing was ever applied. Each may be a folder that was renamed."""
+        self.unknown: set[str] = set()
+        """The sources of any kind that may hold objects which cannot be told."""
         self._default_namespace = default_namespace
         self._namespaced: dict[GroupKind, bool] = {}
         self._claims: dict[Ref, tuple[Manifest, ...]] = {}
@@ -152,6 +152,8 @@ class Catalog:
             tally(self.dependencies, folder, sign)
         if file.namespace:
             tally(self.chart_namespaces, file.namespace, sign)
+        if file.unknown:
+            (self.unknown.add if sign > 0 else self.unknown.discard)(path)
         if file.covers and file.doubt and not file.manifests:
             (self.unrendered.add if sign > 0 else self.unrendered.discard)(path)
 
@@ -181,9 +183,15 @@ class Catalog:
             file = self.files[source]
             if within(path, file.covers):
                 return f"lay in {file.covers}, where {source} {file.doubt}"
-            if source in self.newcomers and path.endswith(SETTINGS_FILE):
-                return f"may have moved to {source}, which {file.doubt}"
         return ""
+
+    def unknown_source(self) -> str:
+        """Names a source that could hold any object, and says why."""
+        if path := min(self.unknown, default=""):
+            return f"{path} {self.files[path].doubt}"
+        # While a chart's new inputs wait, this has only its last rendering.
+        waiting = ((path, gate) for path, gate in sorted(self.gates.items()) if gate.stops is Stops.ALL)
+        return next((f"{path} has to wait ({gate.reason})" for path, gate in waiting if gate.reason), "")
 
     def is_pending(self, path: str) -> bool:
         """Whether what this file holds is about to be known."""

@@ -62,4 +62,6 @@ def _withheld(file: SourceFile, error: str) -> SourceFile:
     manifests = tuple(
         replace(manifest, error="withheld, as its file looks cut off") for manifest in file.manifests
     )
-    return replace(file, manifests=manifests, problems=(Problem("", 0, error),), doubt="looks cut off")
+    return replace(
+        file, manifests=manifests, problems=(Problem("", 0, error),), doubt="looks cut off", unknown=True
+    )

@@ -160,6 +160,8 @@ class SourceFile:
     """It could hold anything, so all pruning is held."""
     doubt: str = ""
     """Why it keeps the objects that it last held, such as "is blank"."""
+    unknown: bool = False
+    """Its objects cannot be told, so it may hold any, and nothing is pruned. `doubt` says why."""
     addon: str = ""
     inputs: str = ""
     """For a chart: the digest of its files and values. The revision follows that, and not the manifests."""

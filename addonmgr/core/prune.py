@@ -49,6 +49,8 @@ class Context:
     me: Identity
     doubts: Mapping[str, str] = field(default_factory=dict)
     """By file."""
+    unknown: str = ""
+    """A source whose objects cannot be told, and why."""
     paused: Callable[[str], bool] = field(default=lambda _file: False)
     """Whether a file lies in a paused folder."""
     blocked: Collection[str] = ()
@@ -128,6 +130,14 @@ def file_is_in_doubt(c: Candidate) -> Keep | None:
     if doubt := c.around.doubts.get(file):
         remedy = "" if doubt.endswith(PENDING) else "; mend it, or delete it to prune"
         return Keep(f"{file} {doubt} and may still be meant to hold it{remedy}", unsure=True)
+    return None
+
+
+def a_source_is_unknown(c: Candidate) -> Keep | None:
+    """Unknown is not absent: the manifest may have moved there."""
+    if c.around.unknown:
+        reason = f"{c.around.unknown} and may hold it now; nothing is pruned until its objects are known"
+        return Keep(reason, State.HELD, unsure=True)
     return None
 
 
@@ -266,6 +276,7 @@ RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
     was_never_here,
     node_is_behind,
     file_is_in_doubt,
+    a_source_is_unknown,
     may_be_mistyped,
     awaits_its_successor,
     is_another_object,
@@ -285,5 +296,6 @@ RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
 
 def reason_to_keep(candidate: Candidate) -> Keep | None:
     # If another node has already decided to keep it for good, that reason is the more useful one.
-    rules = sorted(RULES, key=lambda rule: rule is was_never_here) if candidate.record.released else RULES
+    last = was_never_here, a_source_is_unknown
+    rules = sorted(RULES, key=lambda rule: rule in last) if candidate.record.released else RULES
     return next(filter(None, (rule(candidate) for rule in rules)), None)

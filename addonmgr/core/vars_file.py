@@ -35,6 +35,10 @@ class VarsGuard:
         """Not even the objects' names are known, since those may hold variables too."""
         file, problem = self._files[path], Problem(path, 0, _MESSAGE)
         withheld = SourceFile(
-            problems=(problem,), doubt="needs the vars file", addon=file.addon, covers=file.covers
+            problems=(problem,),
+            doubt="needs the vars file",
+            unknown=True,
+            addon=file.addon,
+            covers=file.covers,
         )
         return withheld if self._is_needed else file

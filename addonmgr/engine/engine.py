@@ -224,7 +224,6 @@ class Engine:
         self.reconciler.changed(dict.fromkeys([*moved, *catalog, *inventory, *inventory.take_changes()]))
         self.prunes.search.ask()
         self.charts.begin()
-        self._intake.find_newcomers()
 
     def _review(self, now: float) -> None:
         """Brings the verdict on each addon up to date, which has to come before any planning."""

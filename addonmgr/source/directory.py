@@ -234,7 +234,9 @@ class Directory:
         key, scope, recipe = join(folder, SETTINGS_FILE), self._scopes[folder], inputs.recipe
         origin = Origin(key, scope, self.admission, recipe.line)
         if scope.error:
-            file = SourceFile(doubt=NOT_RENDERED, addon=origin.addon, covers=folder, pending=True)
+            file = SourceFile(
+                doubt=NOT_RENDERED, unknown=True, addon=origin.addon, covers=folder, pending=True
+            )
             return Parsed(file, frozenset(scope.rules))
         if scope.waiting or not (read := read_inputs(inputs, folder, self._inputs, busy)):
             return self._parsed.get(key) or pending(origin)

@@ -73,6 +73,7 @@ def failure(origin: Origin, error: Failed) -> Parsed:
     file = SourceFile(
         problems=(Problem(*place, str(error)),),
         doubt=doubt if place[0] == origin.file else f"{doubt} from {place[0]}",
+        unknown=True,
         addon=origin.addon,
         locked=error.locked,
         covers=origin.folder if origin.line else "",
@@ -82,5 +83,5 @@ def failure(origin: Origin, error: Failed) -> Parsed:
 
 def pending(origin: Origin) -> Parsed:
     covers = origin.folder if origin.line else ""
-    file = SourceFile(doubt=PENDING, addon=origin.addon, pending=True, covers=covers)
+    file = SourceFile(doubt=PENDING, unknown=True, addon=origin.addon, pending=True, covers=covers)
     return Parsed(file, frozenset(origin.scope.rules))

@@ -66,7 +66,7 @@ def unreadable(file: str, error: Unreadable) -> Parsed:
         warning = Problem(file, 0, f"skipped, as {error}: move it out of the directory", error=False)
         return Parsed(SourceFile(problems=(warning,), doubt="is not a manifest"), stray=True)
     problem = Problem(file, error.line, str(error))
-    return Parsed(SourceFile(problems=(problem,), unreadable=True, doubt="cannot be read"))
+    return Parsed(SourceFile(problems=(problem,), unreadable=True, doubt="cannot be read", unknown=True))
 
 
 class Builder:
@@ -90,6 +90,7 @@ class Builder:
         self._matched: set[Rule] = set()
         self._more = 0
         self._doubt = ""
+        self._has_nameless = False
 
     def add_all(self, found: Iterable[Document]) -> None:
         """Raises Unreadable."""
@@ -134,6 +135,7 @@ class Builder:
                 self._problems.append(Problem(origin.file, line, self._hide(error)))
             self._matched.update(origin.scope.rules)
             self._doubt = "has an object whose name is not known"
+            self._has_nameless = True
             return None
         manifest, warnings = self._manifest(body, ref, line, rules, error)
         for warning in warnings:
@@ -149,6 +151,7 @@ class Builder:
             tuple(self.manifests),
             (*problems, *self._problems),
             doubt=doubt or ("is blank" if self.is_blank else ""),
+            unknown=self._has_nameless,
             addon=self.origin.addon,
             substitutes=self.origin.scope.substitute,
             hooks=tuple(sorted(self.hooks, key=lambda hook: (hook.weight, hook.manifest.name))),
@@ -163,6 +166,7 @@ class Builder:
     def _skip(self, unusable: Unusable) -> None:
         if self.is_blank and len(self.unusable) + self._more + 1 >= GIVE_UP_AFTER:
             raise Stray(f"none of its first {GIVE_UP_AFTER} documents is a manifest")
+        self._has_nameless |= unusable.error
         is_repeat = unusable.message.startswith(NOT_A_MANIFEST) and any(
             problem.message.startswith(NOT_A_MANIFEST) for problem in self.unusable
         )

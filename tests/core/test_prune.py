@@ -39,6 +39,8 @@ KEPT = [
     (prune.may_be_mistyped, candidate(unapplied=unapplied(served=False, file="renamed.yaml", group="core"))),
     (prune.file_is_in_doubt, candidate(doubts={"a.yaml": "is blank"})),
     (prune.file_is_in_doubt, candidate(legacy=True, doubts={"b.yaml": "is blank"}, namespaces={"default"})),
+    (prune.a_source_is_unknown, candidate(unknown="b.yaml could not be decrypted")),
+    (prune.is_ensured, candidate(record={"released": True, "mode": "EnsureExists"}, unknown="b.yaml is")),
     (prune.may_be_mistyped, candidate(unapplied=unapplied(namespace="defualt"))),
     (prune.may_be_mistyped, candidate(unapplied=unapplied(served=False, kind="Configmap"))),
     (prune.awaits_its_successor, candidate(record={"file": "app/a.yaml"}, blocked={"app"})),

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.source.samples import chart, manifest, write
+from tests.source.samples import chart, encrypted, manifest, new_key, write
+from tests.support.cluster import eventually, never
 from tests.support.objects import crd, deployment
 from tests.support.site import addonmgr
 
@@ -110,3 +111,39 @@ def test_values_of_any_length_reach_helm(site, length):
     site.sync()
     set_values(site, x="x" * (length - len('{"x": ""}')))
     assert site.sync().actions == {} and site.get("ConfigMap", "x")
+
+
+def test_nothing_is_pruned_while_a_chart_cannot_be_rendered(site, tmp_path):
+    site.write("app.yaml", deployment())
+    site.write("old.yaml", manifest("old"))
+    site.write("other.yaml", manifest("other"))
+    site.sync()
+    uid = site.uid("Deployment", "web")
+    site.remove("app.yaml", "old.yaml")
+    write(site.path, chart({"a.yaml": yaml.safe_dump(deployment())}))
+
+    done = site.sync(code=1, env={"PATH": str(tmp_path / "no-programs")})
+    assert done.actions == {} and site.uid("Deployment", "web") == uid
+    assert "app/addonmgr.yaml could not be rendered" in done.objects["web"]["message"]
+    assert site.sync().actions == {"web": "updated", "old": "pruned"} and site.uid("Deployment", "web") == uid
+
+
+def test_nothing_is_pruned_while_a_file_cannot_be_decrypted(site, tmp_path):
+    pull = manifest("pull", "stringData: {token: hunter2}\n", kind="Secret")
+    site.write("pull.yaml", pull)
+    site.write("old.yaml", manifest("old"))
+    site.write("other.yaml", manifest("other"))
+    recipient, key = new_key(tmp_path / "made"), tmp_path / "key"
+    site.env = {"SOPS_AGE_KEY_FILE": str(key), "HOME": str(tmp_path)}
+    daemon = site.daemon()
+    uid = site.uid("Secret", "pull")
+    site.write("pull.enc.yaml", encrypted(pull, recipient))
+    site.remove("pull.yaml", "old.yaml")
+
+    daemon.wait_for(None, "pull.enc.yaml could not be decrypted")
+    never(lambda: site.uid("Secret", "pull") != uid or not site.get("ConfigMap", "old"), 2)
+    assert site.sync(code=1).actions == {}
+    (tmp_path / "made").rename(key)
+    site.write("pull.enc.yaml", encrypted(pull, recipient))
+    eventually(lambda: not site.get("ConfigMap", "old"))
+    assert site.uid("Secret", "pull") == uid

@@ -105,7 +105,7 @@ def test_a_renamed_folder_that_cannot_be_rendered_keeps_its_objects(site):
     site.write("third.yaml", manifest("third"))
 
     done = site.sync(code=1)
-    assert done.actions == {"other": "pruned", "third": "created"} and "may have moved" in done.text
+    assert done.actions == {"third": "created"} and "may hold it now" in done.text
     assert len([problem for problem in done.json["problems"] if "no good" in problem["message"]]) == 1
     assert site.data() and stored(site)
 

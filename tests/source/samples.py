@@ -56,10 +56,10 @@ def bodies(directory: Directory) -> dict[str, dict]:
 
 
 def only_error(directory: Directory, key: str = "app/addonmgr.yaml") -> str:
-    """A failed rendering is one error, keeps its objects, and holds nobody else's pruning."""
+    """A failed rendering is one error, and its objects are unknown."""
     (problem,) = directory.problems()
     file = directory.files[key]
-    assert problem.error and file.doubt and not file.manifests and not directory.hold()
+    assert problem.error and file.unknown and not file.manifests and not directory.hold()
     return str(problem)
 
 

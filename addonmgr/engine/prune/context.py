@@ -48,6 +48,7 @@ def gather(
     return Context(
         settings.me,
         doubts={path: doubt for path in files if (doubt := catalog.doubt(path))},
+        unknown=catalog.unknown_source(),
         paused=paused,
         blocked=blocked,
         unapplied=unapplied,

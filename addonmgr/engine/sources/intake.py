@@ -58,11 +58,6 @@ class Intake:
         if changes := self.cut_files.review(self._inventory.records):
             self._take(changes)
 
-    def find_newcomers(self) -> None:
-        catalog = self._rollout.catalog
-        recorded = {record.file for _, record in self._inventory.records()} if catalog.unrendered else ()
-        catalog.newcomers = catalog.unrendered.difference(recorded)
-
     def _read(self, changes: Changes, reading: Reading) -> None:
         self.reading = reading
         changes = self._charts.take(self._vars.take(changes))
@@ -75,7 +70,6 @@ class Intake:
         had = set(catalog.dependencies)
         addons = {file.addon for path in changes for file in (catalog.files.get(path), changes[path]) if file}
         changed = catalog.update(changes)
-        self.find_newcomers()
         is_empty = not (catalog.addons or catalog.unrendered or any(self._vars.problems()))
         self.hold.read(reading, self._now(), is_empty=is_empty)
         self._rollout.see_directory(addons, reading.release, self.hold.reason)

@@ -47,6 +47,7 @@ class ChartFile(SourceFile):
         origin = chart.origin
         return cls(
             doubt=PENDING,
+            unknown=True,
             addon=origin.addon,
             covers=origin.folder,
             pending=True,
@@ -94,7 +95,7 @@ class ChartFile(SourceFile):
     def _crds(self) -> SourceFile:
         """Those in crds/, which need no rendering."""
         texts = (data for name, data in sorted(self.chart.files.items()) if re.fullmatch(_CRD_FILE, name))
-        return replace(self.parse(b"\n---\n".join(texts)).file, doubt=PENDING)
+        return replace(self.parse(b"\n---\n".join(texts)).file, doubt=PENDING, unknown=True)
 
 
 def _brings_kinds(file: SourceFile, cluster: helm.Cluster) -> bool:
