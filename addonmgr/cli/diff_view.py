@@ -7,7 +7,7 @@ from addonmgr.cli.sync_view import document
 from addonmgr.cli.terminal import print_json, say
 from addonmgr.cli.yaml_lines import yaml_lines
 from addonmgr.core.model import CRD
-from addonmgr.core.outcome import Action, Outcome, State
+from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.text import count
 from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Settings

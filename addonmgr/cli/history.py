@@ -41,7 +41,7 @@ _COLOURS = {"healthy": "green", "progressing": "yellow", "failed": "red"}
 def history(addon: str | None, output: str, **options: Any) -> None:
     """Show the last 20 revisions of each addon, or of ADDON, the newest last. It needs no files."""
     from addonmgr.cli.session import addon_named, connect, open_session
-    from addonmgr.core.history import COUNTS
+    from addonmgr.core.addon.history import COUNTS
     from addonmgr.engine.settings import Purpose
     from addonmgr.kube.errors import KubeError
     from addonmgr.kube.history import name_of, read

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from addonmgr.cli.terminal import console, say
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import count, printable
 from addonmgr.engine.engine import Engine
 

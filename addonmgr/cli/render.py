@@ -32,7 +32,7 @@ Example, to fill the mirror that the `images` setting names:
 def render(addon: str | None, addon_path: str, admission_path: str, vars_file: str | None) -> None:
     """Print what would be sent, as YAML, with secret values hidden."""
     from addonmgr.cli.yaml_lines import yaml_lines
-    from addonmgr.core.redact import hide_values
+    from addonmgr.core.object.redact import hide_values
     from addonmgr.core.text import printable
 
     contents = _read(addon, addon_path, admission_path, vars_file)
@@ -56,7 +56,7 @@ def images(
 ) -> None:
     """List each container image once, as the cluster would pull it."""
     from addonmgr.core.model import SECRET
-    from addonmgr.source.images import full_name, images_in
+    from addonmgr.source.settings.images import full_name, images_in
 
     contents = _read(addon, addon_path, admission_path, vars_file)
     lines: dict[str, str] = {}

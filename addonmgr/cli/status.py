@@ -30,7 +30,7 @@ def status(addon: str | None, output: str, every_object: bool, **options: Any) -
 
     from addonmgr.cli import status_view as view
     from addonmgr.cli.session import addon_named, open_session, walk_once
-    from addonmgr.core.history import since
+    from addonmgr.core.addon.history import since
     from addonmgr.engine.settings import Purpose
     from addonmgr.kube import history
     from addonmgr.kube import lease as leases

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from addonmgr.cli.sync_view import document, health_words, place_of, server_warnings, show_problems
 from addonmgr.cli.terminal import console, print_json, say, table, text
-from addonmgr.core.addon import WORST_FIRST, WRONG, AddonStatus
+from addonmgr.core.addon.status import WORST_FIRST, WRONG, AddonStatus
 from addonmgr.core.causes import folded, grouped, is_withheld, subject, with_count, withheld_by
-from addonmgr.core.health import Condition
+from addonmgr.core.health.conditions import Condition
 from addonmgr.core.model import Problem, Ref
-from addonmgr.core.outcome import Outcome, State, shown
+from addonmgr.core.object.outcome import Outcome, State, shown
 from addonmgr.core.text import age, count, some
 from addonmgr.core.timestamps import seconds
 from addonmgr.engine.report.orphans import REMEDY as ORPHAN_REMEDY
@@ -145,10 +145,6 @@ def show_objects(settings: Settings, report: Report, lease: Lease | None, now: f
         print("\n".join(line.rstrip() for line in capture.get().splitlines()))
         say(", ".join(f"{n} {state}" for state, n in Counter(shown(o.state) for o in outcomes).items()))
     _show_orphans(report.orphans, len(report.orphans))
-
-
-show_table = show_objects
-"""Its name in the first release."""
 
 
 def _show_the_set(settings: Settings, report: Report, lease: Lease | None) -> None:

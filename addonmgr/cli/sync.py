@@ -35,7 +35,7 @@ def sync(output: str, timeout: float, **options: Any) -> None:
     """Apply and prune once, and say what changed."""
     from addonmgr.cli.session import open_session, walk_once
     from addonmgr.cli.sync_view import show_json, show_text
-    from addonmgr.core.outcome import State
+    from addonmgr.core.object.outcome import State
     from addonmgr.engine.settings import Purpose
 
     with open_session(Purpose.SYNC, **options) as session:

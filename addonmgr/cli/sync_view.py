@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from addonmgr.cli.terminal import print_json, say
 from addonmgr.core.causes import folded, grouped, subject
 from addonmgr.core.model import Json, Problem
-from addonmgr.core.outcome import Action, Outcome, State, shown
+from addonmgr.core.object.outcome import Action, Outcome, State, shown
 from addonmgr.core.text import count, some
 from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Purpose, Settings

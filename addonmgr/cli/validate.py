@@ -48,6 +48,6 @@ def validate(addon_path: str, admission_path: str, vars_file: str | None) -> Non
 @click.command(epilog="\b\nExample:\n  addonmgr schema > addonmgr.schema.json")
 def schema() -> None:
     """Print the JSON Schema of addonmgr.yaml, for editors."""
-    from addonmgr.source.settings import json_schema
+    from addonmgr.source.settings.model import json_schema
 
     print_json(json_schema())

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from addonmgr.core.model import Problem
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import count, some
 
 LEAST = 3

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from addonmgr.core.behind import Difference
-from addonmgr.core.catalog import Catalog, Desired, tally
 from addonmgr.core.model import Ref
-from addonmgr.core.record import Record
+from addonmgr.core.object.catalog import Catalog, Desired, tally
+from addonmgr.core.object.record import Record
 
 _PRUNED = ""
 _PRUNED_AGAINST_US = "-"
@@ -76,7 +76,10 @@ class Comparison:
     ) -> _Object:
         agreed = _agreed(old.agreed if old else None, want, record, is_whole) if record else None
         record = record or Record()
-        new = _Object(want.manifest.addon if want else self._catalog.addon_of(record), record.revision)
+        new = _Object(
+            want.manifest.addon if want else self._catalog.addon_of(record.file, record.addon),
+            record.revision,
+        )
         new.agreed = agreed
         if want and old and old.outdated == want.manifest.digest != agreed:
             new.outdated = old.outdated

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from addonmgr.core.catalog import Catalog
 from addonmgr.core.model import Problem, Ref, SourceFile
-from addonmgr.core.record import Record
+from addonmgr.core.object.catalog import Catalog
+from addonmgr.core.object.record import Record
 
 Changes = dict[str, SourceFile | None]
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from addonmgr.core.catalog import Catalog, Desired
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Mode, Ref
 from addonmgr.core.node import Holdings, Node, fingerprint
-from addonmgr.core.record import Record, never_held
+from addonmgr.core.object.catalog import Catalog, Desired
+from addonmgr.core.object.record import Record, never_held
 from addonmgr.core.timeline import is_lower
 
 LARGE = 10
@@ -55,7 +55,7 @@ class Removals:
         (self._in_directory.add if want else self._in_directory.discard)(ref)
         if not want and record and not record.gone:
             removal = old or _Removal(record, "", was_here, was_here or self.earlier.has_held(ref))
-            removal.record, removal.addon = record, self._catalog.addon_of(record)
+            removal.record, removal.addon = record, self._catalog.addon_of(record.file, record.addon)
             self._removals[ref] = removal
         elif old and not want:
             self._has_pruned = True

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from addonmgr.core import behind as rules
 from addonmgr.core.behind import Arrival, Difference
-from addonmgr.core.catalog import Catalog, Desired
 from addonmgr.core.comparison import Comparison
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Ref
 from addonmgr.core.node import Held, Holdings, Node, Position
-from addonmgr.core.record import Record
+from addonmgr.core.object.catalog import Catalog, Desired
+from addonmgr.core.object.record import Record
 from addonmgr.core.removals import Removals
 from addonmgr.core.revision import revision_of, short_hash
 from addonmgr.core.timeline import News, Timeline, is_lower

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from addonmgr.core.model import Json, Ref
-from addonmgr.core.record import Record
+from addonmgr.core.object.record import Record
 
 FORMAT = 1
 SHARDS = 16

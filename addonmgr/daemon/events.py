@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 
-from addonmgr.core.addon import AddonStatus
-from addonmgr.core.causes import is_news, subject
+from addonmgr.core.addon.status import AddonStatus
+from addonmgr.core.causes import subject
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import FIELD_MANAGER, PAUSED_ANNOTATION, SETTINGS_FILE, Json, Ref
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.object.outcome import Outcome
 from addonmgr.core.text import some
 from addonmgr.core.timestamps import timestamp
 from addonmgr.core.token_bucket import TokenBuckets
@@ -88,10 +88,3 @@ def _reverted(outcome: Outcome) -> str:
         f"or use `patches` or `ignore` in {SETTINGS_FILE}; "
         f"in an incident, annotate the object {PAUSED_ANNOTATION}=true."
     )
-
-
-def describe(old: Outcome | None, new: Outcome) -> tuple[str, str] | None:
-    """The reason and message of the Event for one object. The first release offered this."""
-    if new.state is State.FAILED and is_news(old, new):
-        return "SyncFailed", f"{new.place}: {new.message}"
-    return ("EditReverted", _reverted(new)) if new.drift and new.fields else None

@@ -8,11 +8,11 @@ from typing import Any
 
 import structlog
 
-from addonmgr.core.addon import AddonStatus
+from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.causes import LEAST, gist, grouped, is_news, with_count, withheld_by
-from addonmgr.core.health import Condition
+from addonmgr.core.health.conditions import Condition
 from addonmgr.core.model import Problem
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import printable
 from addonmgr.daemon.events import Events
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from addonmgr.core.model import Problem
-from addonmgr.core.outcome import Outcome
+from addonmgr.core.object.outcome import Outcome
 from addonmgr.daemon import memory
 from addonmgr.daemon.election import Election
 from addonmgr.daemon.events import Events

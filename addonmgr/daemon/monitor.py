@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import prometheus_client as prometheus
 from prometheus_client.metrics_core import GaugeMetricFamily
 
-from addonmgr.core.outcome import Action, Outcome, State, shown
+from addonmgr.core.object.outcome import Action, Outcome, State, shown
 from addonmgr.core.text import printable
 from addonmgr.daemon.standing import Standing
 

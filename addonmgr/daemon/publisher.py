@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from addonmgr.core.addon import AddonStatus
+from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.model import Json, Problem
 from addonmgr.core.pacing import backoff
 from addonmgr.core.timestamps import timestamp

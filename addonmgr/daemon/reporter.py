@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Iterator
 
-from addonmgr.core.addon import AddonStatus
+from addonmgr.core.addon.status import AddonStatus
+from addonmgr.core.addon.status_throttle import StatusThrottle
 from addonmgr.core.model import Problem
-from addonmgr.core.outcome import Outcome, State
-from addonmgr.core.status_throttle import StatusThrottle
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.daemon.publisher import Publisher
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.report.addons import Addons

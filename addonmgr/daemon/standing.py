@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from addonmgr.core.addon import AddonStatus
+from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.model import Problem
-from addonmgr.core.outcome import State
+from addonmgr.core.object.outcome import State
 from addonmgr.core.text import count
 
 _TROUBLE = (State.FAILED, State.BLOCKED, State.WAITING, State.DRIFTED)

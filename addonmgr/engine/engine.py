@@ -2,11 +2,11 @@
 
 from collections.abc import Collection
 
-from addonmgr.core.catalog import Catalog
-from addonmgr.core.live import Live
 from addonmgr.core.model import GroupKind, Ref
-from addonmgr.core.order import is_custom
-from addonmgr.core.outcome import State
+from addonmgr.core.object.catalog import Catalog
+from addonmgr.core.object.live import Live
+from addonmgr.core.object.order import is_custom
+from addonmgr.core.object.outcome import State
 from addonmgr.core.rollout import Rollout
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.cluster.discovery import Discovery

@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from addonmgr.core.catalog import Catalog, Desired
 from addonmgr.core.causes import folded
 from addonmgr.core.model import Problem, Ref, SourceFile, within
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.object.catalog import Catalog, Desired
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.source.directory import Directory
 
 _CLUSTER_SCOPED = {

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Problem, Ref
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.timeline import is_lower
 from addonmgr.engine import status
 from addonmgr.engine.engine import Engine

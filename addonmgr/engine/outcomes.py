@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from addonmgr.core.health import Condition
-from addonmgr.core.live import Live
+from addonmgr.core.health.conditions import Condition
 from addonmgr.core.model import Ref
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.object.live import Live
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.kube.errors import KubeError
 
 Listener = Callable[[Outcome | None, Outcome], None]

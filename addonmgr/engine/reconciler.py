@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Container, Iterable
 from functools import partial
 
 from addonmgr.core.model import CRD, NAMESPACE, Ref
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.rollout import Rollout
 from addonmgr.engine.apply.planner import ApplyPlanner
 from addonmgr.engine.cluster.cache import Cache

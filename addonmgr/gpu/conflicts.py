@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import combinations
 
-from addonmgr.core.catalog import Desired
 from addonmgr.core.model import Problem
+from addonmgr.core.object.catalog import Desired
 from addonmgr.gpu.placement import may_share_a_node
 from addonmgr.gpu.workloads import role_of
 

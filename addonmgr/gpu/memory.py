@@ -4,7 +4,7 @@ import json
 import math
 
 from addonmgr.core.model import SETTINGS_FILE, Mode
-from addonmgr.core.modes import UnknownMode, mode_of
+from addonmgr.core.object.modes import UnknownMode, mode_of
 from addonmgr.gpu.advice import Kubectl
 from addonmgr.gpu.workloads import Container, DaemonSet
 from addonmgr.kube.quantity import amount

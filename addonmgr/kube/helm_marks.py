@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from addonmgr.core.live import summarise
 from addonmgr.core.model import Ref, helm_marks
+from addonmgr.core.object.live import summarise
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.discovery import Served
 from addonmgr.kube.errors import Refused

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from addonmgr.core import history
-from addonmgr.core.history import Change
+from addonmgr.core.addon import history
+from addonmgr.core.addon.history import Change
 from addonmgr.core.model import Json
 from addonmgr.core.shard import INVENTORY_NAMESPACE
 from addonmgr.kube.client import METADATA, Client

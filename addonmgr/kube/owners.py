@@ -4,7 +4,7 @@ from contextlib import suppress
 from urllib.parse import quote
 
 from addonmgr.core.model import Json
-from addonmgr.core.normalise import mappings_at
+from addonmgr.core.object.normalise import mappings_at
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.resource import Resource

@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from addonmgr.core import pod_reasons
-from addonmgr.core.catalog import Desired
+from addonmgr.core.health import pod_reasons
+from addonmgr.core.health.pod_reasons import Trouble
 from addonmgr.core.model import JOB, Json, Ref
-from addonmgr.core.normalise import mappings_at
-from addonmgr.core.pod_reasons import Trouble
+from addonmgr.core.object.catalog import Desired
+from addonmgr.core.object.normalise import mappings_at
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
 from addonmgr.kube.resource import EVENTS, Resource

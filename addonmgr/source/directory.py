@@ -8,19 +8,20 @@ from functools import partial
 from pathlib import Path
 
 from addonmgr.core.model import SETTINGS_FILE, Problem, SourceFile
-from addonmgr.source.documents import Unreadable
-from addonmgr.source.inputs import Inputs
+from addonmgr.source.files.inputs import Inputs
+from addonmgr.source.files.reading import FileCache
+from addonmgr.source.files.tree import Look, Tree, Walk, is_ignored, is_manifest_name, is_settings_like, join
+from addonmgr.source.files.unnamed import is_marker, mark_unnamed
+from addonmgr.source.files.vanishing import Vanishing
 from addonmgr.source.interface import NOT_RENDERED, Origin, Parsed, Source, pending
 from addonmgr.source.manifests import unreadable
-from addonmgr.source.patches import suspects, unmatched_problem, withhold
 from addonmgr.source.plain import PlainFile
-from addonmgr.source.reading import FileCache
-from addonmgr.source.renderings import Renderings
-from addonmgr.source.scope import FolderSettings, Rule, Scope, check_dependencies, folder_settings
-from addonmgr.source.tree import Look, Tree, Walk, is_ignored, is_manifest_name, is_settings_like, join
-from addonmgr.source.unnamed import is_marker, mark_unnamed
-from addonmgr.source.vanishing import Vanishing
-from addonmgr.source.variables import parse_vars_file
+from addonmgr.source.render.renderings import Renderings
+from addonmgr.source.settings.folder import folder_settings
+from addonmgr.source.settings.patches import suspects, unmatched_problem, withhold
+from addonmgr.source.settings.scope import FolderSettings, Rule, Scope, check_dependencies
+from addonmgr.source.settings.variables import parse_vars_file
+from addonmgr.source.yaml.documents import Unreadable
 
 _WALK_ATTEMPTS = 4
 _NO_SETTINGS = FolderSettings()
@@ -229,7 +230,7 @@ class Directory:
         """A chart or a kustomization as it is now or, while an input is being written, as it was."""
         from addonmgr.source.render.chart import ChartSource
         from addonmgr.source.render.kustomize import Kustomization
-        from addonmgr.source.rendered import read_inputs
+        from addonmgr.source.render.rendered import read_inputs
 
         key, scope, recipe = join(folder, SETTINGS_FILE), self._scopes[folder], inputs.recipe
         origin = Origin(key, scope, self.admission, recipe.line)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from addonmgr.core.model import PENDING, Problem, SourceFile
-from addonmgr.source.scope import Rule, Scope
+from addonmgr.source.settings.scope import Rule, Scope
 
 NOT_RENDERED = "could not be rendered"
 

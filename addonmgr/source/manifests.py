@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from addonmgr.core import hooks
+from addonmgr.core.addon import hooks
 from addonmgr.core.model import (
     CRD,
     JOB,
@@ -20,15 +20,15 @@ from addonmgr.core.model import (
     SourceFile,
     digest,
 )
-from addonmgr.core.normalise import Invalid, mappings_at, normalise
-from addonmgr.core.redact import HIDDEN
-from addonmgr.source.documents import Document, Stray, Unreadable, documents
-from addonmgr.source.encrypted import CIPHERTEXT
+from addonmgr.core.object.normalise import Invalid, mappings_at, normalise
+from addonmgr.core.object.redact import HIDDEN
 from addonmgr.source.interface import Origin, Parsed
-from addonmgr.source.objects import NOT_A_MANIFEST, Found, Unusable, identity, lacks_identity, objects
-from addonmgr.source.patches import patched
-from addonmgr.source.scope import Rule, Scope
-from addonmgr.source.variables import Substitution
+from addonmgr.source.settings.patches import patched
+from addonmgr.source.settings.scope import Rule, Scope
+from addonmgr.source.settings.variables import Substitution
+from addonmgr.source.yaml.documents import Document, Stray, Unreadable, documents
+from addonmgr.source.yaml.encrypted import CIPHERTEXT
+from addonmgr.source.yaml.objects import NOT_A_MANIFEST, Found, Unusable, identity, lacks_identity, objects
 
 GIVE_UP_AFTER = 100
 """A file whose first documents are this many, and none a manifest, is read no further."""
@@ -213,7 +213,7 @@ class Builder:
                     substitution = Substitution(self._values) if scope.substitute else None
                     body = patched(body, rule, scope.namespace, substitution)
             if scope.mirrors and ref.group_kind != SECRET:
-                from addonmgr.source.images import rewrite
+                from addonmgr.source.settings.images import rewrite
 
                 common["mirrored"] = rewrite(body, scope.mirrors)
             if self._may_hold_ciphertext and _ENCRYPTED_VALUE.search(_encode(body)):

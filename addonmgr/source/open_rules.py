@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from addonmgr.core.model import Problem, SourceFile
-from addonmgr.source.patches import suspects, unmatched_problem, withhold
-from addonmgr.source.scope import Rule
+from addonmgr.source.settings.patches import suspects, unmatched_problem, withhold
+from addonmgr.source.settings.scope import Rule
 
 Changes = dict[str, SourceFile | None]
 Matches = dict[Rule, bool | None]

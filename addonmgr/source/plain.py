@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from addonmgr.source.encrypted import sops_format
 from addonmgr.source.interface import Origin, Parsed
 from addonmgr.source.manifests import parse_file
+from addonmgr.source.yaml.encrypted import sops_format
 
 
 @dataclass(frozen=True, slots=True)

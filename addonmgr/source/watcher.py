@@ -10,9 +10,9 @@ from enum import Enum, auto
 
 from addonmgr.core.model import SourceFile
 from addonmgr.source.directory import Directory
-from addonmgr.source.reading import WRITER_PATIENCE
-from addonmgr.source.vanishing import Vanishing
-from addonmgr.source.watches import Change, Watches
+from addonmgr.source.files.reading import WRITER_PATIENCE
+from addonmgr.source.files.vanishing import Vanishing
+from addonmgr.source.files.watches import Change, Watches
 
 SETTLE = 0.02
 """How long to wait for what usually follows, such as the rest of a new folder."""

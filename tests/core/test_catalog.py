@@ -1,7 +1,7 @@
 import random
 
-from addonmgr.core.catalog import REPLICAS, Catalog
 from addonmgr.core.model import Ref, SourceFile
+from addonmgr.core.object.catalog import REPLICAS, Catalog
 from tests.core.values import REF, manifest
 
 

@@ -1,8 +1,8 @@
 import pytest
 
-from addonmgr.core.catalog import Catalog
 from addonmgr.core.cut import CutFiles
 from addonmgr.core.model import SourceFile
+from addonmgr.core.object.catalog import Catalog
 from tests.core.values import RECORD, REF, manifest
 
 LOST = REF._replace(name="lost")

@@ -1,9 +1,9 @@
 import pytest
 
-from addonmgr.core.decide import Act, Step, decide
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Mode, Policy
-from addonmgr.core.outcome import State
+from addonmgr.core.object.decide import Act, Step, decide
+from addonmgr.core.object.outcome import State
 from tests.core.values import LIVE, ME, RECORD, V1, V2, want
 
 ENSURED = want(mode=Mode.ENSURE_EXISTS)

@@ -1,6 +1,6 @@
 import pytest
 
-from addonmgr.core.delay import Returns
+from addonmgr.core.prune.delay import Returns
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from addonmgr.core.drift import changed_fields, declared_part, take_live_values
-from addonmgr.core.redact import hide_values, scrub
+from addonmgr.core.object.drift import changed_fields, declared_part, take_live_values
+from addonmgr.core.object.redact import hide_values, scrub
 from tests.support.objects import secret
 
 A, B = {"name": "a", "v": 1}, {"name": "b"}

@@ -1,5 +1,5 @@
-from addonmgr.core import fields
-from addonmgr.core.merge import Merge
+from addonmgr.core.object import fields
+from addonmgr.core.object.merge import Merge
 
 ITEM = 'k:{"name":"x"}'
 

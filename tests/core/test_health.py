@@ -1,6 +1,6 @@
 import pytest
 
-from addonmgr.core.health import health
+from addonmgr.core.health.conditions import health
 from addonmgr.core.model import CRD, JOB
 
 DEPLOYMENT, STATEFUL, DAEMON = (("apps", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet"))

@@ -1,6 +1,6 @@
 import pytest
 
-from addonmgr.core import hooks
+from addonmgr.core.addon import hooks
 from addonmgr.core.model import Ref
 
 JOB, POD = Ref("batch", "Job", "n", "a"), Ref("", "Pod", "n", "a")

@@ -12,7 +12,7 @@ import pytest
 from addonmgr.core import shard
 from addonmgr.core.identity import Identity, set_name_for
 from addonmgr.core.model import Ref
-from addonmgr.core.record import HISTORY, NODES, Record, forgotten, merged, noted, replacing, withdrawn
+from addonmgr.core.object.record import HISTORY, NODES, Record, forgotten, merged, noted, replacing, withdrawn
 from tests.core.values import ME, RECORD, REF, want
 
 FULL = Record(

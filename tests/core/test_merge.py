@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from addonmgr.core import fields
-from addonmgr.core.merge import Merge, fewest
+from addonmgr.core.object import fields
+from addonmgr.core.object.merge import Merge, fewest
 
 A, B, X = (f'k:{{"name":"{name}"}}' for name in "abx")
 ITEM = {".": {}, "f:name": {}}

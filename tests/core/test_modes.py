@@ -1,7 +1,7 @@
 import pytest
 
 from addonmgr.core.model import CLUSTER_SERVICE_LABEL, MODE_LABEL, Mode
-from addonmgr.core.modes import UnknownMode, mode_of
+from addonmgr.core.object.modes import UnknownMode, mode_of
 
 
 @pytest.mark.parametrize(

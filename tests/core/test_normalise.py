@@ -4,7 +4,7 @@ import random
 import pytest
 
 from addonmgr.core.model import LAST_APPLIED_ANNOTATION, MODE_LABEL, SET_LABEL, Mode
-from addonmgr.core.normalise import Invalid, normalise
+from addonmgr.core.object.normalise import Invalid, normalise
 
 CRD = "apiextensions.k8s.io/v1 CustomResourceDefinition"
 ROLE = "rbac.authorization.k8s.io/v1 ClusterRole"

@@ -1,6 +1,6 @@
 import pytest
 
-from addonmgr.core.order import apply_stage, is_custom, prune_stage
+from addonmgr.core.object.order import apply_stage, is_custom, prune_stage
 
 WEBHOOK = ("admissionregistration.k8s.io", "ValidatingWebhookConfiguration")
 WIDGET = ("example.com", "Widget")

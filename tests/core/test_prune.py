@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from addonmgr.core import prune
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Ref
-from addonmgr.core.outcome import Outcome, State
-from addonmgr.core.prune import Candidate, Context, Unapplied, reason_to_keep
+from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.core.prune import rules
+from addonmgr.core.prune.rules import Candidate, Context, Unapplied, reason_to_keep
 from tests.core.values import LIVE, ME, RECORD, REF, want
 
 NAMESPACE = Ref("", "Namespace", "", "team")
@@ -31,43 +31,43 @@ def unapplied(served=True, file="a.yaml", **changes):
 
 
 KEPT = [
-    (prune.is_paused, candidate(live={"paused": True})),
-    (prune.is_paused, candidate(paused=lambda file: file == "a.yaml")),
-    (prune.was_never_here, candidate(record={"nodes": ("b",)})),
-    (prune.was_never_here, candidate(record={"nodes": ("b",), "released": True})),
-    (prune.is_ensured, candidate(record={"nodes": ("b",), "released": True, "mode": "EnsureExists"})),
-    (prune.may_be_mistyped, candidate(unapplied=unapplied(served=False, file="renamed.yaml", group="core"))),
-    (prune.file_is_in_doubt, candidate(doubts={"a.yaml": "is blank"})),
-    (prune.file_is_in_doubt, candidate(legacy=True, doubts={"b.yaml": "is blank"}, namespaces={"default"})),
-    (prune.a_source_is_unknown, candidate(unknown="b.yaml could not be decrypted")),
-    (prune.is_ensured, candidate(record={"released": True, "mode": "EnsureExists"}, unknown="b.yaml is")),
-    (prune.may_be_mistyped, candidate(unapplied=unapplied(namespace="defualt"))),
-    (prune.may_be_mistyped, candidate(unapplied=unapplied(served=False, kind="Configmap"))),
-    (prune.awaits_its_successor, candidate(record={"file": "app/a.yaml"}, blocked={"app"})),
-    (prune.is_another_object, candidate(live={"uid": "other"})),
-    (prune.is_another_object, candidate(record={"uid": ""}, live={"managed": False})),
-    (prune.is_another_object, candidate(record={"uid": ""}, live={"set_name": ""})),
-    (prune.belongs_to_another_set, candidate(live={"set_name": "theirs"})),
-    (prune.is_ensured, candidate(record={"mode": "EnsureExists"})),
-    (prune.is_ensured, candidate(live={"mode": "ensureexists"})),
-    (prune.is_ensured, candidate(live={"mode": "ensureexists", "prune": "true"})),
-    (prune.is_an_admission_control, candidate(record={"admission": True})),
-    (prune.opted_out, candidate(live={"prune": "false"})),
-    (prune.opted_out, candidate(live={"prune": "flase"})),
-    (prune.opted_out, candidate(live={"prune": "keep"})),
-    (prune.is_a_hook_now, candidate(hooks={REF})),
-    *((prune.holds_user_data, candidate(Ref(*kind, "", "x"))) for kind in sorted(prune.PROTECTED)),
-    (prune.holds_other_addons, candidate(NAMESPACE, live={"prune": "true"}, occupants={NAMESPACE: REF})),
-    (prune.holds_other_addons, candidate(CRD, live={"prune": "true"}, occupants={CRD: REF})),
-    (prune.is_off_the_prune_list, candidate(only_kinds={("", "Secret")})),
-    (prune.was_out_of_the_old_tools_reach, candidate(legacy=True)),
-    (prune.node_is_behind, candidate(behind={"app": "stale"}.get)),
-    (prune.another_node_holds_it, candidate(waiting={"app": "node b holds it"})),
-    (prune.its_addon_is_refused, candidate(refused=refused())),
-    (prune.its_addon_is_refused, candidate(refused=refused(PORT_TAKEN))),
-    (prune.its_addon_is_refused, candidate(SERVICE, ports=["30080"], refused=refused("30080 is no name"))),
-    (prune.its_addon_is_refused, candidate(SERVICE, ports=["3008"], refused=refused(PORT_TAKEN))),
-    (prune.its_addon_is_refused, candidate(SERVICE, ports=["fd00::"], refused=refused(ADDRESS_TAKEN))),
+    (rules.is_paused, candidate(live={"paused": True})),
+    (rules.is_paused, candidate(paused=lambda file: file == "a.yaml")),
+    (rules.was_never_here, candidate(record={"nodes": ("b",)})),
+    (rules.was_never_here, candidate(record={"nodes": ("b",), "released": True})),
+    (rules.is_ensured, candidate(record={"nodes": ("b",), "released": True, "mode": "EnsureExists"})),
+    (rules.may_be_mistyped, candidate(unapplied=unapplied(served=False, file="renamed.yaml", group="core"))),
+    (rules.file_is_in_doubt, candidate(doubts={"a.yaml": "is blank"})),
+    (rules.file_is_in_doubt, candidate(legacy=True, doubts={"b.yaml": "is blank"}, namespaces={"default"})),
+    (rules.a_source_is_unknown, candidate(unknown="b.yaml could not be decrypted")),
+    (rules.is_ensured, candidate(record={"released": True, "mode": "EnsureExists"}, unknown="b.yaml is")),
+    (rules.may_be_mistyped, candidate(unapplied=unapplied(namespace="defualt"))),
+    (rules.may_be_mistyped, candidate(unapplied=unapplied(served=False, kind="Configmap"))),
+    (rules.awaits_its_successor, candidate(record={"file": "app/a.yaml"}, blocked={"app"})),
+    (rules.is_another_object, candidate(live={"uid": "other"})),
+    (rules.is_another_object, candidate(record={"uid": ""}, live={"managed": False})),
+    (rules.is_another_object, candidate(record={"uid": ""}, live={"set_name": ""})),
+    (rules.belongs_to_another_set, candidate(live={"set_name": "theirs"})),
+    (rules.is_ensured, candidate(record={"mode": "EnsureExists"})),
+    (rules.is_ensured, candidate(live={"mode": "ensureexists"})),
+    (rules.is_ensured, candidate(live={"mode": "ensureexists", "prune": "true"})),
+    (rules.is_an_admission_control, candidate(record={"admission": True})),
+    (rules.opted_out, candidate(live={"prune": "false"})),
+    (rules.opted_out, candidate(live={"prune": "flase"})),
+    (rules.opted_out, candidate(live={"prune": "keep"})),
+    (rules.is_a_hook_now, candidate(hooks={REF})),
+    *((rules.holds_user_data, candidate(Ref(*kind, "", "x"))) for kind in sorted(rules.PROTECTED)),
+    (rules.holds_other_addons, candidate(NAMESPACE, live={"prune": "true"}, occupants={NAMESPACE: REF})),
+    (rules.holds_other_addons, candidate(CRD, live={"prune": "true"}, occupants={CRD: REF})),
+    (rules.is_off_the_prune_list, candidate(only_kinds={("", "Secret")})),
+    (rules.was_out_of_the_old_tools_reach, candidate(legacy=True)),
+    (rules.node_is_behind, candidate(behind={"app": "stale"}.get)),
+    (rules.another_node_holds_it, candidate(waiting={"app": "node b holds it"})),
+    (rules.its_addon_is_refused, candidate(refused=refused())),
+    (rules.its_addon_is_refused, candidate(refused=refused(PORT_TAKEN))),
+    (rules.its_addon_is_refused, candidate(SERVICE, ports=["30080"], refused=refused("30080 is no name"))),
+    (rules.its_addon_is_refused, candidate(SERVICE, ports=["3008"], refused=refused(PORT_TAKEN))),
+    (rules.its_addon_is_refused, candidate(SERVICE, ports=["fd00::"], refused=refused(ADDRESS_TAKEN))),
 ]
 
 PRUNED = {
@@ -100,7 +100,7 @@ def test_each_rule_keeps_with_its_own_reason(rule, kept):
 
 
 def test_every_rule_is_in_the_table():
-    assert {rule for rule, _ in KEPT} == set(prune.RULES)
+    assert {rule for rule, _ in KEPT} == set(rules.RULES)
 
 
 @pytest.mark.parametrize("pruned", PRUNED.values(), ids=PRUNED)

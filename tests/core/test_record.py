@@ -2,7 +2,7 @@
 
 import pytest
 
-from addonmgr.core.record import Record, at_rest, intended, removing, synced
+from addonmgr.core.object.record import Record, at_rest, intended, removing, synced
 from tests.core.values import LIVE, ME, RECORD, V1, V2, want
 
 BEING_UPGRADED = RECORD._replace(replaced=((V1, "b"),))

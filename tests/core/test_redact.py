@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
-from addonmgr.core.redact import hide_values, scrub
+from addonmgr.core.object.redact import hide_values, scrub
 from tests.support.objects import container_of, deployment, secret
 
 

@@ -7,16 +7,17 @@ from collections import Counter
 
 import pytest
 
-from addonmgr.core import history, pod_reasons
-from addonmgr.core.addon import AddonStatus, Tally, addon_status
+from addonmgr.core.addon import history
+from addonmgr.core.addon.history import Change
+from addonmgr.core.addon.status import AddonStatus, Tally, addon_status
+from addonmgr.core.addon.status_throttle import BURST, REFILL, StatusThrottle
+from addonmgr.core.addon.version import changed_images, version_of
 from addonmgr.core.causes import folded, grouped
-from addonmgr.core.health import HEALTHY, Condition, Health
-from addonmgr.core.history import Change
+from addonmgr.core.health import pod_reasons
+from addonmgr.core.health.conditions import HEALTHY, Condition, Health
 from addonmgr.core.model import Manifest, Mode, Problem, Ref, SourceFile
-from addonmgr.core.outcome import Outcome, State
-from addonmgr.core.status_throttle import BURST, REFILL, StatusThrottle
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.timestamps import seconds
-from addonmgr.core.version import changed_images, version_of
 from addonmgr.daemon.addon_object import is_valid_name, own_name
 from tests.support.objects import config_map, deployment
 from tests.support.workloads import ago, ended, pod_status, running, waiting

@@ -2,11 +2,11 @@
 
 import json
 
-from addonmgr.core.catalog import Desired
 from addonmgr.core.identity import Identity
-from addonmgr.core.live import Live
 from addonmgr.core.model import Manifest, Mode, Ref, digest
-from addonmgr.core.record import Record
+from addonmgr.core.object.catalog import Desired
+from addonmgr.core.object.live import Live
+from addonmgr.core.object.record import Record
 
 ME = Identity("ours", "a")
 REF = Ref("", "ConfigMap", "default", "it")

@@ -2,7 +2,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from addonmgr.core.record import Record
+from addonmgr.core.object.record import Record
 from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.mailbox import Mailbox
 from addonmgr.kube.client import Client

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from addonmgr.core import prune
+from addonmgr.core.prune import rules
 from tests.simulation.model import Model, draw
 
 FIRST, LAST = map(int, os.environ.get("ADDONMGR_TEST_SEEDS", "0-11").split("-"))
@@ -42,13 +42,13 @@ def test_the_rules_hold_after_every_step(folders, seed):
 
 
 def without(rule):
-    return "addonmgr.core.prune.RULES", tuple(each for each in prune.RULES if each is not rule)
+    return "addonmgr.core.prune.rules.RULES", tuple(each for each in rules.RULES if each is not rule)
 
 
 GUARDS = {
-    "EnsureExists is never pruned": (*without(prune.is_ensured), "it asks to be kept", 19),
-    "a node prunes only what it held": (*without(prune.was_never_here), "never held it", 8),
-    "the prune delay": ("addonmgr.core.delay.Returns.due", lambda _, since: since, "whole delay", 0),
+    "EnsureExists is never pruned": (*without(rules.is_ensured), "it asks to be kept", 19),
+    "a node prunes only what it held": (*without(rules.was_never_here), "never held it", 8),
+    "the prune delay": ("addonmgr.core.prune.delay.Returns.due", lambda _, since: since, "whole delay", 0),
     "a broken file holds pruning": ("addonmgr.source.directory.Directory.hold", lambda _: "", "parsed", 7),
     "an earlier revision is behind": ("addonmgr.core.behind.conflicts", lambda *_: [], "downgrade", 1),
 }

@@ -2,8 +2,8 @@ import math
 import threading
 import time
 
-from addonmgr.source import reading
 from addonmgr.source.directory import Directory
+from addonmgr.source.files import reading
 from addonmgr.source.watcher import Watcher
 from tests.source.samples import by_name
 

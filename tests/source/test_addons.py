@@ -6,9 +6,11 @@ import time
 
 import pytest
 
-from addonmgr.source import documents, plain, reading
+from addonmgr.source import plain
 from addonmgr.source.directory import Directory
+from addonmgr.source.files import reading
 from addonmgr.source.open_rules import OpenRules
+from addonmgr.source.yaml import documents
 from tests.source.loop import Loop
 from tests.source.samples import by_name, chart, manifest, scanned, write
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from addonmgr.source import plain, reading
+from addonmgr.source import plain
 from addonmgr.source.directory import Directory
+from addonmgr.source.files import reading
 from tests.source.samples import by_name, manifest, repoint, scanned, update_volume, write
 
 

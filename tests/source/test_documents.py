@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from addonmgr.source.documents import MAX_DEPTH, Unreadable, documents
+from addonmgr.source.yaml.documents import MAX_DEPTH, Unreadable, documents
 
 HEAD = "apiVersion: example.com/v1\nkind: Widget\nmetadata: {name: w}\n"
 JSON_HEAD = '{"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}, "spec": '

@@ -4,7 +4,7 @@ import pytest
 
 from addonmgr.core.model import MODE_LABEL, Mode, digest
 from addonmgr.source.manifests import parse_file
-from addonmgr.source.scope import Scope
+from addonmgr.source.settings.scope import Scope
 from tests.source.samples import manifest
 
 

@@ -9,8 +9,7 @@ import threading
 
 import pytest
 
-from addonmgr.source import renderings
-from addonmgr.source.render import program
+from addonmgr.source.render import program, renderings
 from tests.source.loop import Loop
 from tests.source.samples import (
     bodies,

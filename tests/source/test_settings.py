@@ -8,7 +8,7 @@ import yaml
 
 from addonmgr.core.model import Mode, Policy
 from addonmgr.engine import offline
-from addonmgr.source.settings import json_schema
+from addonmgr.source.settings.model import json_schema
 from tests.source.samples import by_name, manifest, scanned, write
 
 DOCS = Path(__file__).parents[2] / "docs"

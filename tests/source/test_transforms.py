@@ -5,7 +5,7 @@ import json
 import pytest
 
 from addonmgr.source.directory import Directory
-from addonmgr.source.images import images_in, mirrored, rewrite
+from addonmgr.source.settings.images import images_in, mirrored, rewrite
 from tests.source.loop import Loop
 from tests.source.samples import bodies, by_name, manifest, scanned, write
 

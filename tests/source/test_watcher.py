@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from watchdog.observers.inotify_c import InotifyFD
 
-from addonmgr.source import reading
+from addonmgr.source.files import reading
 from tests.source.loop import Loop
 from tests.source.samples import by_name, manifest, repoint, update_volume, write
 

@@ -1,10 +1,10 @@
 """`dependsOn`: a new manifest waits until the folders that it depends on are applied and healthy."""
 
-from addonmgr.core.catalog import Catalog, Desired
-from addonmgr.core.health import Condition
+from addonmgr.core.health.conditions import Condition
 from addonmgr.core.model import within
-from addonmgr.core.outcome import State
-from addonmgr.core.record import is_applied
+from addonmgr.core.object.catalog import Catalog, Desired
+from addonmgr.core.object.outcome import State
+from addonmgr.core.object.record import is_applied
 from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.outcomes import Outcomes
 

@@ -1,9 +1,9 @@
 """Each object's health as it was last read, so that one which has not changed costs no request."""
 
-from addonmgr.core.catalog import Catalog, Desired
-from addonmgr.core.health import HEALTHY, Health, has_status
-from addonmgr.core.live import Live
+from addonmgr.core.health.conditions import HEALTHY, Health, has_status
 from addonmgr.core.model import Ref, within
+from addonmgr.core.object.catalog import Catalog, Desired
+from addonmgr.core.object.live import Live
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Purpose, Settings
 

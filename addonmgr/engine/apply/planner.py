@@ -4,15 +4,15 @@ import math
 from dataclasses import replace
 from functools import cache, partial
 
-from addonmgr.core import record as records
-from addonmgr.core.catalog import Catalog, Desired
-from addonmgr.core.decide import Act, Rest, decide, hands_off
-from addonmgr.core.live import Live
 from addonmgr.core.model import NAMESPACE, GroupKind, Mode, Ref
-from addonmgr.core.order import apply_stage
-from addonmgr.core.outcome import Action, Outcome, State
-from addonmgr.core.record import Record, is_applied
-from addonmgr.core.redact import hide_values
+from addonmgr.core.object import record as records
+from addonmgr.core.object.catalog import Catalog, Desired
+from addonmgr.core.object.decide import Act, Rest, decide, hands_off
+from addonmgr.core.object.live import Live
+from addonmgr.core.object.order import apply_stage
+from addonmgr.core.object.outcome import Action, Outcome, State
+from addonmgr.core.object.record import Record, is_applied
+from addonmgr.core.object.redact import hide_values
 from addonmgr.core.rollout import Rollout
 from addonmgr.engine.apply.dependencies import obstacle
 from addonmgr.engine.apply.health import HealthCache

@@ -4,12 +4,12 @@ import json
 import re
 from contextlib import suppress
 
-from addonmgr.core import fields
-from addonmgr.core.catalog import Desired
-from addonmgr.core.drift import content
-from addonmgr.core.live import Live
 from addonmgr.core.model import JOB, KEEP_POLICY, PRUNE_ANNOTATION, SETTINGS_FILE, Json
-from addonmgr.core.prune import PROTECTED
+from addonmgr.core.object import fields
+from addonmgr.core.object.catalog import Desired
+from addonmgr.core.object.drift import content
+from addonmgr.core.object.live import Live
+from addonmgr.core.prune.rules import PROTECTED
 from addonmgr.engine.apply.writer import Writer, set_ownership
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused

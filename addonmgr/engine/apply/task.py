@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from addonmgr.core import record as records
-from addonmgr.core.catalog import Desired
-from addonmgr.core.decide import Act, Rest, Step, decide
-from addonmgr.core.drift import changed_fields, content, declared_part
-from addonmgr.core.fields import losers
-from addonmgr.core.health import HEALTHY, Condition, Health, has_status, health
-from addonmgr.core.live import Live, summarise
+from addonmgr.core.addon.version import changed_images, container_images
+from addonmgr.core.health.conditions import HEALTHY, Condition, Health, has_status, health
 from addonmgr.core.model import CRD, SETTINGS_FILE, GroupKind, Json, Mode
-from addonmgr.core.outcome import Action, Outcome, State
-from addonmgr.core.record import Record
-from addonmgr.core.redact import hide_values, scrub
+from addonmgr.core.object import record as records
+from addonmgr.core.object.catalog import Desired
+from addonmgr.core.object.decide import Act, Rest, Step, decide
+from addonmgr.core.object.drift import changed_fields, content, declared_part
+from addonmgr.core.object.fields import losers
+from addonmgr.core.object.live import Live, summarise
+from addonmgr.core.object.outcome import Action, Outcome, State
+from addonmgr.core.object.record import Record
+from addonmgr.core.object.redact import hide_values, scrub
 from addonmgr.core.text import some
-from addonmgr.core.version import changed_images, container_images
 from addonmgr.engine.apply import recreate
 from addonmgr.engine.apply.writer import Writer
 from addonmgr.engine.inventory.backup import Backup
@@ -25,7 +25,7 @@ from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.resource import Resource
-from addonmgr.source.images import images_in
+from addonmgr.source.settings.images import images_in
 
 _RACES = 4
 _SCHEMA_LAG = 10.0

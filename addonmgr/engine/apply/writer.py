@@ -3,9 +3,10 @@
 from contextlib import suppress
 from functools import partial
 
-from addonmgr.core import fields
-from addonmgr.core.catalog import Desired
-from addonmgr.core.drift import (
+from addonmgr.core.model import MODE_LABEL, SET_LABEL, Json, Mode, merge_metadata
+from addonmgr.core.object import fields
+from addonmgr.core.object.catalog import Desired
+from addonmgr.core.object.drift import (
     added_by_hand,
     changed_fields,
     content,
@@ -15,10 +16,9 @@ from addonmgr.core.drift import (
     take_live_values,
     would_change,
 )
-from addonmgr.core.fields import Choice, FieldPath
-from addonmgr.core.merge import Merge, fewest
-from addonmgr.core.model import MODE_LABEL, SET_LABEL, Json, Mode, merge_metadata
-from addonmgr.core.order import is_custom
+from addonmgr.core.object.fields import Choice, FieldPath
+from addonmgr.core.object.merge import Merge, fewest
+from addonmgr.core.object.order import is_custom
 from addonmgr.core.text import some
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import Client

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from addonmgr.core.live import Live, summarise
 from addonmgr.core.model import SET_LABEL, GroupKind, Json, Problem, Ref
+from addonmgr.core.object.live import Live, summarise
 from addonmgr.engine.cluster.discovery import Discovery
 from addonmgr.engine.cluster.watches import Watches
 from addonmgr.engine.runtime.scheduler import Scheduler

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from addonmgr.core import shard as stored
 from addonmgr.core.model import Json, Ref
-from addonmgr.core.record import Record, merged, same
+from addonmgr.core.object.record import Record, merged, same
 from addonmgr.core.shard import INVENTORY_LABEL, INVENTORY_NAMESPACE, SHARDS, TOMBSTONES
 from addonmgr.engine.inventory.key import RevisionKey
 from addonmgr.engine.runtime.scheduler import Scheduler

@@ -4,7 +4,7 @@ import itertools
 from collections import defaultdict
 
 from addonmgr.core.model import Ref
-from addonmgr.core.record import Record
+from addonmgr.core.object.record import Record
 from addonmgr.core.rollout import Rollout
 from addonmgr.core.timeline import UNRECORDED, Unrecorded
 from addonmgr.engine.inventory.store import Inventory

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from addonmgr.core.catalog import Stops
 from addonmgr.core.model import CRD, NAMESPACE, Mode, Ref
-from addonmgr.core.outcome import Outcome, State
-from addonmgr.core.prune import Context, Unapplied
-from addonmgr.core.record import is_applied
+from addonmgr.core.object.catalog import Stops
+from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.core.object.record import is_applied
+from addonmgr.core.prune.rules import Context, Unapplied
 from addonmgr.core.rollout import Rollout
 from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.outcomes import Outcomes

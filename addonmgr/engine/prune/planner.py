@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from addonmgr.core import record as records
-from addonmgr.core.delay import Returns
-from addonmgr.core.live import Live
 from addonmgr.core.model import CRD, NAMESPACE, Ref
-from addonmgr.core.order import is_custom, prune_stage
-from addonmgr.core.outcome import Outcome, State
-from addonmgr.core.prune import Candidate, Context, can_refuse_others, reason_to_keep
-from addonmgr.core.record import Record
+from addonmgr.core.object import record as records
+from addonmgr.core.object.live import Live
+from addonmgr.core.object.order import is_custom, prune_stage
+from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.core.object.record import Record
+from addonmgr.core.prune.delay import Returns
+from addonmgr.core.prune.rules import Candidate, Context, can_refuse_others, reason_to_keep
 from addonmgr.core.rollout import Rollout
 from addonmgr.core.text import some
 from addonmgr.engine.cluster.cache import Cache
@@ -226,7 +226,9 @@ class PrunePlanner:
             return None
         # Until the object has been seen, only the rules that need no look at it can speak.
         live = self._cache.get(ref)[1] or Live(record.uid, set_name=me.set_name, managed=True, prune="true")
-        return Candidate(ref, record, live, around, bool(uid), self._rollout.catalog.addon_of(record))
+        return Candidate(
+            ref, record, live, around, bool(uid), self._rollout.catalog.addon_of(record.file, record.addon)
+        )
 
     def _may_stay(self, candidate: Candidate | None) -> bool:
         if not candidate or self._outcomes.state(candidate.ref) is State.GONE:

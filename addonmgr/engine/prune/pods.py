@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from addonmgr.core.model import Json, Ref
-from addonmgr.core.pods import USED_BY_PODS, used_by
+from addonmgr.core.prune.pods import USED_BY_PODS, used_by
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.discovery import Served
 from addonmgr.kube.errors import Refused

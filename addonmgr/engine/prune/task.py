@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from addonmgr.core import record as records
-from addonmgr.core.drift import content
-from addonmgr.core.live import Live, summarise
 from addonmgr.core.model import CRD, JOB, NAMESPACE, Json, Ref
-from addonmgr.core.outcome import Action, Outcome, State
-from addonmgr.core.prune import SERVICE, Candidate, Keep, occupied_by, reason_to_keep
-from addonmgr.core.redact import hide_values, scrub
+from addonmgr.core.object import record as records
+from addonmgr.core.object.drift import content
+from addonmgr.core.object.live import Live, summarise
+from addonmgr.core.object.outcome import Action, Outcome, State
+from addonmgr.core.object.redact import hide_values, scrub
+from addonmgr.core.prune.rules import SERVICE, Candidate, Keep, occupied_by, reason_to_keep
 from addonmgr.engine.inventory.backup import Backup
 from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.outcomes import Result

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from addonmgr.core.addon import AddonStatus, Tally, addon_status
-from addonmgr.core.catalog import Catalog
+from addonmgr.core.addon.status import AddonStatus, Tally, addon_status
+from addonmgr.core.addon.version import version_of
 from addonmgr.core.model import SETTINGS_FILE, Problem, Ref, within
-from addonmgr.core.outcome import Outcome, State
-from addonmgr.core.version import version_of
+from addonmgr.core.object.catalog import Catalog
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine.engine import Engine
 from addonmgr.source.interface import NOT_RENDERED
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from addonmgr.core import pod_reasons
 from addonmgr.core.causes import is_failed_hook
-from addonmgr.core.health import Condition, Health, lacks_pods
+from addonmgr.core.health import pod_reasons
+from addonmgr.core.health.conditions import Condition, Health, lacks_pods
+from addonmgr.core.health.pod_reasons import Trouble
 from addonmgr.core.model import JOB, Ref
-from addonmgr.core.outcome import Outcome, State
-from addonmgr.core.pod_reasons import Trouble
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.runtime.background import Background
 from addonmgr.kube import pods

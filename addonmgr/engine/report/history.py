@@ -2,11 +2,11 @@
 
 import math
 
-from addonmgr.core.addon import AddonStatus
-from addonmgr.core.history import Change
+from addonmgr.core.addon.history import Change
+from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Json
-from addonmgr.core.outcome import Action, Outcome, State
+from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.pacing import backoff
 from addonmgr.core.timestamps import timestamp
 from addonmgr.engine.report.addons import Addons

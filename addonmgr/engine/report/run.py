@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
-from addonmgr.core.addon import AddonStatus
+from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.model import Problem, Ref, within
 from addonmgr.core.node import Node
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.object.outcome import Outcome, State
 
 
 @dataclass

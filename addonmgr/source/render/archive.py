@@ -5,7 +5,7 @@ import io
 import tarfile
 import zlib
 
-from addonmgr.source.inputs import MAX_BYTES, MAX_FILES, TOO_LARGE, is_clutter
+from addonmgr.source.files.inputs import MAX_BYTES, MAX_FILES, TOO_LARGE, is_clutter
 from addonmgr.source.interface import Failed
 
 

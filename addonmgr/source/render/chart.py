@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from addonmgr.core.model import Json
-from addonmgr.source.documents import Document, Unreadable, documents
 from addonmgr.source.interface import Failed, Parsed
 from addonmgr.source.render import helm, sops
 from addonmgr.source.render.archive import unpack
 from addonmgr.source.render.chart_file import ChartFile, parse
 from addonmgr.source.render.helm import Chart
-from addonmgr.source.rendered import Snapshot
-from addonmgr.source.scope import RELEASE_NAME
-from addonmgr.source.variables import Substitution
+from addonmgr.source.render.rendered import Snapshot
+from addonmgr.source.settings.scope import RELEASE_NAME
+from addonmgr.source.settings.variables import Substitution
+from addonmgr.source.yaml.documents import Document, Unreadable, documents
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,16 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from addonmgr.core import hooks
+from addonmgr.core.addon import hooks
 from addonmgr.core.model import CRD, PENDING, Mode, SourceFile
-from addonmgr.source.documents import Document
 from addonmgr.source.interface import Failed, Parsed, failure
 from addonmgr.source.manifests import Builder
-from addonmgr.source.objects import Found
 from addonmgr.source.render import helm
 from addonmgr.source.render.helm import Chart
-from addonmgr.source.rendered import parse_rendering
-from addonmgr.source.scope import Rule
+from addonmgr.source.render.rendered import parse_rendering
+from addonmgr.source.settings.scope import Rule
+from addonmgr.source.yaml.documents import Document
+from addonmgr.source.yaml.objects import Found
 
 _CRD_FILE = r"crds/.*\.(ya?ml|json)"
 _SOURCE = b"# Source: "

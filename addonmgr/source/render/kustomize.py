@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from addonmgr.source.documents import Unreadable, documents
-from addonmgr.source.encrypted import sops_format
+from addonmgr.source.files.unnamed import KUSTOMIZATIONS
 from addonmgr.source.interface import Failed, Parsed
 from addonmgr.source.manifests import Builder
 from addonmgr.source.render import program, sops
-from addonmgr.source.rendered import Snapshot, parse_rendering
-from addonmgr.source.unnamed import KUSTOMIZATIONS
+from addonmgr.source.render.rendered import Snapshot, parse_rendering
+from addonmgr.source.yaml.documents import Unreadable, documents
+from addonmgr.source.yaml.encrypted import sops_format
 
 # In lower case, as kustomize takes a key in any.
 _PLUGINS = {"generators", "transformers", "validators"}

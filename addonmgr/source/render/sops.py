@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from addonmgr.source.encrypted import sops_format
 from addonmgr.source.interface import Failed
 from addonmgr.source.render import program
+from addonmgr.source.yaml.encrypted import sops_format
 
 _NO_KEY = 128
 _KEY_FILE = "SOPS_AGE_KEY_FILE"

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
-from addonmgr.core.catalog import Gate, Stops
 from addonmgr.core.model import Problem, Ref, SourceFile
+from addonmgr.core.object.catalog import Gate, Stops
 from addonmgr.core.rollout import Rollout
 from addonmgr.core.text import some
 from addonmgr.engine.cluster.watches import Watches

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from addonmgr.core import hooks
+from addonmgr.core.addon import hooks
 from addonmgr.core.model import MODE_LABEL, Hook, Json, Ref
-from addonmgr.core.outcome import Action, Outcome, State
-from addonmgr.core.redact import scrub
+from addonmgr.core.object.outcome import Action, Outcome, State
+from addonmgr.core.object.redact import scrub
 from addonmgr.core.release import Attempt, Rendering
 from addonmgr.kube.discovery import Served, discover
 from addonmgr.kube.errors import Fenced, KubeError, Refused

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from addonmgr.core.catalog import Gate, Stops
 from addonmgr.core.model import Hook, Ref, SourceFile
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.object.catalog import Gate, Stops
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.release import Rendering
 from addonmgr.core.rollout import Rollout
 from addonmgr.engine.cluster.watches import Watches
@@ -22,7 +22,7 @@ from addonmgr.engine.sources.charts.worker import Work, Worker
 from addonmgr.kube.releases import ReleaseStore, name_of
 from addonmgr.source.open_rules import Matches
 from addonmgr.source.render.chart_file import ChartFile, Rendered
-from addonmgr.source.renderings import pause_after
+from addonmgr.source.render.renderings import pause_after
 
 _SOON = Gate(Stops.ALL)
 _AFTER_CRDS = Gate(Stops.ALL_BUT_FOUNDATIONS)

@@ -1,7 +1,7 @@
 """The outcomes of hooks, and of a chart as a whole. No planner knows these objects."""
 
-from addonmgr.core.catalog import Catalog
-from addonmgr.core.outcome import Outcome, State
+from addonmgr.core.object.catalog import Catalog
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine.outcomes import Outcomes
 
 

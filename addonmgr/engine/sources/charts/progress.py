@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from addonmgr.core.catalog import Catalog
 from addonmgr.core.model import SETTINGS_FILE, Ref
-from addonmgr.core.order import is_foundation
-from addonmgr.core.outcome import State
-from addonmgr.core.record import is_applied
+from addonmgr.core.object.catalog import Catalog
+from addonmgr.core.object.order import is_foundation
+from addonmgr.core.object.outcome import State
+from addonmgr.core.object.record import is_applied
 from addonmgr.engine.apply.dependencies import obstacle
 from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.outcomes import Outcomes, Result

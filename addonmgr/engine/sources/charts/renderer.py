@@ -16,7 +16,7 @@ from addonmgr.kube.resource import SECRETS
 from addonmgr.source.interface import Failed
 from addonmgr.source.render.chart_file import ChartFile, Rendered
 from addonmgr.source.render.helm import Chart, Cluster
-from addonmgr.source.renderings import AT_ONCE
+from addonmgr.source.render.renderings import AT_ONCE
 
 _SLOTS = threading.Semaphore(AT_ONCE)
 

@@ -1,0 +1,1 @@
+"""An addon as a whole: its status, hooks, history and version."""

@@ -1,0 +1,123 @@
+"""What each addon's revisions changed, and how that is stored. It holds no manifest."""
+
+import base64
+import gzip
+import json
+import zlib
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from addonmgr.core.model import Json
+from addonmgr.core.object.outcome import Action, Outcome
+
+REVISIONS = 20
+COUNTS = ("created", "changed", "pruned")
+_IMAGES = 50
+_LARGEST = 700_000
+"""Bytes, compressed. A Secret holds a megabyte."""
+_KEY = "history.json.gz"
+_TEXTS = ("revision", "time", "node", "version", "health", "healthSince", "healthyAt")
+_COUNTED_AS = {Action.CREATED: "created", Action.PRUNED: "pruned"}
+
+
+@dataclass
+class Change:
+    """What this process has to add about one revision. Times are RFC 3339 in UTC, by the server's clock."""
+
+    addon: str
+    revision: str
+    """Empty for the addon's removal."""
+    time: str
+    node: str
+    version: str
+    counts: Counter[str] = field(default_factory=Counter)
+    images: dict[tuple[str, str], None] = field(default_factory=dict)
+    health: str = ""
+    in_force: bool = True
+    """Otherwise it only adds to the revision's entry, if there is one."""
+
+    def count(self, outcome: Outcome) -> None:
+        assert outcome.action
+        self.counts[_COUNTED_AS.get(outcome.action, "changed")] += 1
+        self.images |= dict.fromkeys(outcome.images)
+
+
+def add(addons: dict[str, list[Json]], changes: Iterable[Change]) -> bool:
+    """Changes the entries in place, keeps keys that it does not know, and says if anything is new."""
+    is_new = False
+    for change in changes:
+        entries = addons.get(change.addon, [])
+        if not (entry := _entry_for(entries, change)):
+            # The removal of what it has never heard of is no news.
+            if not (change.in_force and (change.revision or change.counts or entries)):
+                continue
+            entry = dict.fromkeys(_TEXTS, "") | dict.fromkeys(COUNTS, 0) | {"images": []}
+            entry |= {key: getattr(change, key) for key in ("revision", "time", "node", "version")}
+            addons[change.addon] = [*entries, entry][-REVISIONS:]
+            is_new = True
+        if change.counts and not any(entry[key] for key in COUNTS):
+            # A daemon can see a revision in force before the `sync` that applied it has said so.
+            entry["node"] = change.node
+        for key, number in change.counts.items():
+            entry[key] += number
+        images = (list(pair) for pair in change.images if list(pair) not in entry["images"])
+        entry["images"] = [*entry["images"], *images][:_IMAGES]
+        # A chart keeps its old revision while the next one waits to be rendered.
+        is_about_the_next = change.health == "progressing" and not change.in_force and entry["health"]
+        if change.health and change.health != entry["health"] and not is_about_the_next:
+            entry["health"], entry["healthSince"], is_new = change.health, change.time, True
+            if change.health == "healthy":
+                entry["healthyAt"] = entry["healthyAt"] or change.time
+        is_new |= bool(change.counts)
+    return is_new
+
+
+def _entry_for(entries: list[Json], change: Change) -> Json | None:
+    """A return to an earlier revision gets a new entry, but a report that comes late does not."""
+    for entry in reversed(entries):
+        if entry["revision"] == change.revision:
+            return entry
+        if entry["time"] <= change.time:
+            break
+    return None
+
+
+def since(entries: list[Json], revision: str) -> str:
+    """When this revision was applied, or its health last changed. Empty unless it is the latest."""
+    is_latest = entries and entries[-1]["revision"] == revision
+    return str(max(entries[-1]["time"], entries[-1]["healthSince"])) if is_latest else ""
+
+
+def encode(document: Json) -> dict[str, str]:
+    """A Secret's data. If that would be too large, the document loses its oldest entries."""
+    while len(packed := gzip.compress(json.dumps(document).encode(), 3, mtime=0)) > _LARGEST:
+        addons: dict[str, list[Json]] = document["addons"]
+        oldest_first = sorted(
+            (entry is entries[-1] and bool(entry["revision"]), entry["time"], name)
+            for name, entries in addons.items()
+            for entry in entries
+        )
+        for _, _, name in oldest_first[: len(oldest_first) // 5 + 1]:
+            del addons[name][0]
+            if not addons[name]:
+                del addons[name]
+    return {_KEY: base64.b64encode(packed).decode()}
+
+
+def decode(secret: Json) -> Json | None:
+    """None if it is damaged."""
+    try:
+        document: Json = json.loads(gzip.decompress(base64.b64decode(secret["data"][_KEY])))
+        addons = document["addons"].values()
+        return document if all(entries and all(map(_is_entry, entries)) for entries in addons) else None
+    except (ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, zlib.error):
+        return None
+
+
+def _is_entry(entry: Json) -> bool:
+    return (
+        all(isinstance(entry[key], str) for key in _TEXTS)
+        and all(isinstance(entry[key], int) for key in COUNTS)
+        and all(len(pair) == 2 for pair in entry["images"])
+    )

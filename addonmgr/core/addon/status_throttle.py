@@ -1,0 +1,64 @@
+"""When a change of an addon's status is written to the cluster."""
+
+import math
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from addonmgr.core.addon.status import AddonStatus
+from addonmgr.core.token_bucket import TokenBuckets
+
+BURST = 5
+REFILL = 120.0
+
+
+class _News(Enum):
+    """Each has its own bucket, so that a long rollout cannot use up the write that tells of its end."""
+
+    READINESS = auto()
+    FAILURE = auto()
+    REASON = auto()
+    PROGRESS = auto()
+
+
+class StatusThrottle:
+    """A new revision starts with full buckets. None stands for an addon that has gone."""
+
+    def __init__(self) -> None:
+        self._buckets = TokenBuckets(BURST, REFILL)
+        self._written: dict[str, AddonStatus] = {}
+        self._waiting: dict[str, tuple[AddonStatus | None, _News]] = {}
+
+    @property
+    def due(self) -> float:
+        dues = (self._buckets.due((name, news)) for name, (_, news) in self._waiting.items())
+        return min(dues, default=math.inf)
+
+    def offer(self, name: str, status: AddonStatus | None) -> None:
+        """It takes the place of one that still waits."""
+        written = self._written.get(name)
+        if not (status and written and status.revision == written.revision):
+            for news in _News:
+                self._buckets.forget((name, news))
+        if status and status.shows_as(written):
+            self._waiting.pop(name, None)
+        else:
+            self._waiting[name] = status, _news(written, status)
+
+    def take(self, now: float) -> Iterator[tuple[str, AddonStatus | None]]:
+        """What is to be written now."""
+        for name, (status, news) in list(self._waiting.items()):
+            if self._buckets.due((name, news)) <= now:
+                del self._waiting[name]
+                self._written.pop(name, None)
+                if status:
+                    self._written[name] = status
+                    self._buckets.spend((name, news), now)
+                yield name, status
+
+
+def _news(old: AddonStatus | None, new: AddonStatus | None) -> _News:
+    if not (old and new) or old.is_healthy != new.is_healthy:
+        return _News.READINESS
+    if old.health is not new.health:
+        return _News.FAILURE
+    return _News.REASON if new.culprit and new.culprit.remedy else _News.PROGRESS

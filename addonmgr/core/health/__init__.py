@@ -1,0 +1,1 @@
+"""Whether an object works, and why its pods do not."""

@@ -1,0 +1,95 @@
+"""What became of one object. Logs, tables, metrics and Events are all views of this."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from addonmgr.core.health.conditions import Condition, Health
+from addonmgr.core.model import Json, Ref
+
+
+class State(StrEnum):
+    SYNCED = "synced"
+    MISSING = "missing"
+    DRIFTED = "drifted"
+    CUSTOMISED = "customised"
+    FAILED = "failed"
+    BLOCKED = "blocked"
+    WAITING = "waiting"
+    """For something that comes by itself: a CRD to be served, or a deletion to finish."""
+    PAUSED = "paused"
+    STALE = "stale"
+    SKIPPED = "skipped"
+    ABSENT = "absent"
+    """Its manifest is gone, and the prune delay is running."""
+    HELD = "held"
+    KEPT = "kept"
+    GONE = "gone"
+
+
+_SHOWN_AS = {
+    State.WAITING: State.MISSING,
+    State.STALE: State.KEPT,
+    State.ABSENT: State.KEPT,
+    State.HELD: State.KEPT,
+}
+
+
+def shown(state: State) -> State:
+    """JSON output and metrics promise fewer states than the engine tells apart."""
+    return _SHOWN_AS.get(state, state)
+
+
+class Action(StrEnum):
+    CREATED = "created"
+    UPDATED = "updated"
+    ADOPTED = "adopted"
+    REPAIRED = "repaired"
+    RELABELLED = "relabelled"
+    RECREATED = "recreated"
+    PRUNED = "pruned"
+
+
+class Outcome(NamedTuple):
+    ref: Ref
+    state: State
+    message: str = ""
+    """The reason for the action, or the cause of the state and its remedy."""
+    action: Action | None = None
+    """In a preview, what would be done."""
+    file: str = ""
+    line: int = 0
+    mode: str = ""
+    uid: str = ""
+    fields: tuple[str, ...] = ()
+    """Pointers to what the action changed."""
+    editors: tuple[str, ...] = ()
+    """The field managers whose edits were undone."""
+    drift: bool = False
+    """The action undid an edit or a deletion."""
+    health: Health | None = None
+    before: Json | None = None
+    after: Json | None = None
+    """Both only in a preview, with a Secret's values hidden."""
+    addon: str = ""
+    warnings: tuple[str, ...] = ()
+    """What the server warned of when it took this manifest."""
+    images: tuple[tuple[str, str], ...] = ()
+    """Those that the action changed, each before and after."""
+    remedy: str = ""
+    """For its health, where its pods have given a reason."""
+
+    @property
+    def has_failed_health(self) -> bool:
+        return bool(self.health and self.health.condition is Condition.FAILED)
+
+    @property
+    def is_unhealthy(self) -> bool:
+        return bool(self.health and self.health.condition is not Condition.HEALTHY)
+
+    @property
+    def place(self) -> str:
+        return (
+            f"{self.file}:{self.line}"
+            if self.line and self.state in (State.FAILED, State.SKIPPED)
+            else self.file
+        )

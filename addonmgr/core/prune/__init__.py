@@ -1,0 +1,1 @@
+"""Whether and when an object without a manifest is deleted."""

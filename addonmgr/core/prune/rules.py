@@ -1,0 +1,297 @@
+"""The reasons not to delete an object whose manifest is gone: one rule each, in order."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from addonmgr.core.identity import Identity
+from addonmgr.core.model import (
+    CRD,
+    KEEP_POLICY,
+    NAMESPACE,
+    PENDING,
+    PRUNE_ANNOTATION,
+    SET_LABEL,
+    GroupKind,
+    Mode,
+    Ref,
+)
+from addonmgr.core.object.catalog import Desired
+from addonmgr.core.object.decide import PAUSED_FOLDER, PAUSED_OBJECT
+from addonmgr.core.object.live import Live
+from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.core.object.record import Record, never_held
+from addonmgr.core.text import some
+
+PROTECTED = frozenset({NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim")})
+
+SERVICE: GroupKind = ("", "Service")
+
+_ADMISSION = "admissionregistration.k8s.io"
+_QUOTAS = (("", "ResourceQuota"), ("", "LimitRange"))
+_PORT_OR_ADDRESS = re.compile(r"[0-9a-f.:]*[0-9a-f]")
+_LET_GO = f"delete it by hand, or remove its {SET_LABEL} label to end this warning"
+
+
+class Unapplied(NamedTuple):
+    """A manifest whose object has never been created."""
+
+    want: Desired
+    served: bool
+    """Whether the server knows its kind."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the rules need to know about the directory as a whole."""
+
+    me: Identity
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    """By file."""
+    unknown: str = ""
+    """A source whose objects cannot be told, and why."""
+    paused: Callable[[str], bool] = field(default=lambda _file: False)
+    """Whether a file lies in a paused folder."""
+    blocked: Collection[str] = ()
+    """The folders that have a blocked object."""
+    unapplied: Mapping[str, list[Unapplied]] = field(default_factory=dict)
+    """By the object's name."""
+    namespaces: Collection[str] = ()
+    """Those that the directory's Reconcile objects use."""
+    occupants: Mapping[Ref, Ref] = field(default_factory=dict)
+    """For a Namespace or a CRD, an object of this set that would go with it."""
+    only_kinds: Collection[GroupKind] | None = None
+    held: Callable[[Ref], bool] = field(default=lambda _ref: False)
+    """Whether this node's directory has held an object, although its record does not say so."""
+    behind: Callable[[str], str] = field(default=lambda _addon: "")
+    """Why this node is behind on an addon."""
+    waiting: Mapping[str, str] = field(default_factory=dict)
+    """By addon, why its removal waits for other nodes."""
+    refused: Mapping[str, list[Outcome]] = field(default_factory=dict)
+    """By addon, its new or changed manifests that could not be applied."""
+    hooks: Collection[Ref] = ()
+    """Those of the directory's charts."""
+
+
+class Candidate(NamedTuple):
+    ref: Ref
+    record: Record
+    live: Live
+    around: Context
+    legacy: bool = False
+    """kube-addon-manager left it, and the record is made up for the occasion."""
+    addon: str = ""
+    ports: Collection[str] | None = None
+    """For a Service that has been read: its addresses and node ports."""
+
+
+class Keep(NamedTuple):
+    reason: str
+    state: State = State.KEPT
+    release: bool = False
+    """The reason is a lasting one, so another set may have the object."""
+    forget: bool = False
+    """It is not this set's object."""
+    unsure: bool = False
+    """The manifest may not really be gone, so the prune delay starts only when this reason ends."""
+    passing: bool = False
+    """Every rollout has this reason for a moment, so it is reported only after the prune delay."""
+
+
+def is_paused(c: Candidate) -> Keep | None:
+    if c.around.paused(c.record.file):
+        return Keep(PAUSED_FOLDER, State.PAUSED)
+    return Keep(PAUSED_OBJECT, State.PAUSED) if c.live.paused else None
+
+
+def was_never_here(c: Candidate) -> Keep | None:
+    """Its manifest may only have yet to reach this node."""
+    if never_held(c.record, c.around.me) and not c.around.held(c.ref):
+        return Keep(
+            f"this node's directory never held it (synced by {some(c.record.nodes)}); "
+            "copy its manifest here, or pass --authoritative to prune it"
+        )
+    return None
+
+
+def node_is_behind(c: Candidate) -> Keep | None:
+    reason = "" if c.legacy or c.record.released else c.around.behind(c.addon)
+    return Keep(reason, unsure=True) if reason else None
+
+
+def file_is_in_doubt(c: Candidate) -> Keep | None:
+    # Nothing records which file a legacy object came from, so it may have been any of them.
+    file = next(iter(c.around.doubts), "") if c.legacy else c.record.file
+    if doubt := c.around.doubts.get(file):
+        remedy = "" if doubt.endswith(PENDING) else "; mend it, or delete it to prune"
+        return Keep(f"{file} {doubt} and may still be meant to hold it{remedy}", unsure=True)
+    return None
+
+
+def a_source_is_unknown(c: Candidate) -> Keep | None:
+    """Unknown is not absent: the manifest may have moved there."""
+    if c.around.unknown:
+        reason = f"{c.around.unknown} and may hold it now; nothing is pruned until its objects are known"
+        return Keep(reason, State.HELD, unsure=True)
+    return None
+
+
+def may_be_mistyped(c: Candidate) -> Keep | None:
+    """A slip in a manifest's kind or namespace looks like one object removed and another added."""
+    for (ref, manifest, *_), served in c.around.unapplied.get(c.ref.name, ()):
+        same_file = c.legacy or manifest.file == c.record.file
+        is_unknown_twin = not served and (
+            same_file or (ref.kind, ref.namespace) == (c.ref.kind, c.ref.namespace)
+        )
+        if is_unknown_twin or (ref.kind == c.ref.kind and (same_file or not manifest.namespace)):
+            return Keep(
+                f"{manifest.file} has {ref}, which is not applied; its namespace or kind may be mistyped",
+                unsure=True,
+            )
+    return None
+
+
+def awaits_its_successor(c: Candidate) -> Keep | None:
+    if c.record.file.rpartition("/")[0] in c.around.blocked and not c.legacy:
+        return Keep("its folder is blocked, so whatever replaces it is not there yet")
+    return None
+
+
+def is_another_object(c: Candidate) -> Keep | None:
+    """A label alone is no proof: it is copied along with an exported manifest."""
+    is_ours = c.live.set_name == c.around.me.set_name and c.live.managed
+    if c.live.uid != c.record.uid and (c.record.uid or not is_ours):
+        return Keep("it is not the object that this set applied: its UID is another", forget=True)
+    return None
+
+
+def belongs_to_another_set(c: Candidate) -> Keep | None:
+    if c.live.set_name not in ("", c.around.me.set_name):
+        return Keep(f"set {c.live.set_name} holds it now", forget=True)
+    return None
+
+
+def is_ensured(c: Candidate) -> Keep | None:
+    if c.record.mode == Mode.ENSURE_EXISTS or c.live.mode == Mode.ENSURE_EXISTS.lower():
+        return _for_good(c, f"an EnsureExists object is never pruned; {_LET_GO}")
+    return None
+
+
+def is_an_admission_control(c: Candidate) -> Keep | None:
+    if c.record.admission:
+        return _for_good(c, f"what the admission directory held is never pruned; {_LET_GO}")
+    return None
+
+
+def opted_out(c: Candidate) -> Keep | None:
+    if c.live.opted_out:
+        key = KEEP_POLICY if c.live.prune == "keep" else PRUNE_ANNOTATION
+        return _for_good(c, f'it is annotated {key}: "{c.live.prune}"; {_LET_GO}')
+    return None
+
+
+def is_a_hook_now(c: Candidate) -> Keep | None:
+    if c.ref in c.around.hooks:
+        return _for_good(c, f"it is now a hook of a chart, and those are not pruned; {_LET_GO}")
+    return None
+
+
+def holds_user_data(c: Candidate) -> Keep | None:
+    """Deleting one of these takes other people's objects or data with it."""
+    if c.ref.group_kind in PROTECTED and c.live.prune != "true":
+        return _for_good(
+            c, f'a {c.ref.kind} is pruned only if annotated {PRUNE_ANNOTATION}: "true"; {_LET_GO}'
+        )
+    return None
+
+
+def holds_other_addons(c: Candidate) -> Keep | None:
+    occupant = c.around.occupants.get(c.ref)
+    return occupied_by(occupant) if occupant else None
+
+
+def occupied_by(occupant: Ref) -> Keep:
+    reason = f"it still has objects that are in the directory or kept, such as {occupant}; remove those first"
+    return Keep(reason, unsure=True)
+
+
+def another_node_holds_it(c: Candidate) -> Keep | None:
+    reason = "" if c.legacy else c.around.waiting.get(c.addon)
+    return Keep(reason, passing=True) if reason else None
+
+
+def can_refuse_others(ref: Ref) -> bool:
+    return ref.group == _ADMISSION or ref.group_kind in _QUOTAS
+
+
+def its_addon_is_refused(c: Candidate) -> Keep | None:
+    """The refused manifest may be what replaces it. What may cause the refusal is pruned all the same."""
+    refusals = () if c.legacy else c.around.refused.get(c.addon, ())
+    if not refusals or can_refuse_others(c.ref):
+        return None
+    taken = {
+        found
+        for each in refusals
+        if "already allocated" in each.message
+        for found in _PORT_OR_ADDRESS.findall(each.message)
+    }
+    if c.ref.group_kind == SERVICE and taken and (c.ports is None or taken.intersection(c.ports)):
+        return None
+    first = refusals[0]
+    return Keep(
+        f"{first.ref} in {first.file} could not be applied, and may be what replaces it; "
+        "mend that manifest, or to prune anyway, remove that manifest or delete this object with kubectl"
+    )
+
+
+def is_off_the_prune_list(c: Candidate) -> Keep | None:
+    if c.around.only_kinds is not None and c.ref.group_kind not in c.around.only_kinds:
+        return _for_good(
+            c, "its kind is not in KUBECTL_PRUNE_WHITELIST_OVERRIDE or KUBECTL_EXTRA_PRUNE_WHITELIST"
+        )
+    return None
+
+
+def was_out_of_the_old_tools_reach(c: Candidate) -> Keep | None:
+    if c.legacy and c.ref.namespace and c.ref.namespace not in c.around.namespaces:
+        return Keep(
+            "it has kube-addon-manager's label, "
+            "but that tool pruned only in namespaces that the directory uses; "
+            "if it is left over, delete it by hand"
+        )
+    return None
+
+
+def _for_good(c: Candidate, reason: str) -> Keep:
+    return Keep(reason, release=True, forget=not c.live.set_name)
+
+
+RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
+    is_paused,
+    was_never_here,
+    node_is_behind,
+    file_is_in_doubt,
+    a_source_is_unknown,
+    may_be_mistyped,
+    awaits_its_successor,
+    is_another_object,
+    belongs_to_another_set,
+    is_ensured,
+    is_an_admission_control,
+    opted_out,
+    is_a_hook_now,
+    holds_user_data,
+    holds_other_addons,
+    is_off_the_prune_list,
+    was_out_of_the_old_tools_reach,
+    another_node_holds_it,
+    its_addon_is_refused,
+)
+
+
+def reason_to_keep(candidate: Candidate) -> Keep | None:
+    # If another node has already decided to keep it for good, that reason is the more useful one.
+    last = was_never_here, a_source_is_unknown
+    rules = sorted(RULES, key=lambda rule: rule in last) if candidate.record.released else RULES
+    return next(filter(None, (rule(candidate) for rule in rules)), None)

@@ -1,0 +1,1 @@
+"""Finds, reads and watches the files of a directory."""

@@ -1,0 +1,82 @@
+"""What a chart and a kustomization share: their inputs' bytes, and reading what their program prints."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from addonmgr.core.model import Problem
+from addonmgr.source.files.inputs import MAX_BYTES, TOO_LARGE, Inputs
+from addonmgr.source.files.reading import FileCache
+from addonmgr.source.files.tree import is_ignored, is_manifest_name, join
+from addonmgr.source.interface import Failed, Origin, Parsed
+from addonmgr.source.manifests import Builder
+from addonmgr.source.settings.scope import Recipe
+from addonmgr.source.yaml.documents import Document, Unreadable, documents
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The inputs at one moment. A program sees these bytes, and never the directory."""
+
+    origin: Origin
+    recipe: Recipe
+    files: Mapping[str, bytes] = field(repr=False)
+    error: str = ""
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset(n for n, data in self.files.items() if data and not is_ignored(n.rpartition("/")[2]))
+
+    def key(self, name: str) -> str:
+        return join(self.origin.folder, name)
+
+
+def read_inputs(
+    inputs: Inputs, folder: str, cache: FileCache[bytes | Unreadable], busy: Collection[str]
+) -> tuple[dict[str, bytes], str] | None:
+    """The files' bytes and what is wrong with them, or None while one is being written."""
+    files, size = {}, 0
+    for name, path in () if inputs.error else inputs.files.items():
+        key = join(folder, name)
+        data = None if path in busy else cache.load(key, path, None, bytes)
+        if data is None or key in cache.writing:
+            return None
+        if isinstance(data, Unreadable):
+            return {}, f"{name}: {data}"
+        if (size := size + len(data)) > MAX_BYTES:
+            return {}, TOO_LARGE
+        files[name] = data
+    return files, inputs.error
+
+
+def parse_rendering(text: bytes, builder: Builder, program: str, sources: Mapping[str, bytes]) -> Parsed:
+    """Raises Failed unless each document is an object: a rendering counts whole, or not at all.
+
+    `sources` are the inputs that objects come from. An empty one may be a copy that was cut short.
+    """
+    try:
+        builder.add_all(_not_empty(documents(text)))
+    except Unreadable as error:
+        raise Failed(_blame(program, text, Problem("", error.line, str(error)))) from None
+    if builder.unusable:
+        raise Failed(_blame(program, text, builder.unusable[0]))
+    if builder.is_blank:
+        raise Failed(
+            f"{program} yields no objects, so those that it gave before stay: check that its files are all "
+            "there, or set `enabled: false` to remove the addon"
+        )
+    parsed = builder.result()
+    empty = sorted(name for name, data in sources.items() if not data and is_manifest_name(name))
+    doubt = parsed.file.doubt or (f"uses {empty[0]}, which is empty" if empty else "")
+    return replace(parsed, file=replace(parsed.file, covers=builder.origin.folder, doubt=doubt))
+
+
+def _not_empty(found: Iterable[Document]) -> Iterable[Document]:
+    return (document for document in found if document.value != {})
+
+
+def _blame(program: str, text: bytes, problem: Problem) -> str:
+    """Helm names the template above each document."""
+    above = reversed(text.split(b"\n", problem.line)[: problem.line])
+    source = next((line for line in above if line.startswith(b"# Source: ")), b"")
+    template = source.removeprefix(b"# Source: ").decode(errors="replace")
+    return f"in what {program} made{f' of {template}' if template else ''}: {problem.message}"

@@ -1,0 +1,261 @@
+"""The model of addonmgr.yaml. Importing pydantic takes time, so import this only when there is one."""
+
+import difflib
+import posixpath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationError,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+from pydantic_core import ErrorDetails
+
+from addonmgr.core.model import SETTINGS_FILE, Json, Mode, Problem
+from addonmgr.core.object.modes import parse_mode
+from addonmgr.source.settings.scope import RELEASE_NAME
+from addonmgr.source.yaml.documents import Document, Unreadable, documents
+
+_POINTER = r"^(/([^/~]|~[01])*)+$"
+_DNS_LABEL = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
+_IMAGE_PREFIX = r"^[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]+)?(/[a-z0-9][a-z0-9._-]*)*/?$"
+_PATTERN_MEANINGS = {
+    RELEASE_NAME: "must be at most 53 lower-case letters, digits, dashes and dots",
+    _IMAGE_PREFIX: "must be a registry or a repository such as quay.io/coreos, with no scheme and no tag",
+    _POINTER: "must be a JSON pointer such as /spec/replicas, with ~1 for a / and ~0 for a ~ in a key",
+    _DNS_LABEL: "must be at most 63 lower-case letters, digits and dashes",
+}
+_TYPE_MEANINGS = {
+    "bool_type": "must be true or false, without quotes",
+    "dict_type": "must be a mapping",
+    "int_type": "must be a whole number, without quotes",
+    "list_type": "must be a list",
+    "missing": "is missing",
+    "model_type": "must be a mapping",
+    "string_type": "must be a string: put it in quotes",
+}
+_OPERATIONS, _MERGE = "<operations>", "<merge>"
+
+Pointer = Annotated[str, Field(pattern=_POINTER)]
+
+
+def _inside(path: str) -> str:
+    if "://" in path:
+        raise ValueError("nothing is downloaded: copy it into this folder, and give its path")
+    normal = posixpath.normpath(path)
+    if not path or "\0" in path or normal.startswith("/") or normal.split("/")[0] == "..":
+        raise ValueError("it must be a path inside this folder")
+    return normal
+
+
+Inside = Annotated[str, AfterValidator(_inside)]
+ImagePrefix = Annotated[str, Field(pattern=_IMAGE_PREFIX)]
+Text = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, alias_generator=to_camel, use_attribute_docstrings=True
+    )
+
+    @field_validator(
+        "group", "kind", "name", "namespace", "helm", "kustomize", mode="before", check_fields=False
+    )
+    @classmethod
+    def _is_not_left_empty(cls, value: object) -> object:
+        """Taken as absent, a forgotten value would widen a target or move objects."""
+        if value is None:
+            raise ValueError("it has no value: give it one, or remove the key")
+        return value
+
+
+class Target(_Model):
+    """Selects the objects that match every key that is given."""
+
+    group: str | None = None
+    """The API group, without a version. The core group is ""."""
+    kind: str | None = None
+    namespace: str | None = None
+    """The object's own namespace, else its folder's."""
+    name: str | None = None
+
+
+class Operation(_Model):
+    """An RFC 6902 operation."""
+
+    op: Literal["add", "remove", "replace", "move", "copy", "test"]
+    path: Pointer
+    value: Any = None
+    source: Pointer | None = Field(default=None, alias="from")
+
+    @model_validator(mode="after")
+    def _has_its_argument(self) -> Self:
+        if self.op in ("add", "replace", "test") and "value" not in self.model_fields_set:
+            raise ValueError(f"{self.op} needs a `value`")
+        if self.op in ("move", "copy") and self.source is None:
+            raise ValueError(f"{self.op} needs a `from`")
+        return self
+
+
+def _patch_style(patch: object) -> str | None:
+    return _OPERATIONS if isinstance(patch, list) else _MERGE if isinstance(patch, dict) else None
+
+
+class Patch(_Model):
+    """A change to manifests, made before anything else."""
+
+    target: Target
+    patch: Annotated[
+        Annotated[list[Operation], Tag(_OPERATIONS)] | Annotated[Json, Tag(_MERGE)],
+        Discriminator(
+            _patch_style,
+            custom_error_type="patch_type",
+            custom_error_message="must be a list of operations or a mapping, not text: remove any |",
+        ),
+    ]
+    """A list of RFC 6902 operations, or an RFC 7386 merge patch."""
+    optional: bool = False
+    """It is no error if the target matches nothing."""
+
+
+class Ignore(_Model):
+    """Fields that are set on creation and then left to others."""
+
+    target: Target
+    paths: list[Pointer]
+    """JSON pointers, such as /spec/replicas."""
+
+
+class Helm(_Model):
+    """A Helm chart in this folder."""
+
+    chart: Inside
+    """A folder or a .tgz. Nothing is downloaded."""
+    release_name: Annotated[str, Field(pattern=RELEASE_NAME)] | None = None
+    """The default is the chart's name."""
+    values_files: list[Inside] | None = None
+    """Files in this folder. A later one wins."""
+    values: Json | None = None
+    """These win over the files."""
+
+
+class Mirror(_Model):
+    """Replaces the start of images' names."""
+
+    source: ImagePrefix = Field(alias="from")
+    """A registry or a repository, such as quay.io or docker.io/library."""
+    to: ImagePrefix
+
+
+def _selects_some(target: Target) -> Target:
+    if not target.model_fields_set:
+        raise ValueError("an empty target would drop every object: name a kind, or use `enabled: false`")
+    return target
+
+
+class Settings(_Model):
+    """Settings for a folder of addons and the folders below it."""
+
+    model_config = ConfigDict(title=SETTINGS_FILE)
+
+    addon: bool = False
+    """This folder is an addon of its own, as each top-level folder is."""
+    release: Annotated[int, Field(ge=0)] | None = None
+    """At the root only: a higher number marks a later version of the whole directory."""
+    mode: Annotated[Mode, BeforeValidator(parse_mode)] | None = None
+    """The mode of objects that have no mode label."""
+    namespace: Annotated[str, Field(pattern=_DNS_LABEL)] | None = None
+    """The namespace of objects that name none."""
+    helm: Helm | None = None
+    """Render a Helm chart. Other manifests in the folder join it."""
+    kustomize: Inside | None = None
+    """Build the kustomization at this path. The rest of the folder is its input."""
+    substitute: bool | None = None
+    """Fill in ${NAME} and ${NAME:=default}."""
+    vars: dict[str, Text] | None = None
+    """Values for ${NAME}. The nearest folder wins, and --vars-file wins over all."""
+    images: list[Mirror] | None = None
+    """Take images from a mirror."""
+    exclude: list[Annotated[Target, AfterValidator(_selects_some)]] | None = None
+    """Objects to leave out, as if no file held them."""
+    patches: list[Patch] | None = None
+    """Changes to manifests, so that a vendor's file stays untouched."""
+    ignore: list[Ignore] | None = None
+    """Fields that are set on creation and then left to others."""
+    hand_edits: Literal["keep", "revert"] | None = None
+    """Whether fields that people added with kubectl stay. The default is keep."""
+    recreate: bool | None = None
+    """Delete and create an object again when only immutable fields stand in the way."""
+    depends_on: list[str] | None = None
+    """Folders, as paths from the directory's root, that must be applied and healthy first."""
+    paused: bool = False
+    """Nothing here is written or pruned."""
+    enabled: bool = True
+    """With false, it is as if the folder were not there, so its objects are pruned."""
+
+
+_MODELS: dict[str | int, type[_Model]] = {
+    "target": Target,
+    "patch": Operation,
+    "patches": Patch,
+    "ignore": Ignore,
+    "exclude": Target,
+    "helm": Helm,
+    "images": Mirror,
+}
+
+
+def json_schema() -> Json:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Settings.model_json_schema()}
+
+
+def parse_settings(data: bytes, file: str) -> tuple[Settings, Document] | list[Problem]:
+    try:
+        document, *more = list(documents(data)) or [Document({}, 0)]
+    except Unreadable as error:
+        return [Problem(file, error.line, str(error))]
+    if more:
+        return [Problem(file, more[0].line, "settings are one document: remove the --- before this one")]
+    if isinstance(document.value, dict) and "kind" in document.value:
+        message = f"the name {SETTINGS_FILE} is kept for a folder's settings: rename this manifest"
+        return [Problem(file, document.line, message)]
+    if document.repeated:
+        return [
+            Problem(file, document.line_of(key), f"{key} is repeated: join the two")
+            for key in document.repeated
+        ]
+    try:
+        return Settings.model_validate(document.value), document
+    except ValidationError as invalid:
+        errors = invalid.errors(include_input=False)
+        return [Problem(file, document.line_of(*error["loc"]), _explain(error)) for error in errors]
+
+
+def _explain(error: ErrorDetails) -> str:
+    path = [part for part in error["loc"] if part not in (_OPERATIONS, _MERGE)]
+    if error["type"] == "extra_forbidden":
+        key = str(path.pop())
+        model = next((_MODELS[part] for part in reversed(path) if part in _MODELS), Settings)
+        known = {str(field.alias).lower(): str(field.alias) for field in model.model_fields.values()}
+        near = difflib.get_close_matches(key.lower(), known, n=1)
+        hint = f"did you mean {known[near[0]]!r}?" if near else f"the keys are {', '.join(known.values())}"
+        return f"unknown key {key!r}{f' in {_spell(path)}' if path else ''}: {hint}"
+    if error["type"] == "value_error":
+        return f"{_spell(path)}: {error['ctx']['error']}"
+    if error["type"] == "string_pattern_mismatch":
+        return f"{_spell(path)} {_PATTERN_MEANINGS[error['ctx']['pattern']]}"
+    meaning = _TYPE_MEANINGS.get(error["type"], error["msg"].replace("Input should", "must"))
+    return f"{_spell(path) or 'the file'} {meaning}"
+
+
+def _spell(path: list[str | int]) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")

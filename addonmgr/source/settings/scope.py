@@ -1,0 +1,158 @@
+"""What the settings of a folder and of those above it add up to."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from addonmgr.core.model import Mode, Problem, Ref, within
+
+Variables = tuple[tuple[str, str], ...]
+Mirrors = tuple[tuple[str, str], ...]
+"""Prefixes of images, each with what replaces it."""
+
+RELEASE_NAME = r"^[a-z0-9]([-a-z0-9.]{0,51}[a-z0-9])?$"
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """An entry of `patches`, `ignore` or `exclude`."""
+
+    file: str
+    line: int
+    index: int
+    target: tuple[tuple[str, str], ...]
+    patch: str = ""
+    """As JSON, since to Python a patch that sets 1 equals one that sets true."""
+    paths: tuple[str, ...] = ()
+    excludes: bool = False
+    optional: bool = False
+
+    def selects(self, ref: Ref) -> bool:
+        return all(getattr(ref, key) == value for key, value in self.target)
+
+    def __str__(self) -> str:
+        return f"{'exclude' if self.excludes else 'patches' if self.patch else 'ignore'}[{self.index}]"
+
+
+@dataclass(frozen=True, slots=True)
+class Dependency:
+    folder: str
+    file: str
+    line: int
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """What the key `helm` or `kustomize` says. Paths start at its folder."""
+
+    is_chart: bool
+    path: str
+    line: int
+    release_name: str = ""
+    values_files: tuple[str, ...] = ()
+    values: str = "{}"
+    """As JSON."""
+    settings: bytes = field(default=b"", compare=False, repr=False)
+    """The file's text, in which to find the line of a variable."""
+
+    @property
+    def claims(self) -> tuple[str, ...]:
+        """The paths that are inputs, and not manifests."""
+        return (self.path, *self.values_files) if self.is_chart else (".",)
+
+
+@dataclass(frozen=True, slots=True)
+class FolderSettings:
+    """What one addonmgr.yaml says."""
+
+    nearest: dict[str, Any] = field(default_factory=dict)
+    """Those fields of Scope that it overrides."""
+    rules: tuple[Rule, ...] = ()
+    depends_on: tuple[Dependency, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    variables: Variables = ()
+    mirrors: Mirrors = ()
+    recipe: Recipe | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    mode: Mode | None = None
+    namespace: str = ""
+    revert_hand_edits: bool = False
+    recreate: bool = False
+    paused: bool = False
+    enabled: bool = True
+    rules: tuple[Rule, ...] = ()
+    depends_on: tuple[Dependency, ...] = ()
+    addon: str = ""
+    """Empty at the root, where each file is an addon of its own."""
+    release: int | None = None
+    error: str = ""
+    """Why nothing here may be applied."""
+    waiting: bool = False
+    """New settings are being written, so what the files here mean is not known yet."""
+    substitute: bool = False
+    variables: Variables = ()
+    cluster_variables: Variables = ()
+    """From the vars file."""
+    mirrors: Mirrors = ()
+
+    @property
+    def values(self) -> dict[str, str]:
+        return dict(self.variables + self.cluster_variables)
+
+    @property
+    def dependencies(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(entry.folder for entry in self.depends_on))
+
+    def entering(self, folder: str) -> "Scope":
+        """What a folder inherits. Those that a parent waits for do not wait for themselves or each other."""
+        files = {entry.file for entry in self.depends_on if entry.folder == folder}
+        depends_on = tuple(entry for entry in self.depends_on if entry.file not in files)
+        return replace(self, addon=self.addon or folder, depends_on=depends_on)
+
+    def under(self, settings: FolderSettings) -> "Scope":
+        if settings.problems:
+            error = f"withheld until its folder's settings are mended: see {settings.problems[0].file}"
+            return replace(self, **settings.nearest, error=self.error or error)
+        return replace(
+            self,
+            **settings.nearest,
+            rules=self.rules + settings.rules,
+            depends_on=self.depends_on + settings.depends_on,
+            variables=self.variables + settings.variables,
+            mirrors=self.mirrors + settings.mirrors,
+        )
+
+
+def check_dependencies(scopes: dict[str, Scope]) -> tuple[dict[str, Scope], list[Problem]]:
+    """The scopes again, with an error on each folder that would wait for ever."""
+    waiting = {folder: scope for folder, scope in scopes.items() if scope.enabled and scope.depends_on}
+    needs = {
+        name: {e.folder for f, scope in waiting.items() if within(f + "/", name) for e in scope.depends_on}
+        for name in {entry.folder for scope in waiting.values() for entry in scope.depends_on}
+    }
+    checked = dict(scopes)
+    problems: dict[Dependency, Problem] = {}
+    for folder, scope in waiting.items():
+        for entry in scope.depends_on:
+            if fault := _fault(folder, entry.folder, scopes, needs):
+                problem = problems.setdefault(entry, Problem(entry.file, entry.line, fault))
+                checked[folder] = replace(scope, error=scope.error or f"withheld by {problem}")
+    return checked, list(problems.values())
+
+
+def _fault(folder: str, needed: str, scopes: dict[str, Scope], needs: dict[str, set[str]]) -> str:
+    if needed == "." or within(folder + "/", needed):
+        return f"dependsOn makes a cycle, as {needed!r} holds this folder: name the folders beside it"
+    if needed not in scopes:
+        return f"dependsOn names {needed!r}, which is no folder: give its path from the directory's root"
+    if not scopes[needed].enabled:
+        return f"dependsOn names {needed!r}, which has enabled: false: enable it, or remove this entry"
+    routes, seen = [[needed]], {needed}
+    for route in routes:
+        if within(folder + "/", route[-1]):
+            return f"dependsOn makes a cycle ({' -> '.join([route[-1], *route])}): remove one of its steps"
+        routes.extend([*route, step] for step in sorted(needs[route[-1]] - seen))
+        seen |= needs[route[-1]]
+    return ""

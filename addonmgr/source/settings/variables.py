@@ -1,0 +1,107 @@
+"""Fills ${NAME} into parsed values, so that a variable cannot change a document's structure."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from addonmgr.core.model import Problem
+from addonmgr.source.settings.scope import FolderSettings, Variables
+from addonmgr.source.yaml.documents import Unreadable, documents
+
+NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_REFERENCE = re.compile(
+    rf"\$\$\{{|\$\{{(?P<name>{NAME})(?::(?P<type>int|float|bool))?(?::=(?P<default>[^}}]*))?\}}"
+)
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+class Substitution:
+    """It leaves in place what it cannot fill, and notes why. No note quotes a value."""
+
+    def __init__(self, values: Mapping[str, str]) -> None:
+        self._values = values
+        self.faults: dict[str, str] = {}
+        """What is wrong, by the reference as it is written."""
+
+    def fill(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.fill(item) for item in value]
+        if isinstance(value, dict):
+            filled = {_REFERENCE.sub(self._text, key): self.fill(item) for key, item in value.items()}
+            if len(filled) < len(value):
+                self.faults["${"] = "two keys of one mapping are the same once their variables are filled in"
+            return filled
+        if not isinstance(value, str) or "${" not in value:
+            return value
+        if (whole := _REFERENCE.fullmatch(value)) and whole["type"]:
+            return self._typed(whole)
+        return _REFERENCE.sub(self._text, value)
+
+    @property
+    def message(self) -> str:
+        return "; ".join(dict.fromkeys(self.faults.values()))
+
+    def place(self, texts: Iterable[tuple[str, bytes]], from_line: int = 1) -> tuple[str, int] | None:
+        """The file and line of the first reference that is at fault."""
+        written = re.compile(rb"^(?!\s*#).*(?<!\$)" + re.escape(next(iter(self.faults)).encode()))
+        for file, text in texts:
+            for number, line in enumerate(text.split(b"\n")[from_line - 1 :], from_line):
+                if written.match(line):
+                    return file, number
+        return None
+
+    def _text(self, reference: re.Match[str]) -> str:
+        name, default = reference["name"], reference["default"]
+        if not name:
+            return "${"
+        if default is not None:
+            return self._values.get(name) or default
+        if name not in self._values:
+            self.faults[reference[0]] = (
+                f"the variable {name} is not set: "
+                f"add it to `vars` or the vars file, or write $${{{name}}} for the text"
+            )
+        return self._values.get(name, reference[0])
+
+    def _typed(self, reference: re.Match[str]) -> object:
+        text, kind = self._text(reference), reference["type"]
+        with suppress(KeyError, ValueError):
+            if kind == "bool":
+                return _BOOLEANS[text.lower()]
+            if math.isfinite(number := float(text)):
+                return int(text) if kind == "int" else number
+        wanted = {"bool": "true or false", "int": "a whole number", "float": "a number"}[kind]
+        self.faults.setdefault(reference[0], f"the variable {reference['name']} must be {wanted}")
+        return reference[0]
+
+
+def as_variables(mapping: object) -> Variables:
+    """From a mapping that was read as text, so that 1.10 and 0755 stay as written. Raises ValueError."""
+    if not isinstance(mapping, dict):
+        raise ValueError("variables are a mapping: write a line `NAME: value` for each")
+    for name, value in mapping.items():
+        if not re.fullmatch(NAME, name):
+            raise ValueError(f"{name!r} is no name for a variable: use letters, digits and _")
+        if not isinstance(value, str):
+            raise ValueError(f"the variable {name} is not text: put its value in quotes")
+    return tuple(mapping.items())
+
+
+def parse_vars_file(data: bytes, file: str) -> FolderSettings:
+    try:
+        found = list(documents(data, as_text=True))
+        if len(found) != 1 or found[0].value == "":
+            raise ValueError("the vars file must hold one mapping: write {} if this cluster has no variables")
+        if found[0].repeated:
+            name = found[0].repeated[0]
+            raise Unreadable(f"{name} is repeated: remove one", found[0].line_of(name))
+        if isinstance(found[0].value, dict) and isinstance(found[0].value.get("sops"), dict):
+            raise ValueError(
+                "the vars file cannot be encrypted: put secrets in an encrypted manifest or values file"
+            )
+        return FolderSettings(variables=as_variables(found[0].value))
+    except (Unreadable, ValueError) as error:
+        line = error.line if isinstance(error, Unreadable) else 0
+        return FolderSettings(problems=(Problem(file, line, str(error)),))
