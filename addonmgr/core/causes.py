@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Problem
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import count, some
@@ -49,18 +50,21 @@ def subject(group: Sequence[Outcome], most: int = 3) -> str:
     return f"{count(len(group), 'object')} ({some([str(each.ref) for each in group], most)})"
 
 
+def _is(outcome: Outcome, state: State, *kinds: BlockKind) -> bool:
+    return outcome.state is state and outcome.block is not None and outcome.block.kind in kinds
+
+
 def is_withheld(outcome: Outcome) -> bool:
     """Not for a fault of its own, but for one in a file that bears on it."""
-    return outcome.state is State.FAILED and outcome.message.startswith("withheld")
+    return _is(outcome, State.FAILED, BlockKind.SETTINGS)
 
 
 def _is_kept_in_doubt(outcome: Outcome) -> bool:
-    doubt = re.search("could not be (rendered|decrypted)|needs the vars file", outcome.message)
-    return outcome.state is State.KEPT and bool(doubt)
+    return _is(outcome, State.KEPT, BlockKind.UNREADABLE, BlockKind.SETTINGS)
 
 
 def is_failed_hook(outcome: Outcome) -> bool:
-    return outcome.state is State.FAILED and bool(re.match(r"this \S+ hook failed", outcome.message))
+    return _is(outcome, State.FAILED, BlockKind.HOOK_FAILED)
 
 
 def withheld_by(
@@ -70,26 +74,18 @@ def withheld_by(
     withheld: defaultdict[Problem, list[Outcome]] = defaultdict(list)
     errors = [each for each in problems if each.error and each.file]
     rest: list[Outcome] = []
-    causes: dict[tuple[str, str], Problem | None] = {}
+    causes: dict[Block | None, Problem | None] = {}
     for outcome in outcomes:
-        key = outcome.message, outcome.file
-        if (is_withheld(outcome) or _is_kept_in_doubt(outcome)) and key not in causes:
-            causes[key] = _cause(outcome, errors)
-        (withheld[cause] if (cause := causes.get(key)) else rest).append(outcome)
+        block = outcome.block if is_withheld(outcome) or _is_kept_in_doubt(outcome) else None
+        if block and block not in causes:
+            causes[block] = _cause(block, errors)
+        (withheld[cause] if (cause := causes.get(block)) else rest).append(outcome)
     return dict(withheld), rest
 
 
-def _cause(outcome: Outcome, errors: list[Problem]) -> Problem | None:
-    """Its message names the file with the error, unless that is its own file or addon."""
-    said = f" {outcome.message} "
-    named = (
-        each
-        for form in (" {0.file}:{0.line} ", " {0.file}:{0.line}: ", " {0.file} ", " {0.file}:")
-        for each in errors
-        if form.format(each) in said
-    )
-    own = (each for each in errors if each.file in (outcome.file, outcome.addon))
-    return next(named, None) or next(own, None)
+def _cause(block: Block, errors: list[Problem]) -> Problem | None:
+    in_file = [each for each in errors if each.file == block.file]
+    return min(in_file, key=lambda each: each.line != block.line, default=None)
 
 
 def with_count(problem: Problem, withheld: Sequence[Outcome]) -> Problem:

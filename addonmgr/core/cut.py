@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Problem, Ref, SourceFile
 from addonmgr.core.object.catalog import Catalog
 from addonmgr.core.object.record import Record
@@ -42,7 +43,7 @@ class CutFiles:
         }
         before, self._errors = self._errors, {path: _error(ref) for path, ref in lost.items()}
         return {
-            path: _withheld(file, self._errors[path]) if path in lost else file
+            path: _withheld(path, file, self._errors[path]) if path in lost else file
             for path, file in self._suspects.items()
             if before.get(path) != self._errors.get(path)
         }
@@ -58,10 +59,12 @@ def _error(lost: Ref) -> str:
     )
 
 
-def _withheld(file: SourceFile, error: str) -> SourceFile:
-    manifests = tuple(
-        replace(manifest, error="withheld, as its file looks cut off") for manifest in file.manifests
-    )
+def _withheld(path: str, file: SourceFile, error: str) -> SourceFile:
+    block = Block(BlockKind.SETTINGS, "withheld, as its file looks cut off", path)
     return replace(
-        file, manifests=manifests, problems=(Problem("", 0, error),), doubt="looks cut off", unknown=True
+        file,
+        manifests=tuple(replace(manifest, error=block) for manifest in file.manifests),
+        problems=(Problem("", 0, error),),
+        doubt=block._replace(message="looks cut off"),
+        unknown=True,
     )

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
+
+from addonmgr.core.block import Block, BlockKind
 
 Json = dict[str, Any]
 GroupKind = tuple[str, str]
@@ -21,8 +23,6 @@ PAUSED_ANNOTATION = "addonmgr/paused"
 LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 FIELD_MANAGER = "addonmgr"
 SETTINGS_FILE = "addonmgr.yaml"
-PENDING = "is not rendered yet"
-"""The one doubt about a file that needs no mending."""
 
 NAMESPACE: GroupKind = ("", "Namespace")
 SECRET: GroupKind = ("", "Secret")
@@ -82,7 +82,7 @@ class Manifest:
     digest: str = ""
     """Of the content and the ignored fields."""
     policy: Policy = Policy()
-    error: str = ""
+    error: Block | None = None
     """Why it must not be applied, and the remedy."""
     admission: bool = False
     """From the admission directory: applied first and never pruned."""
@@ -143,6 +143,8 @@ class Problem:
     message: str
     error: bool = True
     """False for a warning."""
+    kind: BlockKind | None = field(default=None, compare=False)
+    """DOUBT for a document that is no manifest."""
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
@@ -158,8 +160,8 @@ class SourceFile:
     """All but a manifest's own `error` and its lack of a mode."""
     unreadable: bool = False
     """It could hold anything, so all pruning is held."""
-    doubt: str = ""
-    """Why it keeps the objects that it last held, such as "is blank"."""
+    doubt: Block | None = None
+    """Why it keeps the objects that it last held. The message follows its name, as in "is blank"."""
     unknown: bool = False
     """Its objects cannot be told, so it may hold any, and nothing is pruned. `doubt` says why."""
     addon: str = ""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Problem, SourceFile
 
 _MESSAGE = (
@@ -36,7 +37,7 @@ class VarsGuard:
         file, problem = self._files[path], Problem(path, 0, _MESSAGE)
         withheld = SourceFile(
             problems=(problem,),
-            doubt="needs the vars file",
+            doubt=Block(BlockKind.SETTINGS, "needs the vars file", file.addon),
             unknown=True,
             addon=file.addon,
             covers=file.covers,

@@ -88,7 +88,14 @@ def read(addon_path: Path, admission_path: Path | None, vars_file: Path | None =
         namespace = "" if kind in _CLUSTER_SCOPED.get(group, ()) else manifest.namespace
         wanted.append(Desired(Ref(group, kind, namespace, manifest.name), manifest))
     left_out = [
-        Outcome(want.ref, State.FAILED if p.error else State.SKIPPED, p.message, file=p.file, line=p.line)
+        Outcome(
+            want.ref,
+            State.FAILED if p.error else State.SKIPPED,
+            p.message,
+            file=p.file,
+            line=p.line,
+            block=want.block,
+        )
         for want in wanted
         if (p := want.problem)
     ]

@@ -7,13 +7,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import SETTINGS_FILE, Problem, SourceFile
 from addonmgr.source.files.inputs import Inputs
 from addonmgr.source.files.reading import FileCache
 from addonmgr.source.files.tree import Look, Tree, Walk, is_ignored, is_manifest_name, is_settings_like, join
 from addonmgr.source.files.unnamed import is_marker, mark_unnamed
 from addonmgr.source.files.vanishing import Vanishing
-from addonmgr.source.interface import NOT_RENDERED, Origin, Parsed, Source, pending
+from addonmgr.source.interface import Origin, Parsed, Source, pending
 from addonmgr.source.manifests import unreadable
 from addonmgr.source.plain import PlainFile
 from addonmgr.source.render.renderings import Renderings
@@ -25,6 +26,8 @@ from addonmgr.source.yaml.documents import Unreadable
 
 _WALK_ATTEMPTS = 4
 _NO_SETTINGS = FolderSettings()
+_IN_A_CHART = Block(BlockKind.DOUBT, "is part of a chart that is not rendered")
+_IN_A_KUSTOMIZATION = Block(BlockKind.DOUBT, "is part of a kustomization that is not built")
 
 
 class Directory:
@@ -235,9 +238,8 @@ class Directory:
         key, scope, recipe = join(folder, SETTINGS_FILE), self._scopes[folder], inputs.recipe
         origin = Origin(key, scope, self.admission, recipe.line)
         if scope.error:
-            file = SourceFile(
-                doubt=NOT_RENDERED, unknown=True, addon=origin.addon, covers=folder, pending=True
-            )
+            doubt = scope.error._replace(message="could not be rendered")
+            file = SourceFile(doubt=doubt, unknown=True, addon=origin.addon, covers=folder, pending=True)
             return Parsed(file, frozenset(scope.rules))
         if scope.waiting or not (read := read_inputs(inputs, folder, self._inputs, busy)):
             return self._parsed.get(key) or pending(origin)
@@ -269,10 +271,10 @@ class Directory:
 
         # These may have been applied as plain files before, and their objects must not look removed.
         for key, addon in tree.set_aside.items():
-            files[key] = SourceFile(doubt="is part of a chart that is not rendered", addon=addon)
+            files[key] = SourceFile(doubt=_IN_A_CHART, addon=addon)
         for folder, inputs in tree.inputs.items():
             if not inputs.recipe.is_chart and (file := files[join(folder, SETTINGS_FILE)]).doubt:
-                doubt = SourceFile(doubt="is part of a kustomization that is not built", addon=file.addon)
+                doubt = SourceFile(doubt=_IN_A_KUSTOMIZATION, addon=file.addon)
                 files |= {join(folder, name): doubt for name in inputs.files if is_manifest_name(name)}
         if tree.markers:
             mark_unnamed(files, tree.markers, self._scopes)

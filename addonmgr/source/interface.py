@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from addonmgr.core.model import PENDING, Problem, SourceFile
+from addonmgr.core.block import Block, BlockKind
+from addonmgr.core.model import Problem, SourceFile
 from addonmgr.source.settings.scope import Rule, Scope
 
-NOT_RENDERED = "could not be rendered"
+NOT_RENDERED_YET = Block(BlockKind.PENDING, "is not rendered yet")
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,10 +70,11 @@ class Source(Protocol):
 def failure(origin: Origin, error: Failed) -> Parsed:
     """One error, and the objects stay."""
     place = (error.file, error.line) if error.file else (origin.file, origin.line)
-    doubt = NOT_RENDERED if origin.line else "could not be decrypted"
+    what = "could not be rendered" if origin.line else "could not be decrypted"
+    message = what if place[0] == origin.file else f"{what} from {place[0]}"
     file = SourceFile(
         problems=(Problem(*place, str(error)),),
-        doubt=doubt if place[0] == origin.file else f"{doubt} from {place[0]}",
+        doubt=Block(BlockKind.UNREADABLE, message, *place),
         unknown=True,
         addon=origin.addon,
         locked=error.locked,
@@ -83,5 +85,5 @@ def failure(origin: Origin, error: Failed) -> Parsed:
 
 def pending(origin: Origin) -> Parsed:
     covers = origin.folder if origin.line else ""
-    file = SourceFile(doubt=PENDING, unknown=True, addon=origin.addon, pending=True, covers=covers)
+    file = SourceFile(doubt=NOT_RENDERED_YET, unknown=True, addon=origin.addon, pending=True, covers=covers)
     return Parsed(file, frozenset(origin.scope.rules))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from addonmgr.core.addon import hooks
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import (
     CRD,
     JOB,
@@ -28,7 +29,7 @@ from addonmgr.source.settings.scope import Rule, Scope
 from addonmgr.source.settings.variables import Substitution
 from addonmgr.source.yaml.documents import Document, Stray, Unreadable, documents
 from addonmgr.source.yaml.encrypted import CIPHERTEXT
-from addonmgr.source.yaml.objects import NOT_A_MANIFEST, Found, Unusable, identity, lacks_identity, objects
+from addonmgr.source.yaml.objects import Found, Unusable, identity, lacks_identity, objects
 
 GIVE_UP_AFTER = 100
 """A file whose first documents are this many, and none a manifest, is read no further."""
@@ -64,9 +65,12 @@ def parse_file(
 def unreadable(file: str, error: Unreadable) -> Parsed:
     if isinstance(error, Stray):
         warning = Problem(file, 0, f"skipped, as {error}: move it out of the directory", error=False)
-        return Parsed(SourceFile(problems=(warning,), doubt="is not a manifest"), stray=True)
+        return Parsed(
+            SourceFile(problems=(warning,), doubt=Block(BlockKind.DOUBT, "is not a manifest")), stray=True
+        )
     problem = Problem(file, error.line, str(error))
-    return Parsed(SourceFile(problems=(problem,), unreadable=True, doubt="cannot be read", unknown=True))
+    doubt = Block(BlockKind.UNREADABLE, "cannot be read", file, error.line)
+    return Parsed(SourceFile(problems=(problem,), unreadable=True, doubt=doubt, unknown=True))
 
 
 class Builder:
@@ -89,7 +93,7 @@ class Builder:
         self._problems: list[Problem] = []
         self._matched: set[Rule] = set()
         self._more = 0
-        self._doubt = ""
+        self._doubt: Block | None = None
         self._has_nameless = False
 
     def add_all(self, found: Iterable[Document]) -> None:
@@ -134,7 +138,8 @@ class Builder:
             if not origin.scope.error:
                 self._problems.append(Problem(origin.file, line, self._hide(error)))
             self._matched.update(origin.scope.rules)
-            self._doubt = "has an object whose name is not known"
+            cause = origin.scope.error or Block(BlockKind.INVALID, "", origin.file, line)
+            self._doubt = cause._replace(message="has an object whose name is not known")
             self._has_nameless = True
             return None
         manifest, warnings = self._manifest(body, ref, line, rules, error)
@@ -146,11 +151,15 @@ class Builder:
         problems = self.unusable[:]
         if self._more:
             problems[-1] = replace(problems[-1], message=f"{problems[-1].message} (and {self._more} more)")
-        doubt = "has a document that is not a usable manifest" if problems else self._doubt
+        doubt = self._doubt
+        if problems:
+            first = next((problem for problem in problems if problem.error), problems[0])
+            kind = BlockKind.INVALID if first.error else BlockKind.DOUBT
+            doubt = Block(kind, "has a document that is not a usable manifest", first.file, first.line)
         file = SourceFile(
             tuple(self.manifests),
             (*problems, *self._problems),
-            doubt=doubt or ("is blank" if self.is_blank else ""),
+            doubt=doubt or (Block(BlockKind.DOUBT, "is blank") if self.is_blank else None),
             unknown=self._has_nameless,
             addon=self.origin.addon,
             substitutes=self.origin.scope.substitute,
@@ -167,14 +176,14 @@ class Builder:
         if self.is_blank and len(self.unusable) + self._more + 1 >= GIVE_UP_AFTER:
             raise Stray(f"none of its first {GIVE_UP_AFTER} documents is a manifest")
         self._has_nameless |= unusable.error
-        is_repeat = unusable.message.startswith(NOT_A_MANIFEST) and any(
-            problem.message.startswith(NOT_A_MANIFEST) for problem in self.unusable
-        )
+        is_repeat = unusable.kind and any(problem.kind is unusable.kind for problem in self.unusable)
         if is_repeat or len(self.unusable) >= _MAX_ERRORS:
             self._more += 1
         else:
             message = self._hide(unusable.message)
-            self.unusable.append(Problem(self.origin.file, unusable.line, message, unusable.error))
+            self.unusable.append(
+                Problem(self.origin.file, unusable.line, message, unusable.error, unusable.kind)
+            )
 
     def _warn(self, found: Found, message: str) -> None:
         self._problems.append(Problem(self.origin.file, self.origin.line or found.line, message, error=False))
@@ -221,8 +230,8 @@ class Builder:
             mode, warnings = normalise(body, scope.mode)
         except Invalid as invalid:
             # Broken settings or a broken vars file may be all that is wrong with it.
-            error = scope.error or self._hide(str(invalid))
-            return Manifest(api_version, *place, None, error=error, **common), []
+            block = scope.error or Block(BlockKind.INVALID, self._hide(str(invalid)))
+            return Manifest(api_version, *place, None, error=block, **common), []
         content = _encode(body).encode()
         runs_once = ref.group_kind == JOB and "ttlSecondsAfterFinished" in _mapping(body, "spec")
         # So that a node that has yet to get a new `ignore` is stale, and does not reset those fields.

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Ref
 from addonmgr.core.object.outcome import Outcome, State
@@ -30,6 +31,9 @@ def unapplied(served=True, file="a.yaml", **changes):
     return {"it": [Unapplied(want(ref, file=file, namespace=ref.namespace), served)]}
 
 
+BLANK = Block(BlockKind.DOUBT, "is blank")
+LOCKED = Block(BlockKind.UNREADABLE, "b.yaml could not be decrypted", "b.yaml")
+
 KEPT = [
     (rules.is_paused, candidate(live={"paused": True})),
     (rules.is_paused, candidate(paused=lambda file: file == "a.yaml")),
@@ -37,10 +41,10 @@ KEPT = [
     (rules.was_never_here, candidate(record={"nodes": ("b",), "released": True})),
     (rules.is_ensured, candidate(record={"nodes": ("b",), "released": True, "mode": "EnsureExists"})),
     (rules.may_be_mistyped, candidate(unapplied=unapplied(served=False, file="renamed.yaml", group="core"))),
-    (rules.file_is_in_doubt, candidate(doubts={"a.yaml": "is blank"})),
-    (rules.file_is_in_doubt, candidate(legacy=True, doubts={"b.yaml": "is blank"}, namespaces={"default"})),
-    (rules.a_source_is_unknown, candidate(unknown="b.yaml could not be decrypted")),
-    (rules.is_ensured, candidate(record={"released": True, "mode": "EnsureExists"}, unknown="b.yaml is")),
+    (rules.file_is_in_doubt, candidate(doubts={"a.yaml": BLANK})),
+    (rules.file_is_in_doubt, candidate(legacy=True, doubts={"b.yaml": BLANK}, namespaces={"default"})),
+    (rules.a_source_is_unknown, candidate(unknown=LOCKED)),
+    (rules.is_ensured, candidate(record={"released": True, "mode": "EnsureExists"}, unknown=LOCKED)),
     (rules.may_be_mistyped, candidate(unapplied=unapplied(namespace="defualt"))),
     (rules.may_be_mistyped, candidate(unapplied=unapplied(served=False, kind="Configmap"))),
     (rules.awaits_its_successor, candidate(record={"file": "app/a.yaml"}, blocked={"app"})),
@@ -75,7 +79,7 @@ PRUNED = {
     "label removed": candidate(live={"set_name": ""}),
     "created, and its UID never recorded": candidate(record={"uid": ""}),
     "authoritative": candidate(record={"nodes": ("b",)}, me=Identity("ours", "a", authoritative=True)),
-    "another file in doubt": candidate(doubts={"b.yaml": "is blank"}),
+    "another file in doubt": candidate(doubts={"b.yaml": BLANK}),
     "a refused namesake of another kind": candidate(unapplied=unapplied(kind="Service")),
     "a refused namesake elsewhere": candidate(unapplied=unapplied(file="b.yaml", namespace="other")),
     "annotated namespace": candidate(NAMESPACE, live={"prune": "true"}),

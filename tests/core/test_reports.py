@@ -12,6 +12,7 @@ from addonmgr.core.addon.history import Change
 from addonmgr.core.addon.status import AddonStatus, Tally, addon_status
 from addonmgr.core.addon.status_throttle import BURST, REFILL, StatusThrottle
 from addonmgr.core.addon.version import changed_images, version_of
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.causes import folded, grouped
 from addonmgr.core.health import pod_reasons
 from addonmgr.core.health.conditions import HEALTHY, Condition, Health
@@ -124,8 +125,10 @@ def test_withheld_objects_count_for_the_error_that_they_name():
     errors = [Problem("a/addonmgr.yaml", line, "bad") for line in (1, 12)] + [
         Problem("addonmgr.yaml", 1, "x")
     ]
-    by_patch = outcome("a", State.FAILED, "withheld, as the patch at a/addonmgr.yaml:12 matches nothing")
-    by_root = [outcome(name, State.FAILED, "withheld until it is mended: see addonmgr.yaml") for name in "bc"]
+    by_patch = outcome("a", State.FAILED, block=Block(BlockKind.SETTINGS, "", "a/addonmgr.yaml", 12))
+    by_root = [
+        outcome(name, State.FAILED, block=Block(BlockKind.SETTINGS, "", "addonmgr.yaml")) for name in "bc"
+    ]
     other = outcome("d", State.FAILED, "refused", file="addonmgr.yaml")
     problems, rest = folded(errors, [by_patch, *by_root, other])
     assert [problem.message for problem in problems] == [
@@ -137,13 +140,12 @@ def test_withheld_objects_count_for_the_error_that_they_name():
 
 
 def test_objects_that_a_doubt_keeps_count_for_the_error_behind_it():
-    def kept(name, file, doubt):
-        message = f"it has no manifest, but {file} {doubt} and may still be meant to hold it"
-        return outcome(name, State.KEPT, message)._replace(file=file, addon=file.partition("/")[0])
+    def kept(name, kind, cause):
+        return outcome(name, State.KEPT, block=Block(kind, "", cause))
 
     errors = [Problem("a/s.yaml", 0, "no key"), Problem("b", 0, "no vars")]
-    locked, blank = kept("a", "a/s.yaml", "could not be decrypted"), kept("z", "a/z.yaml", "is blank")
-    substituting = [kept(name, f"b/{name}.yaml", "needs the vars file") for name in "bc"]
+    locked, blank = kept("a", BlockKind.UNREADABLE, "a/s.yaml"), kept("z", BlockKind.DOUBT, "a/s.yaml")
+    substituting = [kept(name, BlockKind.SETTINGS, "b") for name in "bc"]
     problems, rest = folded(errors, [locked, blank, *substituting])
     assert rest == [blank] and [problem.message for problem in problems] == [
         "no key; this leaves in place ConfigMap n/a",

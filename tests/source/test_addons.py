@@ -221,11 +221,13 @@ def test_a_stored_rendering_gets_the_present_settings(tmp_path):
     (rendered,) = rules.take({"app/addonmgr.yaml": parsed.file}, {"app/addonmgr.yaml": matches}).values()
     ((problem,), (made,)) = rules.problems(), rendered.manifests
     assert (
-        made.body()["data"] == {"k": "v"} and "patches[1]" in made.error and "matches no" in problem.message
+        made.body()["data"] == {"k": "v"}
+        and "patches[1]" in made.error.message
+        and "matches no" in problem.message
     )
     assert (rendered.inputs, rendered.doubt, rendered.pending, directory.problems()) == (
         file.inputs,
-        "",
+        None,
         False,
         [],
     )

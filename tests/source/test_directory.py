@@ -46,7 +46,7 @@ def test_a_manifest_that_notepad_named_is_skipped_with_a_warning(tmp_path, name)
 
 def test_the_corpus_reads_cleanly(corpus):
     directory = scanned(corpus / "current")
-    assert [m.error for file in directory.files.values() for m in file.manifests] == [""] * 100
+    assert [m.error for file in directory.files.values() for m in file.manifests] == [None] * 100
     assert directory.problems() == []
 
 
@@ -153,7 +153,7 @@ def test_the_admission_directory_has_absolute_keys_a_default_namespace_and_no_de
     files = {"a.yaml": manifest("a"), "x/b.yaml": manifest("b"), "x/addonmgr.yaml": "dependsOn: [z]"}
     directory = scanned(tmp_path, files, admission=True)
     a, b = by_name(directory)["a"], by_name(directory)["b"]
-    assert (a.file, a.namespace, a.admission, a.error) == (str(tmp_path / "a.yaml"), "default", True, "")
+    assert (a.file, a.namespace, a.admission, a.error) == (str(tmp_path / "a.yaml"), "default", True, None)
     assert directory.files[a.file].manifests == (a,)
     assert b.error and "remove dependsOn" in directory.problems()[0].message
 
@@ -237,7 +237,11 @@ def without_history(directory):
     """Under broken settings an object keeps the namespace that it had, which a fresh walk cannot know."""
 
     def forget(made):
-        return replace(made, namespace="") if "settings are mended" in made.error else made
+        return (
+            replace(made, namespace="")
+            if made.error and "settings are mended" in made.error.message
+            else made
+        )
 
     return {key: replace(f, manifests=tuple(map(forget, f.manifests))) for key, f in directory.files.items()}
 

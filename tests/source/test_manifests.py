@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import MODE_LABEL, Mode, digest
 from addonmgr.source.manifests import parse_file
 from addonmgr.source.settings.scope import Scope
@@ -15,7 +16,12 @@ def parse(text, file="f.yaml", **scope):
 @pytest.mark.parametrize("text", ["", "# later\n", "---\n---\n", "apiVersion: v1\nkind: List\nitems: []"])
 def test_a_file_with_no_object_is_blank(text):
     file = parse(text)
-    assert (file.manifests, file.problems, file.doubt, file.unreadable) == ((), (), "is blank", False)
+    assert (file.manifests, file.problems, file.doubt, file.unreadable) == (
+        (),
+        (),
+        Block(BlockKind.DOUBT, "is blank"),
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -79,7 +85,7 @@ def test_an_object_that_must_not_be_applied_keeps_its_identity():
     file = parse(manifest("a", f"  labels: {{{MODE_LABEL}: Reconsile}}"), mode=Mode.RECONCILE, namespace="n")
     (withheld,) = file.manifests
     assert (withheld.name, withheld.namespace, withheld.mode) == ("a", "n", None)
-    assert "'Reconsile'" in withheld.error
+    assert "'Reconsile'" in withheld.error.message
     assert not file.problems
 
 

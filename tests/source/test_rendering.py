@@ -270,14 +270,14 @@ def test_no_error_shows_an_encrypted_value(tmp_path, recipient):
         "b.yaml": encrypted(manifest("b", "  annotations: {addonmgr/prune: hunter2}"), recipient),
     }
     directory = scanned(tmp_path, files)
-    said = only_error(directory) + by_name(directory)["b"].error
+    said = only_error(directory) + by_name(directory)["b"].error.message
     assert "templates/a.yaml:1" in said and "addonmgr/prune" in said and "hunter2" not in said.lower()
 
 
 def test_ciphertext_is_never_applied(tmp_path, recipient):
     text = encrypted(SECRET, recipient, "--encrypted-regex=^stringData$")
     cut = scanned(tmp_path, {"a.yaml": text.partition("sops:")[0]})
-    assert "without its `sops` section" in by_name(cut)["login"].error
+    assert "without its `sops` section" in by_name(cut)["login"].error.message
     edited = scanned(tmp_path, {"a.yaml": text.replace("login", "other")})
     assert "cannot decrypt" in only_error(edited, "a.yaml") and not edited.files["a.yaml"].locked
     os.remove(os.environ["SOPS_AGE_KEY_FILE"])

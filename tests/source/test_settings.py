@@ -6,6 +6,7 @@ import jsonschema
 import pytest
 import yaml
 
+from addonmgr.core.block import BlockKind
 from addonmgr.core.model import Mode, Policy
 from addonmgr.engine import offline
 from addonmgr.source.settings.model import json_schema
@@ -117,7 +118,7 @@ def test_a_patch_runs_before_the_mode_is_read_and_touches_one_side_of_an_alias(t
     (a,) = by_name(
         scanned(tmp_path, {"addonmgr.yaml": PATCH % ("group: ''", patch), "a.yaml": text})
     ).values()
-    assert (a.mode, a.error, *a.body()["data"].values()) == (Mode.ENSURE_EXISTS, "", "bad")
+    assert (a.mode, a.error, *a.body()["data"].values()) == (Mode.ENSURE_EXISTS, None, "bad")
 
 
 @pytest.mark.parametrize(
@@ -136,7 +137,7 @@ def test_a_failed_patch_withholds_the_object_under_its_own_identity(tmp_path, pa
     secret = manifest("a", "stringData: {k: hunter2}", "Secret")
     files = {"addonmgr.yaml": PATCH % ("name: a", patch), "a.yaml": secret, "b.yaml": manifest("b")}
     directory = scanned(tmp_path, files)
-    error = by_name(directory)["a"].error
+    error = by_name(directory)["a"].error.message
     assert message in error and "addonmgr.yaml:2" in error and "hunter" not in error
     assert withheld(directory) == {"a"} and not directory.hold()
 
@@ -206,7 +207,7 @@ def test_a_dependency_that_can_never_be_met_is_an_error(tmp_path, settings, mess
 def test_a_slip_in_the_settings_leaves_the_objects_in_their_namespace(tmp_path, slip):
     files = {"addonmgr.yaml": f"{slip}\nnamespace: 'web' # ours\n", "app/a.yaml": manifest("a")}
     withheld = by_name(scanned(tmp_path, files))["a"]
-    assert withheld.namespace == "web" and withheld.error.startswith("withheld")
+    assert withheld.namespace == "web" and withheld.error.kind is BlockKind.SETTINGS
 
 
 def test_a_slip_in_the_namespace_key_leaves_the_namespace_that_was_last_read(tmp_path):
@@ -214,7 +215,7 @@ def test_a_slip_in_the_namespace_key_leaves_the_namespace_that_was_last_read(tmp
     (tmp_path / "addonmgr.yaml").write_text("namespce: web")
     directory.scan()
     withheld = by_name(directory)["a"]
-    assert withheld.namespace == "web" and withheld.error.startswith("withheld")
+    assert withheld.namespace == "web" and withheld.error.kind is BlockKind.SETTINGS
 
 
 def test_a_missing_vars_file_is_not_also_an_error_for_each_variable(tmp_path):

@@ -43,7 +43,7 @@ def test_a_variable_at_fault_withholds_its_object_and_names_its_line(tmp_path, t
         "a.yaml": manifest("a") + "---\n" + manifest("b", f"data:\n  k: {text}\n"),
     }
     found = by_name(scanned(tmp_path, files))
-    assert (found["a"].error, found["b"].line) == ("", 11) and message in found["b"].error
+    assert (found["a"].error, found["b"].line) == (None, 11) and message in found["b"].error.message
 
 
 @pytest.mark.parametrize("name", ["${B}", "${B:=a/b}"])
@@ -142,7 +142,7 @@ def test_exclude_drops_objects_and_an_optional_patch_may_match_nothing(tmp_path)
     )
     (problem,) = directory.problems()
     assert "exclude[1] matches no object" in problem.message and not problem.error
-    assert [(m.name, m.error) for m in by_name(directory).values()] == [("a", "")]
+    assert [(m.name, m.error) for m in by_name(directory).values()] == [("a", None)]
     assert not directory.files["b.yaml"].doubt
 
 

@@ -17,10 +17,14 @@ class Condition(StrEnum):
 class Health(NamedTuple):
     condition: Condition
     message: str = ""
+    lacks_pods: bool = False
+    """Its controller may have tried in vain to create a pod."""
 
 
 HEALTHY = Health(Condition.HEALTHY)
 
+_COUNTS_OF_PODS = ("replicas", "currentNumberScheduled")
+"""The fields of a status that count the pods that exist, in whatever state."""
 _NO_STATUS_GROUPS = {
     f"{name}.k8s.io"
     for name in ("rbac.authorization", "scheduling", "node", "coordination", "networking", "discovery")
@@ -33,17 +37,11 @@ _NO_STATUS_KINDS = {
     ("autoscaling", "HorizontalPodAutoscaler"),
     ("batch", "CronJob"),
 }
-_UNFINISHED = "it has not completed"
 
 
 def has_status(kind: GroupKind) -> bool:
     """One whose status says nothing of health is healthy once it exists, which saves reading it."""
     return kind[0] not in _NO_STATUS_GROUPS and kind not in _NO_STATUS_KINDS
-
-
-def lacks_pods(health: Health) -> bool:
-    """Whether its controller may have tried in vain to create a pod."""
-    return health.message.endswith(("are created", "are scheduled", _UNFINISHED))
 
 
 def health(kind: GroupKind, obj: Json) -> Health:
@@ -63,8 +61,8 @@ def health(kind: GroupKind, obj: Json) -> Health:
     return _BY_KIND.get(kind, _ready_condition)(obj.get("spec") or {}, status)
 
 
-def _progressing(message: str) -> Health:
-    return Health(Condition.PROGRESSING, message)
+def _progressing(message: str, *, lacks_pods: bool = False) -> Health:
+    return Health(Condition.PROGRESSING, message, lacks_pods)
 
 
 def _condition(status: Json, name: str, *values: str) -> Json | None:
@@ -87,7 +85,10 @@ def _words(condition: Json) -> str:
 def _short_of(wanted: int, status: Json, **counts: str) -> Health | None:
     for field, adjective in counts.items():
         if status.get(field, 0) < wanted:
-            return _progressing(f"{status.get(field, 0)} of {wanted} pods are {adjective}")
+            return _progressing(
+                f"{status.get(field, 0)} of {wanted} pods are {adjective}",
+                lacks_pods=field in _COUNTS_OF_PODS,
+            )
     return None
 
 
@@ -153,7 +154,11 @@ def _job(_spec: Json, status: Json) -> Health:
     """kstatus is content with a Job that has started. What depends on a Job needs it finished."""
     if failed := _condition(status, "Failed", "True"):
         return Health(Condition.FAILED, _words(failed))
-    return HEALTHY if _condition(status, "Complete", "True") else _progressing(_UNFINISHED)
+    return (
+        HEALTHY
+        if _condition(status, "Complete", "True")
+        else _progressing("it has not completed", lacks_pods=True)
+    )
 
 
 def _pod(_spec: Json, status: Json) -> Health:

@@ -43,7 +43,7 @@ def explained(outcome: Outcome, trouble: Trouble, now: float, *, sensitive: bool
     """The outcome, with the trouble as part of its health."""
     if not outcome.health or not (outcome.is_unhealthy or trouble.outlasts_ready):
         return outcome
-    condition, message = outcome.health
+    condition, message, _ = outcome.health
     quotes = "" if sensitive or not trouble.quotes else f" {trouble.quotes}"
     said = f"{trouble.reason}: {trouble.detail}{quotes}".removesuffix(":")
     if trouble.is_overdue(outcome.ref, now):

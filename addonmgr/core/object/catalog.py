@@ -6,6 +6,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import (
     MODE_LABEL,
     SET_LABEL,
@@ -23,9 +24,10 @@ from addonmgr.core.object.order import is_foundation
 Key = TypeVar("Key")
 
 REPLICAS = "/spec/replicas"
-NO_MODE = (
+NO_MODE = Block(
+    BlockKind.NO_MODE,
     f"skipped, as it has no mode; label it {MODE_LABEL}: Reconcile or EnsureExists, "
-    f"or put `mode: Reconcile` in an {SETTINGS_FILE} in its folder"
+    f"or put `mode: Reconcile` in an {SETTINGS_FILE} in its folder",
 )
 
 
@@ -72,11 +74,15 @@ class Desired(NamedTuple):
         return body
 
     @property
-    def problem(self) -> Problem | None:
+    def block(self) -> Block | None:
         """Why it is not applied."""
+        return self.manifest.error or (None if self.manifest.mode else NO_MODE)
+
+    @property
+    def problem(self) -> Problem | None:
         manifest = self.manifest
-        if manifest.error or not manifest.mode:
-            return Problem(manifest.file, manifest.line, manifest.error or NO_MODE, bool(manifest.error))
+        if block := self.block:
+            return Problem(manifest.file, manifest.line, block.message, bool(manifest.error))
         return None
 
 
@@ -172,23 +178,27 @@ class Catalog:
         around = (addon for addon in self.addon_files if within(path, addon))
         return max(around, key=len, default=path.partition("/")[0] or path)
 
-    def doubt(self, path: str) -> str:
+    def doubt(self, path: str) -> Block | None:
         """Why the objects that this file last held stay, as a phrase that follows its name."""
         if path in self.files:
             return self.files[path].doubt
         for source in sorted(self.unrendered):
             file = self.files[source]
-            if within(path, file.covers):
-                return f"lay in {file.covers}, where {source} {file.doubt}"
-        return ""
+            if file.doubt and within(path, file.covers):
+                message = f"lay in {file.covers}, where {source} {file.doubt.message}"
+                return file.doubt._replace(message=message)
+        return None
 
-    def unknown_source(self) -> str:
+    def unknown_source(self) -> Block | None:
         """Names a source that could hold any object, and says why."""
-        if path := min(self.unknown, default=""):
-            return f"{path} {self.files[path].doubt}"
+        for path in sorted(self.unknown):
+            if doubt := self.files[path].doubt:
+                return doubt._replace(message=f"{path} {doubt.message}")
         # While a chart's new inputs wait, this has only its last rendering.
-        waiting = ((path, gate) for path, gate in sorted(self.gates.items()) if gate.stops is Stops.ALL)
-        return next((f"{path} has to wait ({gate.reason})" for path, gate in waiting if gate.reason), "")
+        for path, gate in sorted(self.gates.items()):
+            if gate.stops is Stops.ALL and gate.reason:
+                return Block(BlockKind.PENDING, f"{path} has to wait ({gate.reason})")
+        return None
 
     def is_pending(self, path: str) -> bool:
         """Whether what this file holds is about to be known."""
@@ -314,8 +324,7 @@ def _one_of(claims: tuple[Manifest, ...]) -> Manifest:
         return broken
     if other := next((claim for claim in claims if claim.content != first.content), None):
         places = f"{first.file}:{first.line} and {other.file}:{other.line}"
-        return replace(
-            first, error=f"{places} both declare it, differently, so neither is applied; remove one"
-        )
+        message = f"{places} both declare it, differently, so neither is applied; remove one"
+        return replace(first, error=Block(BlockKind.INVALID, message))
     # Of identical copies, the one that promises the most care.
     return max(claims, key=lambda claim: (claim.policy.paused, claim.admission))

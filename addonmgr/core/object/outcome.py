@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from addonmgr.core.block import Block
 from addonmgr.core.health.conditions import Condition, Health
 from addonmgr.core.model import Json, Ref
 
@@ -77,6 +78,8 @@ class Outcome(NamedTuple):
     """Those that the action changed, each before and after."""
     remedy: str = ""
     """For its health, where its pods have given a reason."""
+    block: Block | None = None
+    """What it comes from, if that is a block."""
 
     @property
     def has_failed_health(self) -> bool:

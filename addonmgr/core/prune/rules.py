@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import (
     CRD,
     KEEP_POLICY,
     NAMESPACE,
-    PENDING,
     PRUNE_ANNOTATION,
     SET_LABEL,
     GroupKind,
@@ -47,9 +47,9 @@ class Context:
     """What the rules need to know about the directory as a whole."""
 
     me: Identity
-    doubts: Mapping[str, str] = field(default_factory=dict)
+    doubts: Mapping[str, Block] = field(default_factory=dict)
     """By file."""
-    unknown: str = ""
+    unknown: Block | None = None
     """A source whose objects cannot be told, and why."""
     paused: Callable[[str], bool] = field(default=lambda _file: False)
     """Whether a file lies in a paused folder."""
@@ -97,6 +97,7 @@ class Keep(NamedTuple):
     """The manifest may not really be gone, so the prune delay starts only when this reason ends."""
     passing: bool = False
     """Every rollout has this reason for a moment, so it is reported only after the prune delay."""
+    block: Block | None = None
 
 
 def is_paused(c: Candidate) -> Keep | None:
@@ -124,16 +125,17 @@ def file_is_in_doubt(c: Candidate) -> Keep | None:
     # Nothing records which file a legacy object came from, so it may have been any of them.
     file = next(iter(c.around.doubts), "") if c.legacy else c.record.file
     if doubt := c.around.doubts.get(file):
-        remedy = "" if doubt.endswith(PENDING) else "; mend it, or delete it to prune"
-        return Keep(f"{file} {doubt} and may still be meant to hold it{remedy}", unsure=True)
+        remedy = "" if doubt.kind is BlockKind.PENDING else "; mend it, or delete it to prune"
+        reason = f"{file} {doubt.message} and may still be meant to hold it{remedy}"
+        return Keep(reason, unsure=True, block=doubt)
     return None
 
 
 def a_source_is_unknown(c: Candidate) -> Keep | None:
     """Unknown is not absent: the manifest may have moved there."""
-    if c.around.unknown:
-        reason = f"{c.around.unknown} and may hold it now; nothing is pruned until its objects are known"
-        return Keep(reason, State.HELD, unsure=True)
+    if unknown := c.around.unknown:
+        reason = f"{unknown.message} and may hold it now; nothing is pruned until its objects are known"
+        return Keep(reason, State.HELD, unsure=True, block=unknown)
     return None
 
 

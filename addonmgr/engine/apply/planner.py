@@ -82,10 +82,11 @@ class ApplyPlanner:
         """None if the object is left with the queue."""
         ref, manifest, record = want.ref, want.manifest, self._inventory.get(want.ref)
         self.recheck()
-        if problem := want.problem:
+        if block := want.block:
             if record and not record.gone and not self._catalog.declares(record.file, ref):
                 self._inventory.update(ref, lambda old: old and old._replace(file=manifest.file))
-            return outcome_of(want, State.FAILED if problem.error else State.SKIPPED, problem.message)
+            state = State.FAILED if manifest.error else State.SKIPPED
+            return outcome_of(want, state, block.message)._replace(block=block)
         if not is_applied(record, want):
             if twin := self._catalog.broken_twin(ref, record.file if record else ""):
                 return outcome_of(

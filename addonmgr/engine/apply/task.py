@@ -95,7 +95,7 @@ class ApplyTask:
             return self._failure(error)
         obj, kind = self._obj, self._want.ref.group_kind
         if obj and kind == CRD and outcome.state is State.SYNCED:
-            condition, message = health(kind, obj)
+            condition, message, _ = health(kind, obj)
             if condition is Condition.FAILED:
                 return self._failure(_permanent(f"the server does not accept it: {self._said(message)}"))
             if condition is Condition.PROGRESSING:
@@ -108,9 +108,11 @@ class ApplyTask:
 
     def _health(self, obj: Json) -> Health:
         """Our own words come first. After them, a controller may quote the object."""
-        condition, message = health(self._want.ref.group_kind, obj)
+        condition, message, lacks_pods = health(self._want.ref.group_kind, obj)
         ours, colon, theirs = message.partition(": ")
-        return Health(condition, ours + colon + (theirs and self._said(theirs)[:_LONGEST_MESSAGE]))
+        return Health(
+            condition, ours + colon + (theirs and self._said(theirs)[:_LONGEST_MESSAGE]), lacks_pods
+        )
 
     def _look_and_act(self) -> Outcome:
         if self._job.assume_absent:

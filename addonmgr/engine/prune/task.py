@@ -34,7 +34,7 @@ def outcome_of(candidate: Candidate, state: State, message: str = "") -> Outcome
 
 def kept(candidate: Candidate, keep: Keep) -> Outcome:
     message = keep.reason if candidate.legacy else f"it has no manifest, but {keep.reason}"
-    return outcome_of(candidate, keep.state, message)
+    return outcome_of(candidate, keep.state, message)._replace(block=keep.block)
 
 
 def _ports(ref: Ref, obj: Json) -> list[str]:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from addonmgr.core.addon.status import AddonStatus, Tally, addon_status
 from addonmgr.core.addon.version import version_of
+from addonmgr.core.block import BlockKind
 from addonmgr.core.model import SETTINGS_FILE, Problem, Ref, within
 from addonmgr.core.object.catalog import Catalog
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine.engine import Engine
-from addonmgr.source.interface import NOT_RENDERED
 
 
 class Addons:
@@ -125,7 +125,8 @@ def _stopped_by(catalog: Catalog, problem: Problem) -> set[str]:
     names, files = {_addon_at(catalog, problem.file)}, catalog.files
     folder, _, file = problem.file.rpartition("/")
     if file == SETTINGS_FILE:
-        stopped = (path for path, each in files.items() if each.pending and each.doubt == NOT_RENDERED)
+        doubts = ((path, each.doubt) for path, each in files.items() if each.pending and each.doubt)
+        stopped = (path for path, doubt in doubts if doubt.kind is BlockKind.SETTINGS)
         names |= {files[path].addon for path in stopped if within(path, folder)}
     return names - {""}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from addonmgr.core.causes import is_failed_hook
 from addonmgr.core.health import pod_reasons
-from addonmgr.core.health.conditions import Condition, Health, lacks_pods
+from addonmgr.core.health.conditions import Condition, Health
 from addonmgr.core.health.pod_reasons import Trouble
 from addonmgr.core.model import JOB, Ref
 from addonmgr.core.object.outcome import Outcome, State
@@ -139,9 +139,7 @@ class Diagnoses:
         ref, health = case.outcome.ref, case.outcome.health
         case.labels = case.labels or pods.labels_of(ref, self._engine.catalog.desired(ref))
         live = self._engine.cache.get(ref)[1]
-        return pods.Workload(
-            ref, case.labels, (live or case.outcome).uid, bool(health and lacks_pods(health))
-        )
+        return pods.Workload(ref, case.labels, (live or case.outcome).uid, bool(health and health.lacks_pods))
 
     def _read_pods(self) -> dict[Ref, Trouble] | None:
         """None if the server failed, so that what was known stands."""

@@ -11,7 +11,7 @@ from addonmgr.core.model import SETTINGS_FILE, Problem
 from addonmgr.source.files.inputs import Inputs, list_inputs
 from addonmgr.source.files.reading import cannot_read
 from addonmgr.source.files.unnamed import CHART_FILE, CHART_FOLDERS, is_marker
-from addonmgr.source.settings.scope import FolderSettings, Recipe, Scope
+from addonmgr.source.settings.scope import FolderSettings, Recipe, Scope, withheld
 
 MAX_FOLDER_DEPTH = 100
 MAX_NAMES = 100
@@ -118,11 +118,11 @@ class Walk:
         settings = [entry for entry in entries if is_settings_like(entry.name)]
         scope, recipe = self._scope(key, real, settings, scope.entering(key) if above else scope)
         if scope.substitute:
-            error = (
-                self._vars.problems
-                and f"withheld until the vars file is mended: see {self._vars.problems[0].file}"
-            )
-            scope = replace(scope, cluster_variables=self._vars.variables, error=scope.error or error or "")
+            scope = replace(scope, cluster_variables=self._vars.variables)
+            if self._vars.problems and not scope.error:
+                cause = self._vars.problems[0]
+                message = f"withheld until the vars file is mended: see {cause.file}"
+                scope = replace(scope, error=withheld(message, cause))
         tree.scopes[key] = scope
         if not scope.enabled:
             return None

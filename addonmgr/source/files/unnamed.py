@@ -4,9 +4,9 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import SETTINGS_FILE, Problem, SourceFile, within
 from addonmgr.source.settings.scope import Scope
-from addonmgr.source.yaml.objects import NOT_A_MANIFEST
 
 CHART_FILE = "Chart.yaml"
 CHART_FOLDERS = ("templates", "charts", "crds")
@@ -28,7 +28,7 @@ def mark_unnamed(files: dict[str, SourceFile], markers: list[str], scopes: Mappi
         folder, name = posixpath.split(marker)
         scope = scopes[folder]
         for above in _up_from(folder):
-            doubt = f"does not name {marker}, which may have made it,"
+            doubt = Block(BlockKind.DOUBT, f"does not name {marker}, which may have made it,")
             files.setdefault(f"{above}/{SETTINGS_FILE}", SourceFile(doubt=doubt, addon=scopes[above].addon))
         if scope.addon not in warned:
             _drop_warnings(files, scope.addon or marker)
@@ -50,9 +50,7 @@ def _drop_warnings(files: dict[str, SourceFile], addon: str) -> None:
     """Values files and JSON patches are no manifests, and the one warning explains them too."""
     for key, file in files.items():
         if within(key, addon) and not file.manifests:
-            kept = tuple(
-                problem for problem in file.problems if not problem.message.startswith(NOT_A_MANIFEST)
-            )
+            kept = tuple(problem for problem in file.problems if problem.kind is not BlockKind.DOUBT)
             files[key] = replace(file, problems=kept)
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from addonmgr.core.addon import hooks
-from addonmgr.core.model import CRD, PENDING, Mode, SourceFile
-from addonmgr.source.interface import Failed, Parsed, failure
+from addonmgr.core.model import CRD, Mode, SourceFile
+from addonmgr.source.interface import NOT_RENDERED_YET, Failed, Parsed, failure
 from addonmgr.source.manifests import Builder
 from addonmgr.source.render import helm
 from addonmgr.source.render.helm import Chart
@@ -46,7 +46,7 @@ class ChartFile(SourceFile):
     def of(cls, chart: Chart) -> "ChartFile":
         origin = chart.origin
         return cls(
-            doubt=PENDING,
+            doubt=NOT_RENDERED_YET,
             unknown=True,
             addon=origin.addon,
             covers=origin.folder,
@@ -95,7 +95,7 @@ class ChartFile(SourceFile):
     def _crds(self) -> SourceFile:
         """Those in crds/, which need no rendering."""
         texts = (data for name, data in sorted(self.chart.files.items()) if re.fullmatch(_CRD_FILE, name))
-        return replace(self.parse(b"\n---\n".join(texts)).file, doubt=PENDING, unknown=True)
+        return replace(self.parse(b"\n---\n".join(texts)).file, doubt=NOT_RENDERED_YET, unknown=True)
 
 
 def _brings_kinds(file: SourceFile, cluster: helm.Cluster) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Problem
 from addonmgr.source.files.inputs import MAX_BYTES, TOO_LARGE, Inputs
 from addonmgr.source.files.reading import FileCache
@@ -66,7 +67,9 @@ def parse_rendering(text: bytes, builder: Builder, program: str, sources: Mappin
         )
     parsed = builder.result()
     empty = sorted(name for name, data in sources.items() if not data and is_manifest_name(name))
-    doubt = parsed.file.doubt or (f"uses {empty[0]}, which is empty" if empty else "")
+    doubt = parsed.file.doubt or (
+        Block(BlockKind.DOUBT, f"uses {empty[0]}, which is empty") if empty else None
+    )
     return replace(parsed, file=replace(parsed.file, covers=builder.origin.folder, doubt=doubt))
 
 

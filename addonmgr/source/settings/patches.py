@@ -9,6 +9,7 @@ from typing import Any
 import jsonpatch
 import jsonpointer
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Json, Manifest, Problem, SourceFile, within
 from addonmgr.core.object.normalise import Invalid
 from addonmgr.source.settings.scope import Rule
@@ -56,7 +57,8 @@ def withhold(files: Mapping[str, SourceFile], unmatched: Collection[Rule]) -> di
     """The files again, with an error on each object that one of these patches could have meant."""
     result = dict(files)
     for rule in unmatched:
-        error = f"withheld, as {rule} at {rule.file}:{rule.line} matches nothing and may mean this object"
+        message = f"withheld, as {rule} at {rule.file}:{rule.line} matches nothing and may mean this object"
+        error = Block(BlockKind.SETTINGS, message, rule.file, rule.line)
         for key, meant in suspects(result, rule).items():
             result[key] = _with_error(result[key], meant, error)
     return result
@@ -77,7 +79,7 @@ def suspects(files: Mapping[str, SourceFile], rule: Rule) -> dict[str, list[Mani
     return {key: found for key, file in below.items() if (found := meant(file))}
 
 
-def _with_error(file: SourceFile, meant: list[Manifest], error: str) -> SourceFile:
+def _with_error(file: SourceFile, meant: list[Manifest], error: Block) -> SourceFile:
     marked = {id(each): replace(each, error=each.error or error) for each in meant}
     return replace(
         file,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Mode, Problem, Ref, within
 
 Variables = tuple[tuple[str, str], ...]
@@ -87,7 +88,7 @@ class Scope:
     addon: str = ""
     """Empty at the root, where each file is an addon of its own."""
     release: int | None = None
-    error: str = ""
+    error: Block | None = None
     """Why nothing here may be applied."""
     waiting: bool = False
     """New settings are being written, so what the files here mean is not known yet."""
@@ -113,7 +114,8 @@ class Scope:
 
     def under(self, settings: FolderSettings) -> "Scope":
         if settings.problems:
-            error = f"withheld until its folder's settings are mended: see {settings.problems[0].file}"
+            cause = settings.problems[0]
+            error = withheld(f"withheld until its folder's settings are mended: see {cause.file}", cause)
             return replace(self, **settings.nearest, error=self.error or error)
         return replace(
             self,
@@ -123,6 +125,10 @@ class Scope:
             variables=self.variables + settings.variables,
             mirrors=self.mirrors + settings.mirrors,
         )
+
+
+def withheld(message: str, cause: Problem) -> Block:
+    return Block(BlockKind.SETTINGS, message, cause.file, cause.line)
 
 
 def check_dependencies(scopes: dict[str, Scope]) -> tuple[dict[str, Scope], list[Problem]]:
@@ -138,7 +144,8 @@ def check_dependencies(scopes: dict[str, Scope]) -> tuple[dict[str, Scope], list
         for entry in scope.depends_on:
             if fault := _fault(folder, entry.folder, scopes, needs):
                 problem = problems.setdefault(entry, Problem(entry.file, entry.line, fault))
-                checked[folder] = replace(scope, error=scope.error or f"withheld by {problem}")
+                error = withheld(f"withheld by {problem}", problem)
+                checked[folder] = replace(scope, error=scope.error or error)
     return checked, list(problems.values())
 
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from addonmgr.core.block import BlockKind
 from addonmgr.core.model import SETTINGS_FILE, Json, Ref
 from addonmgr.source.yaml.documents import Document
-
-NOT_A_MANIFEST = "skipped a document that is not a manifest"
 
 _API_VERSION = re.compile(r"([\w-][\w.-]*/)?[\w-]+")
 _KIND = re.compile(r"[A-Za-z][A-Za-z0-9-]*")
@@ -29,6 +28,8 @@ class Unusable:
     message: str
     line: int
     error: bool = False
+    kind: BlockKind | None = None
+    """DOUBT if it is no manifest at all."""
 
 
 def objects(document: Document) -> Iterator[Found | Unusable]:
@@ -71,7 +72,7 @@ def lacks_identity(body: Any) -> str:
 
 def _objects(value: Any, line: int, document: Document) -> Iterator[Found | Unusable]:
     if reason := _no_manifest(value):
-        yield Unusable(f"{NOT_A_MANIFEST}: {reason}", line)
+        yield Unusable(f"skipped a document that is not a manifest: {reason}", line, kind=BlockKind.DOUBT)
     elif _is_list(value):
         for index, item in enumerate(value.get("items") or ()):
             # The items of a typed list, as the API server returns them, do not repeat their type.

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Hook, Ref, SourceFile
 from addonmgr.core.object.catalog import Gate, Stops
 from addonmgr.core.object.outcome import Outcome, State
@@ -245,13 +246,18 @@ class Installer:
         gate = _hook_gate(event)
         for ref, hook in self._hooks(event).items():
             if hook.manifest.error:
-                return Step(gate, outcome=self._outcome(State.FAILED, hook.manifest.error, ref))
+                return Step(gate, outcome=self._blocked(State.FAILED, hook.manifest.error, ref))
         if not attempt:
             return Step()
         if not attempt.failure:
-            return Step(gate, outcome=self._outcome(State.BLOCKED, unfinished(rendering), attempt.hook))
+            block = Block(BlockKind.HOOK, unfinished(rendering))
+            return Step(gate, outcome=self._blocked(State.BLOCKED, block, attempt.hook))
         message = f"this {event} hook failed: {attempt.failure}; `addonmgr sync` tries it again"
-        return Step(gate, outcome=self._outcome(State.FAILED, message, attempt.hook))
+        block = Block(BlockKind.HOOK_FAILED, message)
+        return Step(gate, outcome=self._blocked(State.FAILED, block, attempt.hook))
+
+    def _blocked(self, state: State, block: Block, hook: Ref | None) -> Outcome:
+        return self._outcome(state, block.message, hook)._replace(block=block)
 
     def _told(self, told: Outcome) -> None:
         outcome = self._outcome(told.state, told.message, told.ref)

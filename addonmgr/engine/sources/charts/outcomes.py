@@ -19,7 +19,7 @@ class ChartOutcomes:
         before, self._standing = self._standing, standing
         for old in before.values():
             if old.ref not in self and old.ref in self._outcomes and old.ref not in self._catalog:
-                self._outcomes.enter(old._replace(state=State.SYNCED, message=""))
+                self._outcomes.enter(old._replace(state=State.SYNCED, message="", block=None))
                 self._outcomes.drop(old.ref)
         for path, outcome in standing.items():
             if outcome != before.get(path) or outcome.ref not in self._outcomes:
