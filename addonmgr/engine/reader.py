@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -27,6 +27,10 @@ class Reading(NamedTuple):
     walked: tuple[float, float]
     """When the last full walk began and ended."""
     release: int | None = None
+    inputs: Mapping[str, dict[str, str]] = {}
+    """By addon, the digest of each input file. An unchanged addon keeps the very same dict."""
+    unsettled: Set[str] = frozenset()
+    """The addons whose files may not correspond to `inputs` yet."""
 
 
 class Reader:
@@ -89,4 +93,6 @@ class Reader:
         hold = next(filter(None, (directory.hold() for directory in self._directories)), "")
         busy = [os.path.basename(path) for w in watchers for path in w.busy]
         busy += [f"{folder or '.'}/" for d in self._directories if watchers for folder in d.undecided]
-        return Reading(problems, hold, min(busy, default=""), self._walked, addons.release)
+        inputs = {addon: own for d in self._directories for addon, own in d.inputs.items()}
+        unsettled = {addon for d in self._directories for addon in d.unsettled}
+        return Reading(problems, hold, min(busy, default=""), self._walked, addons.release, inputs, unsettled)

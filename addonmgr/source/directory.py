@@ -9,6 +9,7 @@ from pathlib import Path
 
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import SETTINGS_FILE, Problem, SourceFile
+from addonmgr.source.files.digests import InputDigests, ReadDigests, input_digests
 from addonmgr.source.files.inputs import Inputs
 from addonmgr.source.files.reading import FileCache
 from addonmgr.source.files.tree import Look, Tree, Walk, is_ignored, is_manifest_name, is_settings_like, join
@@ -45,6 +46,10 @@ class Directory:
         self.root = root.absolute()
         self.admission = admission
         self.files: dict[str, SourceFile] = {}
+        self.inputs: InputDigests = {}
+        """The digest of each addon's input files. A scan replaces this and `unsettled` whole."""
+        self.unsettled: set[str] = set()
+        """The addons for which `files` may not correspond to `inputs` yet."""
         self.settled = True
         """False if the last walk never saw the directory stand still. Walk again soon."""
         self.look: Look = lambda folder, name: None
@@ -63,6 +68,9 @@ class Directory:
         self._settings = FileCache(
             lambda key, error: FolderSettings(problems=(Problem(key, error.line, str(error)),))
         )
+        self._has_vars = False
+        self._half_written: set[str] = set()
+        """The keys of the charts and kustomizations that have an input which is being written."""
         self._dependency_problems: list[Problem] = []
         self._problems: list[Problem] = []
         self._unreadable: list[str] = []
@@ -168,6 +176,7 @@ class Directory:
             self._scopes, self._dependency_problems = check_dependencies(tree.scopes)
             loaded = ((key, self._load(key, *place, busy)) for key, place in tree.files.items())
             parsed = {key: file for key, file in loaded if file}
+            self._half_written.clear()
             for folder, inputs in tree.inputs.items():
                 parsed[join(folder, SETTINGS_FILE)] = self._snapshot(folder, inputs, busy)
             unchanged = self.settled and tree == self._tree and parsed == self._parsed
@@ -200,13 +209,14 @@ class Directory:
             return None if self.vanishing.may_return(key, is_there=settings != _NO_SETTINGS) else settings
 
         def load_vars(path: str) -> FolderSettings:
-            file = str(self.vars_file)
+            file, self._has_vars = str(self.vars_file), True
             parse = partial(parse_vars_file, file=file)
             found = (
                 self._settings.last(file) if path in busy else self._settings.load(file, path, None, parse)
             )
             return found or FolderSettings(problems=(Problem(file, 0, "it is being written: close it"),))
 
+        self._has_vars = False
         root, walk = str(self.root), Walk(load_settings, self.look, self._tree)
         if self.vars_file and (not self.admission or os.path.lexists(root)):
             walk.read_vars(str(self.vars_file), root, load_vars)
@@ -237,18 +247,21 @@ class Directory:
 
         key, scope, recipe = join(folder, SETTINGS_FILE), self._scopes[folder], inputs.recipe
         origin = Origin(key, scope, self.admission, recipe.line)
+        read = None if scope.waiting else read_inputs(inputs, folder, self._inputs, busy)
+        if not read:
+            self._half_written.add(key)
         if scope.error:
             doubt = scope.error._replace(message="could not be rendered")
             file = SourceFile(doubt=doubt, unknown=True, addon=origin.addon, covers=folder, pending=True)
             return Parsed(file, frozenset(scope.rules))
-        if scope.waiting or not (read := read_inputs(inputs, folder, self._inputs, busy)):
+        if not read:
             return self._parsed.get(key) or pending(origin)
         if recipe.is_chart:
             return ChartSource(origin, recipe, *read, offline=self.renders_charts)
         return Kustomization(origin, recipe, *read)
 
-    def _files(self) -> tuple[dict[str, SourceFile], list[Rule]]:
-        """What each file holds, and the rules that match nothing."""
+    def _files(self) -> tuple[dict[str, SourceFile], list[Rule], set[str]]:
+        """What each file holds, the rules that match nothing, and the files that are left as they were."""
         tree = self._tree
         parsed = {key: each for key, each in self._parsed.items() if isinstance(each, Parsed)}
         sources = {key: each for key, each in self._parsed.items() if not isinstance(each, Parsed)}
@@ -260,8 +273,8 @@ class Directory:
         matched = set().union(*(each.matched for each in parsed.values())) if rules else set()
         # A rendering that is out of date has not seen the new rules. What they could mean stays as it was.
         unseen = {rule for at in self.renderings.unfinished for rule in self._scopes.get(at, Scope()).rules}
-        for rule in unseen.intersection(rules) - matched:
-            files |= {key: self.files[key] for key in suspects(files, rule) if key in self.files}
+        as_before = {key for rule in unseen.intersection(rules) - matched for key in suspects(files, rule)}
+        files |= {key: self.files[key] for key in as_before if key in self.files}
         unmatched = [rule for rule in rules if rule not in matched and rule not in unseen]
         if sources and not self.renders_charts:
             from addonmgr.source.render.chart_file import hand_over
@@ -278,16 +291,37 @@ class Directory:
                 files |= {join(folder, name): doubt for name in inputs.files if is_manifest_name(name)}
         if tree.markers:
             mark_unnamed(files, tree.markers, self._scopes)
-        return files, unmatched
+        return files, unmatched, as_before
+
+    def _input_digests(self) -> InputDigests:
+        settings = self._settings.digests
+        vars_file = settings.get(str(self.vars_file), "") if self._has_vars else ""
+        read = ReadDigests(self._manifests.digests, self._inputs.digests, settings, vars_file)
+        return input_digests(self._tree, self.files, self.strays, read, self.inputs)
+
+    def _unsettled(self, as_before: set[str]) -> set[str]:
+        """With the names from before and after, where new settings move a file to another addon."""
+        files, scopes = self.files, self._scopes
+        keys = as_before | self._half_written | self.renderings.unfinished_keys
+        folders = {folder for folder, scope in scopes.items() if scope.waiting or not self.settled}
+        if folders:
+            keys.update(key for key, (folder, _) in self._tree.files.items() if folder in folders)
+        if not self.settled:
+            keys.update(files)
+        addons = {files[key].addon for key in keys if key in files}
+        addons.update(scopes[folder].addon for folder in folders)
+        addons.update(scope.addon or key for key in keys if (scope := scopes.get(key.rpartition("/")[0])))
+        return addons - {""}
 
     def _publish(self) -> dict[str, SourceFile | None]:
-        files, unmatched = self._files()
+        files, unmatched, as_before = self._files()
         delta: dict[str, SourceFile | None] = {key: None for key in self.files if key not in files}
         for key, file in files.items():
             if (old := self.files.get(key)) is not file and old != file:
                 delta[key] = file
         self.files.clear()
         self.files.update(files)
+        self.inputs, self.unsettled = self._input_digests(), self._unsettled(as_before)
 
         faults = self._tree.faults
         self._unreadable = sorted(

@@ -18,6 +18,8 @@ HEAD = 2 << 20
 """A file that is not small is read only if this much of it has the words that every manifest has."""
 WRITER_PATIENCE = 10.0
 """Seconds of quiet after which a file is read although its writer still has it open."""
+NOT_READ = "0" * 10
+"""Stands for the digest of a file whose bytes cannot be had."""
 
 # Two writes within one tick of the file system's clock leave the same times. FAT's tick is the longest.
 _TICK = 2.0
@@ -46,6 +48,8 @@ class FileCache(Generic[T]):
         self._skips_strays = skips_strays
         self._refuse = refuse
         self._entries: dict[str, _Entry[T]] = {}
+        self.digests: dict[str, str] = {}
+        """A short one, by key, of the bytes that each value came from."""
         self.writing: dict[str, str] = {}
         """The real paths, by key, of the files that were last found open for writing."""
 
@@ -78,6 +82,7 @@ class FileCache(Generic[T]):
             value = old.value if old and old.content == content else parse(data)
             entry = _Entry(value, context, content, stamp if settled else ())
         self._entries[key] = entry
+        self.digests[key] = entry.content[: len(NOT_READ)] or NOT_READ
         return entry.value
 
     def keep_only(self, keys: Collection[str]) -> None:
@@ -86,6 +91,7 @@ class FileCache(Generic[T]):
 
     def forget(self, key: str) -> None:
         self._entries.pop(key, None)
+        self.digests.pop(key, None)
         self.writing.pop(key, None)
 
 

@@ -34,19 +34,25 @@ class Snapshot:
 def read_inputs(
     inputs: Inputs, folder: str, cache: FileCache[bytes | Unreadable], busy: Collection[str]
 ) -> tuple[dict[str, bytes], str] | None:
-    """The files' bytes and what is wrong with them, or None while one is being written."""
-    files, size = {}, 0
-    for name, path in () if inputs.error else inputs.files.items():
+    """The files' bytes and what is wrong with them, or None while one is being written.
+
+    It reads on after an error, so that the cache has each file's digest.
+    """
+    files, size, error = {}, 0, inputs.error
+    for name, path in inputs.files.items():
         key = join(folder, name)
+        if size > MAX_BYTES:
+            cache.forget(key)
+            continue
         data = None if path in busy else cache.load(key, path, None, bytes)
         if data is None or key in cache.writing:
             return None
         if isinstance(data, Unreadable):
-            return {}, f"{name}: {data}"
-        if (size := size + len(data)) > MAX_BYTES:
-            return {}, TOO_LARGE
-        files[name] = data
-    return files, inputs.error
+            error = error or f"{name}: {data}"
+        else:
+            files[name], size = data, size + len(data)
+    error = error or (TOO_LARGE if size > MAX_BYTES else "")
+    return {} if error else files, error
 
 
 def parse_rendering(text: bytes, builder: Builder, program: str, sources: Mapping[str, bytes]) -> Parsed:

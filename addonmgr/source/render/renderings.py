@@ -40,6 +40,8 @@ class Renderings:
         """A watcher sets this. A scan then waits for no program, and this is called when one has finished."""
         self.unfinished: set[str] = set()
         """The folders of the sources for which the last `resolve` gave an old result, or none."""
+        self.unfinished_keys: set[str] = set()
+        """Those sources' own keys."""
         self._jobs: dict[str, _Job] = {}
         self._left: dict[str, frozenset[str]] = {}
         """The input files of sources that have gone, which may be on their way back."""
@@ -81,6 +83,7 @@ class Renderings:
         with self._lock:
             self._is_first = self._has_news = False
             self.unfinished = {job.source.origin.folder for job in self._jobs.values() if not job.is_current}
+            self.unfinished_keys = {key for key, job in self._jobs.items() if not job.is_current}
             return {key: job.result or pending(job.source.origin) for key, job in self._jobs.items()}
 
     def _job(self, key: str, source: Source, now: float, patient: bool) -> _Job:
