@@ -26,7 +26,7 @@ spec:
   containers:
     - name: addonmgr
       # No image is published: build the Dockerfile, and name yours here.
-      image: localhost/addonmgr:0.1.0
+      image: localhost/addonmgr:0.2.0
       args: [run]
       env:
         - name: KUBECONFIG

@@ -78,7 +78,7 @@ def image_archive(tmp_path_factory):
     folder = tmp_path_factory.mktemp("image")
     buildah = build_image(folder)
     buildah(
-        "push", "localhost/addonmgr", f"docker-archive:{folder / 'addonmgr.tar'}:localhost/addonmgr:0.1.0"
+        "push", "localhost/addonmgr", f"docker-archive:{folder / 'addonmgr.tar'}:localhost/addonmgr:0.2.0"
     )
     yield folder / "addonmgr.tar"
     shutil.rmtree(folder)
