@@ -23,7 +23,14 @@ build_venv() {
     find "$1/bin" -type f ! -name 'python*' -delete
     sed -i '/^command = /d' "$1/pyvenv.cfg"
     find "$1" -name direct_url.json -delete
-    printf '#!%s\nfrom addonmgr.cli.main import main\n\nmain()\n' "$venv/bin/python" >"$1/bin/addonmgr"
+    cat >"$1/bin/addonmgr" <<END
+#!$venv/bin/python
+from addonmgr.cli import service
+from addonmgr.cli.main import main
+
+service.sysconfdir = "$SYSCONFDIR"
+main()
+END
     chmod 755 "$1/bin/addonmgr"
     # The service cannot write its own bytecode, and would compile everything at each start.
     "$1/bin/python" -m compileall -q -f -j 0 -s "$1" -p "$venv" "$1/lib"

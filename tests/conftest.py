@@ -21,6 +21,7 @@ def pytest_configure(config: pytest.Config) -> None:
     environment.setenv("XDG_CACHE_HOME", str(cache_home()))
     for name in list(filter(_SETTINGS.match, os.environ)):
         environment.delenv(name)
+    environment.setenv("ADDONMGR_SETTINGS_FILE", "")
 
 
 def pytest_itemcollected(item: pytest.Function) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import click
@@ -33,11 +34,11 @@ _CHANGES_SERVER_OR_IDENTITY = frozenset(
 
 
 def with_kubectl_opts(
-    kubeconfig: str | None, context: str | None
+    kubeconfig: str | None, context: str | None, environment: Mapping[str, str] = os.environ
 ) -> tuple[str | None, str | None, list[str]]:
     """The kubeconfig and context, from KUBECTL_OPTS where not given, and the words ignored there."""
     try:
-        words = iter(shlex.split(os.environ.get("KUBECTL_OPTS", "")))
+        words = iter(shlex.split(environment.get("KUBECTL_OPTS", "")))
     except ValueError as error:
         raise click.UsageError(f"cannot read KUBECTL_OPTS: {error}") from None
     taken: dict[str, str] = {}

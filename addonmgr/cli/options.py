@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from addonmgr.cli.service import with_service_settings
+
 if TYPE_CHECKING:
     from addonmgr.kube.client import Client
 
@@ -77,6 +79,7 @@ cluster_options = group(
 )
 
 directory_options = group(
+    with_service_settings,
     option(
         "--addon-path",
         also="ADDON_PATH",

@@ -213,7 +213,8 @@ def test_the_sandboxs_export_line_lets_another_terminal_render_a_chart(site):
     done = site.sync("--sandbox", env={"PATH": os.defpath})
     export = re.search(r"export .*\n.*", done.err)[0]
     command = ["sh", "-c", f"{export}\naddonmgr render"]
-    assert "name: rendered" in subprocess.check_output(command, env={"PATH": os.defpath}, text=True)
+    bare = {"PATH": os.defpath, "ADDONMGR_SETTINGS_FILE": ""}
+    assert "name: rendered" in subprocess.check_output(command, env=bare, text=True)
 
 
 def test_an_unknown_field_of_a_custom_resource_is_refused(site, group):

@@ -56,6 +56,7 @@ def test_a_staged_tree_works_once_it_is_moved_to_its_prefix(make, stage, prefix)
     assert f"ExecStart={prefix}/bin/addonmgr run" in unit
     assert f"EnvironmentFile=-/srv/{SETTINGS}" in unit
     assert "Environment=ADDON_PATH=/srv/etc/kubernetes/addons" in unit
+    assert 'service.sysconfdir = "/srv/etc"' in (prefix / "bin/addonmgr").read_text()
 
 
 def test_the_code_is_upgraded_and_the_operators_files_are_never_touched(make, source, stage, prefix):
