@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from addonmgr.cli.options import option, output_option, set_options
-from addonmgr.cli.terminal import fail, say
+from addonmgr.cli.terminal import say
 
 if TYPE_CHECKING:
     from addonmgr.engine.report.run import Report
@@ -45,8 +45,8 @@ def diff(addon: str | None, output: str, stat: bool, full: bool, **options: Any)
     with open_session(Purpose.DIFF, **options) as session:
         client, report = walk_once(session, json=output == "json", error_code=2)
     settings = session.settings
-    if view.left_out(report) and (rolled_out := _once_rolled_out(settings, client, report)):
-        report = rolled_out
+    if view.left_out(report) and report.is_outsider:
+        report = _once_rolled_out(settings, client, report)
     if addon is not None and report.complete:
         report = report.only(
             addon_named(addon, [each.name for each in report.addons], str(settings.addon_path))
@@ -70,21 +70,13 @@ def diff(addon: str | None, output: str, stat: bool, full: bool, **options: Any)
     sys.exit(2 if report.has_errors or report.hold else int(has_changes))
 
 
-def _once_rolled_out(settings: "Settings", client: "Client", report: "Report") -> "Report | None":
-    """None on one of the set's nodes."""
+def _once_rolled_out(settings: "Settings", client: "Client", report: "Report") -> "Report":
     from dataclasses import replace
 
     from addonmgr.cli.session import walk
     from addonmgr.core.model import SETTINGS_FILE, Problem
-    from addonmgr.engine.once import is_outsider
-    from addonmgr.kube.errors import KubeError
 
     me = settings.me
-    try:
-        if not is_outsider(report, client, me):
-            return None
-    except KubeError as error:
-        fail(f"the inventory cannot be read: {error}", 2)
     say(
         f"note: {me.node} is not a node of set {me.set_name}, "
         "so this is what these files would do once rolled out",

@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from addonmgr.cli.sync_view import document
 from addonmgr.cli.terminal import print_json, say
 from addonmgr.cli.yaml_lines import yaml_lines
+from addonmgr.core.block import BlockKind
 from addonmgr.core.model import CRD
-from addonmgr.core.object.outcome import Action, Outcome, State
+from addonmgr.core.object.outcome import Action, Outcome
 from addonmgr.core.text import count
 from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Settings
@@ -19,12 +20,9 @@ _NO_ADDON = "(left by kube-addon-manager)"
 
 
 def left_out(report: Report) -> list[Outcome]:
-    """What is not changed or pruned only because of other nodes. Each such reason offers the same remedy."""
-    return [
-        each
-        for each in report.outcomes
-        if each.state is State.STALE or (each.state is State.KEPT and "--authoritative" in each.message)
-    ]
+    """What is not changed or pruned only because of other nodes."""
+    kinds = BlockKind.BEHIND, BlockKind.OTHER_NODES
+    return [each for each in report.outcomes if each.block and each.block.kind in kinds]
 
 
 def _lines(outcome: Outcome) -> list[str]:

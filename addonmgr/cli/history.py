@@ -44,16 +44,19 @@ def history(addon: str | None, output: str, **options: Any) -> None:
     from addonmgr.core.addon.history import COUNTS
     from addonmgr.engine.settings import Purpose
     from addonmgr.kube.errors import KubeError
-    from addonmgr.kube.history import name_of, read
+    from addonmgr.store.documents import Documents
+    from addonmgr.store.history import read
 
     with open_session(Purpose.STATUS, **options) as session:
         client, set_name = connect(session, json=output == "json"), session.settings.me.set_name
     try:
-        addons = read(client, set_name)
+        addons = read(Documents(client, set_name))
     except KubeError as error:
         fail(f"the history cannot be read: {error}")
     if addons is None:
-        fail(f"the Secret kube-system/{name_of(set_name)} is damaged; the next change starts a new history")
+        fail(
+            f"the Secret kube-system/addonmgr.{set_name}.history is damaged; the next change starts a new history"
+        )
     if not addons:
         say(f"note: set {set_name} has no history; if you mean another set, pass its --name", stderr=True)
     elif addon is not None:

@@ -116,9 +116,8 @@ set_options = group(
     option(
         "--max-prune",
         type=click.IntRange(min=0),
-        default=0,
         metavar="N",
-        help="Hold a prune that would delete more than this many objects. 0 is no limit.",
+        help="Hold a prune of more objects than this. 0 is no limit. By default, that of the set's daemons.",
     ),
     option(
         "--authoritative",

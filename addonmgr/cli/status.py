@@ -32,9 +32,9 @@ def status(addon: str | None, output: str, every_object: bool, **options: Any) -
     from addonmgr.cli.session import addon_named, open_session, walk_once
     from addonmgr.core.addon.history import since
     from addonmgr.engine.settings import Purpose
-    from addonmgr.kube import history
-    from addonmgr.kube import lease as leases
     from addonmgr.kube.errors import KubeError
+    from addonmgr.store import history, leader
+    from addonmgr.store.documents import Documents
 
     with open_session(Purpose.STATUS, **options) as session:
         client, report = walk_once(session, json=output == "json")
@@ -44,9 +44,9 @@ def status(addon: str | None, output: str, every_object: bool, **options: Any) -
             names = [each.name for each in report.addons]
             report = report.only(addon_named(addon, names, str(settings.addon_path)))
         with suppress(KubeError):
-            lease = leases.read(client, settings.me.set_name)
+            lease = leader.read(client, settings.me.set_name)
         with suppress(KubeError):
-            entries = history.read(client, settings.me.set_name) or {}
+            entries = history.read(Documents(client, settings.me.set_name)) or {}
             report.addons = [
                 each._replace(since=since(entries.get(each.name, []), each.revision))
                 for each in report.addons

@@ -13,13 +13,13 @@ from addonmgr.core.causes import folded, grouped, is_withheld, subject, with_cou
 from addonmgr.core.health.conditions import Condition
 from addonmgr.core.model import Problem, Ref
 from addonmgr.core.object.outcome import Outcome, State, shown
-from addonmgr.core.text import age, count, some
+from addonmgr.core.text import age, some
 from addonmgr.core.timestamps import seconds
 from addonmgr.engine.report.orphans import REMEDY as ORPHAN_REMEDY
 from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Settings
 from addonmgr.engine.status import behind_in_words
-from addonmgr.kube.lease import DURATION, Lease
+from addonmgr.store.leader import DURATION, Lease
 
 _COLOURS: dict[str, str] = {
     **dict.fromkeys((*WORST_FIRST, Condition.PROGRESSING), "yellow"),
@@ -71,13 +71,15 @@ def _skipped(report: Report) -> list[Problem]:
 
 def show_json(server: str, settings: Settings, report: Report, lease: Lease | None) -> None:
     outcomes, report = _split(report)
-    leader = {"leader": (lease and lease.node) or None, "leaderIsStale": bool(lease and lease.behind)}
+    is_stale = any(lease and node.name == lease.node and node.behind for node in report.nodes)
+    leader = {"leader": (lease and lease.node) or None, "leaderIsStale": is_stale}
     nodes = [
         {
             "name": node.name,
             "present": node.present,
-            "behind": bool(node.holdings.behind),
-            "behindOn": node.holdings.behind,
+            "behind": bool(node.behind),
+            "behindOn": node.behind,
+            "cannotBuild": node.blocked,
         }
         for node in report.nodes
     ]
@@ -151,7 +153,8 @@ def _show_the_set(settings: Settings, report: Report, lease: Lease | None) -> No
     if report.complete:
         say(f"leader: {_leader(lease)}")
     for node in sorted(report.nodes, key=lambda node: node.name):
-        state = f"behind on {some(node.holdings.behind)}" if node.holdings.behind else "current"
+        lags = {"behind on": node.behind, "cannot build": node.blocked}
+        state = "; ".join(f"{words} {some(addons)}" for words, addons in lags.items() if addons) or "current"
         say(f"node {node.name}: {state if node.present else 'not present'}")
     if report.behind:
         say(f"this node, {settings.me.node}, {behind_in_words(report.behind)}", "yellow")
@@ -216,4 +219,4 @@ def _leader(lease: Lease | None) -> str:
     words = lease.node
     if lease.renewed and (silence := time.time() - seconds(lease.renewed)) > DURATION:
         words += f", which by this machine's clock has not renewed its Lease for {silence:.0f}s"
-    return f"{words} (stale for or lacking {count(lease.behind, 'addon')})" if lease.behind else words
+    return words

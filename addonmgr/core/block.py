@@ -21,6 +21,8 @@ class BlockKind(Enum):
     """Someone has paused it."""
     DEPENDENCY = auto()
     """What it depends on is not applied and healthy yet."""
+    FOUNDATIONS = auto()
+    """A chart cannot be rendered until other objects of its own addon are applied."""
     HOOK = auto()
     """A hook has yet to pass."""
     HOOK_FAILED = auto()

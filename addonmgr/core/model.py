@@ -99,7 +99,7 @@ class Manifest:
     """For a chart's object: the release's namespace, which is created if it is missing."""
     chart_release: str = ""
     """The release whose ownership marks it gets. Empty for a hook, and for a CRD from crds/."""
-    mirrored: tuple[tuple[str, str], ...] = ()
+    mirrored: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     """Each image that the `images` setting changed, before and after."""
 
     @property
@@ -131,6 +131,24 @@ class Hook:
     """Of pre-install, post-install, pre-upgrade and post-upgrade."""
     weight: int
     delete_policies: frozenset[str]
+
+
+class Rendering(NamedTuple):
+    """What helm printed for one chart."""
+
+    release: str
+    """A digest of the release's `namespace/name`."""
+    key: str
+    """The render key: a digest of the chart's files and values. helm runs only for a new one."""
+    text: bytes
+    """Gzipped."""
+    file: str = ""
+    line: int = 0
+    policy: Policy = Policy()
+    upgrades: bool = True
+    """Whether its upgrade hooks run."""
+    namespace: str = ""
+    name: str = ""
 
 
 @dataclass(frozen=True, slots=True, order=True)
@@ -166,7 +184,8 @@ class SourceFile:
     """Its objects cannot be told, so it may hold any, and nothing is pruned. `doubt` says why."""
     addon: str = ""
     inputs: str = ""
-    """For a chart: the digest of its files and values. The revision follows that, and not the manifests."""
+    """For a chart: its render key."""
+    rendering: Rendering | None = None
     version: str = ""
     """For a chart: the one in its Chart.yaml."""
     namespace: str = ""
@@ -186,9 +205,6 @@ class SourceFile:
     locked: bool = False
     """Its one error is that an input is encrypted, and the key or sops is not here."""
 
-    def hooks_of(self, event: str) -> list[Hook]:
-        return [hook for hook in self.hooks if event in hook.events]
-
 
 def helm_marks(release: str, namespace: str) -> dict[str, dict[str, str]]:
     return {
@@ -204,6 +220,10 @@ def merge_metadata(metadata: Json, more: dict[str, dict[str, str]]) -> Json:
 
 def digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=10).hexdigest()
+
+
+def short_hash(text: str, key: bytes = b"") -> str:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=5, key=key[:64]).hexdigest()
 
 
 def within(file: str, folder: str) -> bool:

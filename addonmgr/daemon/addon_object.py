@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.health.conditions import Condition
-from addonmgr.core.model import FIELD_MANAGER, Json
+from addonmgr.core.model import FIELD_MANAGER, Json, short_hash
 from addonmgr.core.object.outcome import State
-from addonmgr.core.revision import short_hash
 from addonmgr.core.text import printable
 from addonmgr.daemon.addon_crd import ADDONS
 

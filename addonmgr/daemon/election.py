@@ -10,21 +10,24 @@ from pathlib import Path
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import digest
 from addonmgr.engine.runtime.scheduler import Scheduler
-from addonmgr.kube import lease as leases
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError, Refused
-from addonmgr.kube.lease import DURATION, Lease
+from addonmgr.store import leader as leases
+from addonmgr.store.leader import DURATION, Lease
 
 RENEW_EVERY = 2.0
 WRITE_FOR = 10.0
 """After a renewal was sent. The rest of the Lease's duration lets requests under way land."""
 LOOK_EVERY = 1.0
+DEFER_FOR = 20.0
+"""A node that should not migrate a set leaves its Lease to the old daemons for this long."""
 
 
 class Election:
     def __init__(self, client: Client, me: Identity, scheduler: Scheduler, process: str = "") -> None:
-        self.behind: tuple[int, bool] | None = None
-        """As `Engine.behind` gives it."""
+        self.should_migrate = False
+        self.old_daemons_have_stopped = False
+        """They write nothing any more, but go on renewing the Lease."""
         self.is_writing: Callable[[], bool] = lambda: False
         """A write that is under way may land until the Lease would lapse, so nobody may have it sooner."""
         self.lease = Lease()
@@ -73,41 +76,22 @@ class Election:
             return
         if self._turn.acquire(timeout=timeout / 2) and self.lease.holder == self._holder:
             with suppress(KubeError):
-                try:
-                    leases.write(self._client, self._set_name, self.lease.held_by(""), timeout / 4)
-                except Refused:
-                    # A follower has asked for it since our last renewal.
-                    if (lease := leases.read(self._client, self._set_name)).holder == self._holder:
-                        leases.write(
-                            self._client, self._set_name, lease.held_by(lease.successor), timeout / 4
-                        )
+                leases.write(self._client, self._set_name, self.lease.held_by(""), timeout / 2)
 
     def _take_turn(self) -> None:
-        # A leader shows how far behind it is only once it would give way, so that nobody asks before.
-        known = self.behind
-        shown = known[0] * known[1] if known else 0
-        if self.leads() and self._try(self.lease.held_by(self._holder, shown)):
+        if self.leads() and self._try(self.lease.held_by(self._holder)):
             return
         lease = leases.read(self._client, self._set_name)
         if not lease.version and self.other_leader:
             # Deleting the Lease does not stop its holder from writing.
-            lease = self.lease._replace(version="", behind=0)
-        # Not the version: a follower's bid changes that, and must not keep a dead leader's Lease alive.
+            lease = self.lease._replace(version="")
         if (lease.holder, lease.renewed) != (self.lease.holder, self.lease.renewed):
             self._seen_at = self._now()
         self.lease = lease
         if lease.holder != self._holder:
             self._write_until = 0.0
-        if self._stop.is_set():
-            return
-        if lease.holder == self._holder and lease.successor and shown:
-            self._write_until = 0.0
-            if not self.is_writing():
-                self._try(lease.held_by(lease.successor))
-        elif lease.holder in ("", self._holder) or self._has_lapsed(lease):
-            self._try(lease.held_by(self._holder, shown))
-        elif known and known[0] < lease.behind and not lease.successor:
-            self._try(lease._replace(successor=self._holder))
+        if not self._stop.is_set() and (lease.holder == self._holder or self._is_free(lease)):
+            self._try(lease.held_by(self._holder))
 
     def _try(self, lease: Lease) -> bool:
         sent = self._now()
@@ -117,17 +101,18 @@ class Election:
             if refusal.status not in (404, 409):
                 raise
             return False
-        if lease.holder == self._holder:
-            self._write_until = sent + WRITE_FOR
-        if not lease.successor:
-            self._seen_at = self._now()
+        self._write_until, self._seen_at = sent + WRITE_FOR, self._now()
         return True
 
-    def _has_lapsed(self, lease: Lease) -> bool:
+    def _is_free(self, lease: Lease) -> bool:
+        if lease.is_old and self.old_daemons_have_stopped:
+            return True
+        if lease.is_old and not self.should_migrate:
+            return self._now() > self._seen_at + DURATION * bool(lease.holder) + DEFER_FOR
         pid = lease.holder.removeprefix(self._neighbours)
         # Our own predecessor, if its process has ended, cannot be writing any more.
         is_dead = lease.holder.startswith(self._neighbours) and pid.isdecimal() and not _exists(int(pid))
-        return is_dead or self._now() > self._seen_at + DURATION
+        return not lease.holder or is_dead or self._now() > self._seen_at + DURATION
 
 
 def _process_table() -> str:

@@ -15,7 +15,7 @@ from addonmgr.daemon.events import Events
 from addonmgr.daemon.journal import Journal
 from addonmgr.daemon.publisher import Publisher
 from addonmgr.daemon.reporter import Reporter
-from addonmgr.daemon.standing import Standing
+from addonmgr.daemon.status import DaemonStatus
 from addonmgr.daemon.systemd import Systemd
 from addonmgr.engine import status
 from addonmgr.engine.engine import Engine
@@ -87,7 +87,9 @@ class Daemon:
                 if not announced:
                     announced = True
                     self._announce("not known yet")
-                self._report(Standing(str(error), problems=[Problem("", 0, str(error))]), time.monotonic())
+                self._report(
+                    DaemonStatus(str(error), problems=[Problem("", 0, str(error))]), time.monotonic()
+                )
                 self._mailbox.deliver(time.monotonic() + _LOOK_FOR_KUBECONFIG)
             else:
                 self._announce(client.server, first=not announced)
@@ -128,7 +130,7 @@ class Daemon:
             deadline = time.monotonic() + _LAST_REPORT
             while self._reporter and (now := time.monotonic()) < deadline and not self._reporter.save(now):
                 self._mailbox.deliver(deadline)
-            self._report(self._standing(engine, election), time.monotonic())
+            self._report(self._status(engine, election), time.monotonic())
         finally:
             if election:
                 election.resign(_RESIGN)
@@ -142,6 +144,7 @@ class Daemon:
             self._follow_election(engine, not election or election.leads())
             if election and election.other_leader != following and (following := election.other_leader):
                 self.log.info("following", leader=following)
+            engine.leader = election.other_leader if election else ""
             if client.server != server:
                 server = client.server
                 self.log.warning("notice", reason=f"the kubeconfig now names the server {server}")
@@ -153,12 +156,13 @@ class Daemon:
             if now >= report_due:
                 report_due = now + _REPORT_EVERY
                 if election:
-                    election.behind = engine.behind()
+                    election.should_migrate = engine.should_migrate
+                    election.old_daemons_have_stopped = engine.store.has_stopped_old_daemons
                 if client.is_outdated:
                     engine.discovery.refresh()
                 if self._reporter:
                     self._reporter.step(now)
-                self._report(self._standing(engine, election), now, gathering=bool(engine.queue.untried))
+                self._report(self._status(engine, election), now, gathering=bool(engine.queue.untried))
                 self._end_the_first_pass(engine, now)
                 reporter_due = self._reporter.due if self._reporter else math.inf
                 wake = min(max(report_due, reporter_due), now + _HEARTBEAT, self._systemd.due)
@@ -184,7 +188,7 @@ class Daemon:
             publisher = Publisher(engine.watches, self.settings.me.set_name) if self.publish else None
             self._reporter = Reporter(engine, self._journal.addon, publisher)
         elif engine.active and not leads:
-            self.log.warning("not leading", reason="the Lease was handed over, or could not be renewed")
+            self.log.warning("not leading", reason="the Lease was taken, or could not be renewed")
             engine.deactivate()
             if self._reporter:
                 self._reporter.close()
@@ -198,22 +202,22 @@ class Daemon:
                 self._watching_due = None
                 self.log.info("watching", objects=len(engine.catalog))
 
-    def _standing(self, engine: Engine, election: Election | None) -> Standing:
+    def _status(self, engine: Engine, election: Election | None) -> DaemonStatus:
         problems, obstacle = list(status.problems(engine)), engine.obstacle
         waiting_for = str(obstacle or "")
         problems += self._reporter.problems() if self._reporter and not obstacle else ()
         if election and election.error and not obstacle:
             problems.append(Problem("", 0, election.error))
-        if behind := engine.rollout.behind:
+        if behind := status.behind(engine):
             problems.append(Problem("", 0, f"this node {status.behind_in_words(behind)}", error=False))
-        if not waiting_for and engine.reading and not self.settings.addon_path.exists():
-            waiting_for = engine.reading.hold
+        if not waiting_for and not self.settings.addon_path.exists():
+            waiting_for = engine.directory.reading.hold
         idle = engine.idle
         leader = election.other_leader if election else ""
         ready = not waiting_for and (
             idle or self._watching_due != math.inf if engine.active else bool(idle and leader)
         )
-        return Standing(
+        return DaemonStatus(
             waiting_for,
             engine.active,
             leader,
@@ -224,14 +228,15 @@ class Daemon:
             engine.hold,
             len(behind),
             self._reporter.statuses if self._reporter else {},
-            engine.rollout.unrepaired(),
+            status.unrepaired(engine),
+            status.waiting(engine),
         )
 
-    def _report(self, standing: Standing, now: float, *, gathering: bool = False) -> None:
+    def _report(self, shown: DaemonStatus, now: float, *, gathering: bool = False) -> None:
         if not gathering or now > self._calm_at + _GATHER:
             self._calm_at = now
-            self._journal.flush(standing.problems, standing.hold, leading=standing.leading)
-        self._systemd.show(str(standing))
+            self._journal.flush(shown.problems, shown.hold, leading=shown.leading)
+        self._systemd.show(str(shown))
         self._systemd.feed_watchdog(now)
         if self.monitor:
-            self.monitor.show(standing)
+            self.monitor.show(shown)

@@ -12,7 +12,7 @@ from prometheus_client.metrics_core import GaugeMetricFamily
 
 from addonmgr.core.object.outcome import Action, Outcome, State, shown
 from addonmgr.core.text import printable
-from addonmgr.daemon.standing import Standing
+from addonmgr.daemon.status import DaemonStatus
 
 HUNG_AFTER = 30.0
 _STATES = sorted({shown(state) for state in State} - {State.GONE, State.CUSTOMISED})
@@ -46,9 +46,9 @@ class Monitor:
         )
         for action in Action:
             self._actions.labels(action)
-        self._standing = Standing("starting")
+        self._status = DaemonStatus("starting")
         self._heartbeat = time.monotonic()
-        self.show(self._standing)
+        self.show(self._status)
         registry.register(self)
         self._serve(host, port)
 
@@ -59,37 +59,40 @@ class Monitor:
             self._actions.labels(outcome.action).inc()
             self._repairs.inc(outcome.drift)
 
-    def show(self, standing: Standing) -> None:
-        self._standing, self._heartbeat = standing, time.monotonic()
+    def show(self, status: DaemonStatus) -> None:
+        self._status, self._heartbeat = status, time.monotonic()
         counts: Counter[State] = Counter()
-        for state, number in standing.states.items():
+        for state, number in status.states.items():
             counts[shown(state)] += number
         for state in _STATES:
             self._objects.labels(state).set(counts[state])
-        self._errors.set(sum(problem.error for problem in standing.problems))
-        self._held.set(bool(standing.hold))
-        self._leader.set(standing.leading)
-        self._stale.set(bool(standing.behind))
-        if standing.converged:
+        self._errors.set(sum(problem.error for problem in status.problems))
+        self._held.set(bool(status.hold))
+        self._leader.set(status.leading)
+        self._stale.set(bool(status.behind))
+        if status.converged:
             self._last_success.set_to_current_time()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         """An addon's series are made at each scrape, so that they go with the addon or the Lease."""
-        standing = self._standing
+        status = self._status
         healthy = GaugeMetricFamily(
             "addonmgr_addon_healthy", "1 while all of the addon is applied and healthy.", labels=["addon"]
         )
         info = GaugeMetricFamily("addonmgr_addon_info", "Always 1.", labels=["addon", "version", "revision"])
         unrepaired = GaugeMetricFamily(
-            "addonmgr_addon_unrepaired", "1 while no present node has its current files.", labels=["addon"]
+            "addonmgr_addon_unrepaired", "1 while no node can repair it.", labels=["addon"]
         )
-        for each in list(standing.addons.values()):
+        for each in list(status.addons.values()):
             if each.health:
                 healthy.add_metric([printable(each.name)], each.is_healthy)
             info.add_metric([printable(each.name), printable(each.version), each.revision], 1)
-        for name in standing.unrepaired:
+        for name in status.unrepaired:
             unrepaired.add_metric([printable(name)], 1)
-        yield from (healthy, info, unrepaired)
+        waiting = GaugeMetricFamily("addonmgr_addon_waiting", "1 while it waits.", labels=["addon", "reason"])
+        for name, reason in status.waiting.items():
+            waiting.add_metric([printable(name), reason], 1)
+        yield from (healthy, info, unrepaired, waiting)
 
     def _answer(self, path: str) -> tuple[int, str, bytes]:
         if path == "/metrics":
@@ -98,7 +101,7 @@ class Monitor:
         if path == "/healthz":
             return 200 if alive else 503, "text/plain", b"ok\n" if alive else b"the loop is hung\n"
         if path == "/readyz":
-            ready = alive and self._standing.ready
+            ready = alive and self._status.ready
             return 200 if ready else 503, "text/plain", b"ok\n" if ready else b"not ready; see the log\n"
         return 404, "text/plain", b"try /healthz, /readyz or /metrics\n"
 

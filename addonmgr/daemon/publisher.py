@@ -77,7 +77,7 @@ class Publisher:
 
     @property
     def saved(self) -> bool:
-        """Or failing."""
+        """True once saved, or once saving has failed."""
         is_done = self._is_listed and self._compare_at > 0 and not self._work.running
         return is_done or self._failures >= _QUIET_FAILURES
 

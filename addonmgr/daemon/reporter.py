@@ -17,8 +17,6 @@ from addonmgr.kube.errors import Refused
 _SAVE_EVERY = 10.0
 """During a bulk apply."""
 _FIRST_LOOK = 5.0
-_RELOAD_AFTER = 2.0
-"""Another node's `sync` adds to the history after it has applied, so it is read at doubling intervals."""
 _INHERITED_FOR = 5.0
 """A new revision is not blamed for the last one's failure until that has lasted this long."""
 
@@ -34,15 +32,13 @@ class Reporter:
         self._publisher = publisher
         self._addons = Addons(engine)
         self._diagnoses = Diagnoses(engine, self._enter)
-        self._history = History(engine.cache.client, engine.settings.me, engine.cache.scheduler, self._addons)
+        self._history = History(engine.store, engine.settings.me, engine.cache.scheduler, self._addons)
         self._throttle = StatusThrottle()
-        self._not_running: dict[str, AddonStatus] = {}
-        """The addons whose files here are behind or paused. The history knows what the cluster has."""
         self._inherited: dict[str, tuple[float, AddonStatus]] = {}
         """Failed statuses that are held back, and until when."""
-        self._reload_due = self._pass_due = math.inf
+        self._pass_due = math.inf
         self._has_passed = False
-        self._saved_at = self._fell_behind_at = 0.0
+        self._saved_at = 0.0
         self._history.load()
 
     @property
@@ -53,7 +49,6 @@ class Reporter:
             self._diagnoses.due,
             self._history.due,
             self._throttle.due,
-            self._reload_due,
             self._publisher.due if self._publisher else math.inf,
             *(until for until, _ in self._inherited.values()),
         )
@@ -64,11 +59,14 @@ class Reporter:
 
     def problems(self) -> Iterator[Problem]:
         # The inventory is in Secrets too, and its error says it all.
-        if isinstance(error := self._history.error, Refused) and not self._engine.inventory.write_error:
+        if isinstance(error := self._history.error, Refused) and not self._engine.store.write_error:
             yield Problem("", 0, f"the history cannot be written: {error}", error=False)
         yield from self._publisher.problems() if self._publisher else ()
 
     def note(self, old: Outcome | None, new: Outcome) -> None:
+        if new.state in (State.STALE, State.KEPT, State.HELD) and (new.runs or new.state is State.STALE):
+            # The reports are about the cluster, and not about this node's files.
+            new = new._replace(state=State.SYNCED if new.runs else State.GONE, message="", block=None)
         if new.state is State.DRIFTED and old and not new.health:
             new = new._replace(health=old.health)
         self._history.record_action(new)
@@ -111,24 +109,8 @@ class Reporter:
 
     def _follow(self, now: float) -> None:
         statuses: dict[str, AddonStatus | None] = {name: each for name, (_, each) in self._inherited.items()}
-        behind = self._engine.rollout.behind
-        for name, status in self._addons.changes():
-            statuses[name] = status
-            self._not_running.pop(name, None)
-            if status and (name in behind or status.state is State.PAUSED):
-                self._not_running[name] = status
-            if name in behind:
-                self._fell_behind_at, self._reload_due = now, min(self._reload_due, now + _RELOAD_AFTER)
-        for name, status in self._not_running.items():
-            if entry := self._history.latest.get(name):
-                statuses[name] = status._replace(
-                    revision=entry["revision"], version=entry["version"], in_force=False
-                )
-        for name, status in statuses.items():
+        for name, status in (statuses | dict(self._addons.changes())).items():
             self._take(name, status, now)
-        if now >= self._reload_due:
-            self._reload_due = now + max(now - self._fell_behind_at, _RELOAD_AFTER) if behind else math.inf
-            self._history.load()
         self._diagnoses.step(now)
 
     def _take(self, name: str, new: AddonStatus | None, now: float) -> None:

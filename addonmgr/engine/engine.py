@@ -1,31 +1,33 @@
 """The one path from a directory to the cluster. Every command drives this loop."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
+from addonmgr.core.addon import retention
+from addonmgr.core.addon.state import Node, Position, SetState
 from addonmgr.core.model import GroupKind, Ref
-from addonmgr.core.object.catalog import Catalog
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.order import is_custom
 from addonmgr.core.object.outcome import State
-from addonmgr.core.rollout import Rollout
+from addonmgr.engine.addons.dependencies import Progress, RenderGate
+from addonmgr.engine.addons.directory import Directory
+from addonmgr.engine.addons.proposer import Proposer
+from addonmgr.engine.addons.reader import Reader
+from addonmgr.engine.addons.rollouts import Rollouts
+from addonmgr.engine.addons.running import Running
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.cluster.discovery import Discovery
+from addonmgr.engine.cluster.persistence import Persistence
+from addonmgr.engine.cluster.presence import Presence
 from addonmgr.engine.cluster.watches import Watches
-from addonmgr.engine.inventory.nodes import Nodes
-from addonmgr.engine.inventory.persistence import Persistence
-from addonmgr.engine.inventory.store import Inventory
-from addonmgr.engine.inventory.unrecorded import share_unrecorded
 from addonmgr.engine.outcomes import Listener, Outcomes, Result
-from addonmgr.engine.reader import Reader, Reading
 from addonmgr.engine.reconciler import Reconciler
 from addonmgr.engine.runtime.queue import Queue
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Settings
-from addonmgr.engine.sources.charts.charts import Charts
-from addonmgr.engine.sources.charts.progress import Progress
-from addonmgr.engine.sources.intake import Intake
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError
+from addonmgr.store.store import Store
 
 
 class Engine:
@@ -43,52 +45,49 @@ class Engine:
         reader: type[Reader] = Reader,
     ) -> None:
         self.settings = settings
+        self.leader = ""
+        """The other node that leads, if that is known."""
+        self.found: SetState | None = None
+        """The state before this process proposed anything."""
         self._scheduler = scheduler
-        me, daemon, watching = settings.me, settings.daemon, watches(client, scheduler)
-        self.watches = watching
+        self.watches = watches(client, scheduler)
         self.outcomes = Outcomes(listener)
-        self.catalog = Catalog(client.namespace)
-        self.rollout = Rollout(me, self.catalog, daemon=daemon, prune_delay=settings.prune_delay)
         # More requests at once finish sooner, but a repair then shares the CPU with more.
-        self.queue: Queue[Ref, Result] = Queue(scheduler, width=8 if daemon else 16)
+        self.queue: Queue[Ref, Result] = Queue(scheduler, width=8 if settings.daemon else 16)
         self.discovery = Discovery(client, scheduler, self._discovered)
-        self.cache = Cache(watching, me.set_name, self._live_changed, self._listed, self.discovery)
-        self.inventory = Inventory(client, me.set_name, scheduler)
-        self.persistence = Persistence(self.inventory, scheduler)
-        self.nodes = Nodes(
-            watching, me, self.rollout, daemon=daemon, preview=settings.preview, enabled=leases
+        self.cache = Cache(
+            self.watches, settings.me.set_name, self._live_changed, self._listed, self.discovery
         )
-        parts = settings, self.rollout, self.cache, self.inventory, self.queue, self.outcomes
-        progress = Progress(self.catalog, self.inventory, self.queue, self.outcomes)
-        self.charts = Charts(settings, self.rollout, watching, progress)
-        self._intake = Intake(
-            settings, scheduler, self.rollout, self.inventory, self.charts, reader, self._files_changed
-        )
-        self.file_problems = self._intake.problems
-        self.reconciler = Reconciler(*parts, self._intake.hold, self.charts)
+        self.store = Store(client, settings.me.set_name, scheduler)
+        self.presence = Presence(self.watches, settings, enabled=leases)
+        self.persistence = Persistence(settings, self.store, self.watches, self.presence, self.discovery)
+        self.directory = Directory(settings, scheduler, self.store, reader)
+        self.running = Running(settings, self.store)
+        self.catalog = self.running.catalog
+        self.proposer = Proposer(settings, scheduler, self.directory, self.running, self.store, self.presence)
+        progress = Progress(self.running, self.store, self.queue, self.outcomes)
+        self.reconciler = Reconciler(settings, progress, self.cache, self.directory, self.proposer)
         self.prunes = self.reconciler.prunes
-        self._watch = self.persistence.watch(watching, self.discovery) if daemon else None
-        self._intake.reader.start(watching=daemon)
+        self.rollouts = Rollouts(settings, scheduler, self.store, progress, self.reconciler.acted)
+        self._may_render = RenderGate(settings, self.proposer, progress, self.discovery)
+        self._tidy: tuple[SetState, int, SetState] | None = None
+        self.directory.reader.start(watching=settings.daemon)
 
     @property
     def active(self) -> bool:
-        """A follower reads the directory, the inventory and the other nodes, and no more."""
+        """A follower proposes its files, and writes no object."""
         return self.reconciler.active
-
-    @property
-    def reading(self) -> Reading | None:
-        return self._intake.reading
 
     @property
     def obstacle(self) -> KubeError | None:
         """Why nothing can be done."""
-        return self.inventory.refusal or self.discovery.outage or self.persistence.error or self.nodes.error
+        error = self.persistence.error
+        return error if error and error.permanent else self.discovery.outage or error
 
     @property
     def ready(self) -> bool:
-        return bool(
-            self.persistence.ready and self.nodes.ready and self.discovery.served.kinds and self.reading
-        )
+        is_known = self.persistence.ready and self.presence.ready and self.discovery.served.kinds
+        return bool(is_known) and self.directory.is_read
 
     @property
     def in_bulk(self) -> bool:
@@ -98,159 +97,193 @@ class Engine:
     @property
     def has_tried_everything(self) -> bool:
         """Each object has an outcome, prunes included."""
-        is_planned = self.reconciler.settled or not self.active
-        is_busy = self.in_bulk or self.charts.busy
-        return self.ready and self.reconciler.started and not is_busy and is_planned
+        if not (self.ready and self.reconciler.started and self.proposer.review):
+            return False
+        is_planned = self.reconciler.settled and self.running.is_current and not self.proposer.is_busy
+        return not self.in_bulk and (is_planned or not self.active)
 
     @property
     def idle(self) -> bool:
         """Nothing is left but what waits for a retry, a delay or a change."""
-        awaits_charts = self.charts.working and not self.settings.daemon
+        awaits_charts = not self.settings.daemon and (self.rollouts.working or self.directory.awaits_crds)
         return self.has_tried_everything and self.queue.idle and not awaits_charts
 
     @property
     def saved(self) -> bool:
-        return self.persistence.saved and self.nodes.saved
+        return self.persistence.saved
 
     @property
     def hold(self) -> str:
-        if not self.active:
-            return ""
-        slow = self.charts.slow(self._scheduler.now())
-        return self.prunes.hold or (slow if slow and any(self.prunes) else "")
+        return self.prunes.hold if self.active else ""
 
     @property
     def due(self) -> float:
         """When `step` has something to do even if nothing is posted."""
-        due = [self.discovery.request.due, self.persistence.due, self.nodes.due]
-        if self.ready:
-            due += [self.rollout.due, self.charts.due]
-        if self.ready and self.active:
-            due += [self.queue.due, self.prunes.due]
+        due = [self.discovery.request.due, self.persistence.due, self.presence.due]
+        if self.ready and self._can_review:
+            due += [self.proposer.due, self.directory.due, self.rollouts.due]
+        if self.ready and self.active and self.proposer.review:
+            due += [self.queue.due, self.prunes.search.due]
         return min(due)
 
-    def behind(self) -> tuple[int, bool] | None:
-        """On how many addons this node is behind, and whether a leader should give way for that."""
-        if not self.reconciler.started:
-            return None
-        return len(self.rollout.behind), self.rollout.should_give_way(self._scheduler.now())
+    @property
+    def _can_review(self) -> bool:
+        return self.running.is_current and not self.persistence.is_committing
+
+    @property
+    def should_migrate(self) -> bool:
+        """Old daemons stop at the migration, so it is best left to a node that has every addon."""
+        lagging = (Position.BEHIND, Position.LACKING, Position.BLOCKED)
+        is_known = self.proposer.review and not self.directory.is_busy
+        return bool(is_known) and not any(case.position in lagging for case in self.proposer.cases)
 
     def activate(self) -> None:
-        self.reconciler.active, self.reconciler.started = True, False
-        self.persistence.begin(writing=not self.settings.preview)
-        self.nodes.reload()
+        self.reconciler.active = self.rollouts.active = self._may_render.active = True
+        self.reconciler.started = False
+        self.persistence.begin(active=True)
 
     def deactivate(self) -> None:
-        self.inventory.is_writer = False
+        self.rollouts.active = self._may_render.active = False
+        self.persistence.begin(active=False)
         self.reconciler.stop()
         self.cache.keep_only(())
 
     def resync(self, *, at_once: bool = False) -> None:
         """Reads everything again, in case an event was lost."""
-        self._intake.reader.walk()
+        self.directory.reader.walk()
         self.discovery.refresh(0)
-        self.persistence.reload()
-        self.nodes.resync(at_once=at_once)
-        self.inventory.corruption = ""
+        self.persistence.resync()
+        self.presence.resync()
         if not self.in_bulk:
             self.cache.keep_only({ref.group_kind for ref in self.outcomes})
         self.cache.relist(at_once=at_once)
         self.queue.backoff.retry(self._scheduler.now(), refused=True)
         self.prunes.resync(at_once=at_once)
-        self.charts.resync(self._scheduler.now(), at_once=at_once)
+        self._tidy = None
+        for job in self.directory.charts.values():
+            job.retry(at_once=at_once)
 
     def drain(self, patience: float) -> None:
         """Starts nothing more, but lets the requests under way finish and saves the inventory."""
         deadline = self._scheduler.now() + patience
         while (now := self._scheduler.now()) < deadline:
-            if self.ready and self.reconciler.started:
-                self._review(now)
-            is_saved = self.nodes.saved and (self.persistence.saved or self.inventory.write_error)
-            if not self.queue.running and (is_saved or self.obstacle):
+            if not self.queue.running and (self.saved or self.store.write_error or self.obstacle):
                 return
             self._communicate(now, in_bulk=bool(self.queue.running) and now < deadline - patience / 2)
             self._scheduler.deliver(now + 0.02)
 
     def close(self) -> None:
-        self._intake.reader.close()
-        self.nodes.close()
-        self.charts.close()
-        if self._watch:
-            self._watch.stop()
+        self.rollouts.active = False
+        for part in (self.directory, self.presence, self.persistence):
+            part.close()
         self.cache.keep_only(())
 
     def step(self, now: float) -> None:
         if self.ready:
-            self._catch_up()
-            self._review(now)
-            self._step_charts(now)
-        if self.ready and self.active:
-            self.reconciler.step(now, may_prune=not self.charts.busy)
-            self._review(now)
-            self._step_charts(now)
-            if not self._intake.hold.reason and self._intake.hold.is_read:
-                self.charts.clean_up(now)
+            self._follow(now)
+            if self._can_review:
+                self._propose(now)
+            if self.active and self.proposer.review:
+                self.reconciler.step(now)
+                self._follow(now)
+            self.rollouts.step(now, self.reconciler.leaving)
+            if self._can_review:
+                self._propose(now)
+                self._offer()
         self._communicate(now, in_bulk=self.in_bulk)
-
-    def _step_charts(self, now: float) -> None:
-        gates = self.catalog.gates
-        self.reconciler.add(self.charts.step(now, active=self.active))
-        if self.catalog.gates != gates and self.active:
-            self.reconciler.applies.recheck()
-            self.prunes.reconsider()
 
     def _communicate(self, now: float, *, in_bulk: bool) -> None:
         self.discovery.step(now)
         self.persistence.step(now, in_bulk=in_bulk)
-        self.nodes.step(now, judged=self.reconciler.started)
+        # In format 1, this node's Lease says what its old daemon held, and the migration needs that.
+        self.presence.step(now, may_beat=bool(self.store.state.state.generation))
 
-    def _catch_up(self) -> None:
-        self.reconciler.changed(self.catalog.move_to(self.inventory.namespace))
-        self._intake.catch_up()
-        if not self.reconciler.started:
+    def _follow(self, now: float) -> None:
+        """Brings the engine up to date with what is stored."""
+        inventory, is_starting = self.store.inventory, not self.reconciler.started
+        self.found = self.found or self.store.state.state
+        self._moved(
+            self.catalog.move_to(inventory.namespace), self.directory.catalog.move_to(inventory.namespace)
+        )
+        if is_starting:
+            # For the kinds that the server does not list just now.
+            self._learn_scopes({ref.group_kind: bool(ref.namespace) for ref in inventory})
+        changed, others, names = self.running.follow()
+        if self.active and not is_starting:
+            self.queue.reset(changed)
+        self.reconciler.changed([*changed, *others])
+        self.proposer.track([*changed, *others], names, now)
+        if names:
+            self.reconciler.applies.recheck()
+            self.prunes.reconsider()
+        # A load brings the records just before the state that explains them.
+        for ref, by_another in (
+            () if self.persistence.is_loading and not is_starting else inventory.take_changes().items()
+        ):
+            self.reconciler.track(ref)
+            self.proposer.track([ref], (), now)
+            self.reconciler.add([ref] * by_another)
+        self.directory.follow(self.store.state.state)
+        if is_starting:
             self._start()
 
     def _start(self) -> None:
-        """Queues every object that the directory or the inventory has."""
-        catalog, inventory, settings = self.catalog, self.inventory, self.settings
-        # For the kinds that the server does not list just now.
-        scopes = {ref.group_kind: bool(ref.namespace) for ref in inventory}
-        moved = catalog.learn_scopes(scopes | self.discovery.served.scopes())
+        settings, here = self.settings, self.directory.catalog
         # A command watches only if it may have to wait: for health, or for a custom resource's finalizer.
-        removed = (ref for ref in inventory if ref not in catalog and inventory.holds(ref))
-        may_wait = settings.wait or catalog.dependencies or any(is_custom(ref.group_kind) for ref in removed)
+        has_dependencies = here.dependencies or self.catalog.dependencies or self.directory.chart_dependencies
+        removed = (ref for ref in self.store.inventory if ref not in here)
+        may_wait = settings.wait or has_dependencies or any(is_custom(ref.group_kind) for ref in removed)
         self.cache.follow = settings.daemon or (bool(may_wait) and not settings.preview)
-        self.reconciler.started = True
-        self.reconciler.changed(dict.fromkeys([*moved, *catalog, *inventory, *inventory.take_changes()]))
-        self.prunes.search.ask()
-        self.charts.begin()
+        self.reconciler.start()
 
-    def _review(self, now: float) -> None:
-        """Brings the verdict on each addon up to date, which has to come before any planning."""
-        if self.active and not self.settings.preview:
-            share_unrecorded(self.inventory, self.rollout, self.settings.me.node)
-        for ref, by_another in self.inventory.take_changes().items():
-            self.reconciler.track(ref, now, afresh=by_another)
-            self.charts.records_changed()
-            if by_another:
-                self.reconciler.add([ref])
-                self._intake.cut_files.recheck()
-                self.rollout.changed_elsewhere(self.inventory.get(ref), now)
-        self._intake.review_cut_files()
-        key, has_read = self.inventory.key.value, self._intake.hold.has_read
-        self.reconciler.add(self.rollout.review(now, key, active=self.active, has_read=has_read))
+    def _propose(self, now: float) -> None:
+        directory, is_follower = self.directory, self.settings.daemon and not self.active
+        for _ in range(3):
+            back = [ref for ref in directory.changed_refs if ref in self.running.state.dropped]
+            self.proposer.step(now, self.leader if is_follower else None)
+            self.reconciler.changed(back)
+            directory.render(
+                self.running.state, self._may_render, marks=self.active and not self.settings.preview
+            )
+            if not directory.changed_addons:
+                break
+        else:
+            self._scheduler.post()
+        self.reconciler.show(
+            self.proposer.notes | self.rollouts.notes if self.rollouts.notes else self.proposer.notes
+        )
 
-    def _files_changed(self, changed: list[Ref] | None, awaited: list[Ref]) -> None:
-        if changed is not None:
-            if self.active and self.reconciler.started:
-                self.queue.reset(changed)
-            # Whether a file is in doubt matters to the objects that it no longer has, and to their twins.
-            self.reconciler.changed([*changed, *self.prunes, *self.outcomes.in_state(State.FAILED)])
-            # Their health matters from now on.
-            self.reconciler.add(awaited)
-            self.reconciler.applies.recheck()
-        if self.active:
-            self.prunes.reconsider()
+    def _offer(self) -> None:
+        """Stores what the directory and the rollouts have to add, and lets go of what is no longer needed."""
+        review, state = self.proposer.review, self.running.state
+        if not review or review.state is not state or self.proposer.awaits_walk:
+            return
+        new = self.rollouts.entered(self.proposer.proposed)
+        if (
+            new is state
+            and self.active
+            and not (self.settings.preview or self.in_bulk or self.proposer.is_busy)
+        ):
+            new = self._tidied(state)
+        self.persistence.offer(state, new)
+
+    def _tidied(self, state: SetState) -> SetState:
+        version = self.prunes.unwanted_version
+        if not self._tidy or self._tidy[0] is not state or self._tidy[1] != version:
+            new = retention.tidied(state, self.prunes.unwanted, self.store.client.server_time())
+            if silent := self.presence.silent(state):
+                new = replace(new, nodes={**new.nodes, **dict.fromkeys(silent, Node())})
+            self._tidy = state, version, new
+        return self._tidy[2]
+
+    def _moved(self, wanted: list[Ref], here: list[Ref]) -> None:
+        self.reconciler.changed(wanted)
+        self.proposer.track(wanted, (), self._scheduler.now())
+        self.directory.moved(here)
+
+    def _learn_scopes(self, fallback: dict[GroupKind, bool]) -> None:
+        scopes = fallback | self.discovery.served.scopes()
+        self._moved(self.catalog.learn_scopes(scopes), self.directory.catalog.learn_scopes(scopes))
 
     def _live_changed(self, ref: Ref, old: Live | None, new: Live | None) -> None:
         if old and (not new or new.uid != old.uid):
@@ -264,11 +297,12 @@ class Engine:
         self.reconciler.add([*dropped, *sorted(self.queue.unpark(kind))])
 
     def _discovered(self, recovered: bool) -> None:
-        self.reconciler.changed(self.catalog.learn_scopes(self.discovery.served.scopes()))
+        self._learn_scopes({})
         self.cache.keep_only()
         self.queue.backoff.retry(self._scheduler.now(), refused=False)
         self.reconciler.add(self.outcomes.in_state(State.FAILED))
         self.prunes.reconsider()
-        self.charts.retry(self._scheduler.now(), at_once=True)
+        for job in self.directory.charts.values():
+            job.retry(at_once=True)
         if recovered:
             self.cache.relist(at_once=True)

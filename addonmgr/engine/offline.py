@@ -79,7 +79,7 @@ def read(addon_path: Path, admission_path: Path | None, vars_file: Path | None =
     files: dict[str, SourceFile] = {}
     catalog.learn_scopes({(group, kind): False for group, kinds in _CLUSTER_SCOPED.items() for kind in kinds})
     for directory in directories(addon_path, admission_path, vars_file):
-        catalog.update(directory.scan())
+        catalog.update({path: file.manifests if file else () for path, file in directory.scan().items()})
         problems += [problem for problem in directory.problems() if problem not in problems]
         files |= directory.files
     wanted = sorted(filter(None, map(catalog.desired, catalog)), key=lambda want: want.manifest.file)

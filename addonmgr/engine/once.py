@@ -3,13 +3,11 @@
 import math
 from collections.abc import Callable
 
-from addonmgr.core.identity import Identity
+from addonmgr.core.addon.state import SetState, is_lower
 from addonmgr.core.model import Problem, Ref
 from addonmgr.core.object.outcome import Outcome, State
-from addonmgr.core.timeline import is_lower
 from addonmgr.engine import status
 from addonmgr.engine.engine import Engine
-from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.mailbox import Mailbox
 from addonmgr.engine.outcomes import Listener
 from addonmgr.engine.report.addons import Addons
@@ -64,7 +62,7 @@ def converge(
     scheduler = scheduler or Mailbox()
     engine = build(settings, client, scheduler, listen)
     addons, diagnoses = Addons(engine), Diagnoses(engine, diagnosed)
-    history = History(client, settings.me, scheduler, addons)
+    history = History(engine.store, settings.me, scheduler, addons)
     engine.activate()
     try:
         _drive(engine, diagnoses, history, scheduler, timeout, watch)
@@ -86,17 +84,18 @@ def converge(
         problems.append(Problem("", 0, f"the history cannot be written: {history.error}", error=False))
     outcomes = (diagnoses.explained(_final(each, actions.get(ref))) for ref, each in sorted(last.items()))
     told = [outcome for outcome in outcomes if outcome.action or outcome.state is not State.GONE]
-    complete = engine.ready and not obstacle
+    complete, found = engine.ready and not obstacle, engine.found or SetState()
     return Report(
         told,
         problems,
         engine.hold,
-        sorted(engine.rollout.behind),
+        status.behind(engine),
         complete,
         addons.all(told),
-        engine.nodes.all,
+        status.nodes(engine),
         find_orphans(engine) if complete and settings.purpose is Purpose.STATUS else [],
-        is_lower(engine.rollout.release, engine.rollout.timeline.release),
+        is_lower(engine.directory.reading.release, found.release),
+        bool(found.nodes) and settings.me.node not in found.nodes,
     )
 
 
@@ -115,7 +114,7 @@ def _drive(
         now = scheduler.now()
         engine.step(now)
         obstacle = engine.obstacle
-        if obstacle and engine.reading and (obstacle.permanent or settings.preview):
+        if obstacle and engine.directory.is_read and (obstacle.permanent or settings.preview):
             return
         awaits_health = bool(outcomes.progressing) and (settings.wait or outcomes.states[State.BLOCKED])
         awaited = not settings.preview and (awaits_health or engine.prunes.awaits_finalizers)
@@ -129,7 +128,11 @@ def _drive(
             history.step(now)
         if settings.wait or engine.idle:
             diagnoses.step(now)
-        if outcomes.progress != progress or not engine.reading or (settings.wait and (awaited or obstacle)):
+        if (
+            outcomes.progress != progress
+            or not engine.directory.is_read
+            or (settings.wait and (awaited or obstacle))
+        ):
             progress, progressed = outcomes.progress, now
         if now > progressed + PATIENCE or (
             now > started + timeout and (obstacle or engine.has_tried_everything)
@@ -151,15 +154,6 @@ def _finish(engine: Engine, diagnoses: Diagnoses, history: History, scheduler: S
         diagnoses.hurry()
         diagnoses.step(now)
         scheduler.deliver(now + _TICK)
-
-
-def is_outsider(report: Report, client: Client, me: Identity) -> bool:
-    """Whether the set has nodes, and this machine is none of them. Raises KubeError."""
-    # Afresh, as a preview notes this machine in the records that it holds in memory.
-    inventory = Inventory(client, me.set_name, Mailbox())
-    inventory.load()
-    nodes = {node.name for node in report.nodes}.union(*(record.nodes for _, record in inventory.records()))
-    return bool(nodes) and me.node not in nodes
 
 
 def _final(outcome: Outcome, acted: Outcome | None) -> Outcome:

@@ -24,6 +24,8 @@ class Result(NamedTuple):
     """Whether `live` is what the cluster now holds."""
     live: Live | None = None
     error: KubeError | None = None
+    repair: Outcome | None = None
+    """The manifest was held back or refused, and the one before was put back over an edit."""
     again: bool = False
     """It was kept for a reason that can end without an event."""
 

@@ -1,60 +1,61 @@
 """Hands each queued object to its planner, runs the tasks, and takes their results."""
 
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 
+from addonmgr.core.block import BlockKind
 from addonmgr.core.model import CRD, NAMESPACE, Ref
+from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.outcome import Outcome, State
-from addonmgr.core.rollout import Rollout
-from addonmgr.engine.apply.planner import ApplyPlanner
+from addonmgr.core.object.record import Record
+from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.addons.directory import Directory
+from addonmgr.engine.addons.proposer import Proposer
+from addonmgr.engine.addons.running import Outdated
+from addonmgr.engine.apply.planner import REVISIONS, ApplyPlanner
 from addonmgr.engine.cluster.cache import Cache
-from addonmgr.engine.inventory.store import Inventory
-from addonmgr.engine.outcomes import Outcomes, Result
-from addonmgr.engine.prune.hold import DirectoryHold
+from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune.planner import PrunePlanner
 from addonmgr.engine.runtime.lanes import Task
-from addonmgr.engine.runtime.queue import Queue
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.errors import Fenced, KubeError
 
 _UNAPPLIED = (State.FAILED, State.WAITING, State.BLOCKED)
+_HANDS_OFF = (BlockKind.NO_MODE, BlockKind.PAUSED, BlockKind.STORE, BlockKind.DELAY)
+"""A note of one of these kinds also stops repairs."""
+_UNDECIDED, _OUTDATED = "undecided", "outdated"
 
 
 class Reconciler:
     def __init__(
-        self,
-        settings: Settings,
-        rollout: Rollout,
-        cache: Cache,
-        inventory: Inventory,
-        queue: Queue[Ref, Result],
-        outcomes: Outcomes,
-        directory: DirectoryHold,
-        charts: Container[Ref],
+        self, settings: Settings, progress: Progress, cache: Cache, directory: Directory, proposer: Proposer
     ) -> None:
-        """`charts` holds the keys whose outcomes the charts enter themselves, such as those of hooks."""
         self.active = False
         """A follower tracks the objects, and queues none."""
         self.started = False
         """Every object has been tracked since this node last began to lead or to follow."""
         self.attempted: Callable[[Outcome, float], None] = lambda _outcome, _seconds: None
         """Told of each task's outcome, and how long after it was queued that came."""
-        self.applies = ApplyPlanner(settings, rollout, cache, inventory, queue, outcomes)
-        self.prunes = PrunePlanner(settings, rollout, cache, inventory, queue, outcomes, directory)
-        self._settings = settings
-        self._rollout = rollout
-        self._catalog = rollout.catalog
-        self._cache = cache
-        self._scheduler = cache.scheduler
-        self._inventory = inventory
-        self._queue = queue
-        self._outcomes = outcomes
-        self._charts = charts
+        self.applies = ApplyPlanner(settings, progress, cache, directory)
+        self.prunes = PrunePlanner(settings, progress, cache, directory)
+        self._settings, self._cache, self._directory, self._proposer = settings, cache, directory, proposer
+        self._running, self._inventory = progress.running, progress.store.inventory
+        self._catalog, self._queue, self._outcomes = (
+            progress.running.catalog,
+            progress.queue,
+            progress.outcomes,
+        )
+        self._scheduler, self._revisions = cache.scheduler, progress.store.revisions
+        self._notes: Mapping[Ref, Outcome] = {}
+        self._undecided: set[str] = set()
+        self._revisions_read = -1
 
     @property
     def settled(self) -> bool:
         """No object waits to be planned, or to be pruned."""
-        return self.applies.settled and self.prunes.settled and not self._queue.is_pruning
+        is_parked = any(map(self._queue.parked, (_UNDECIDED, _OUTDATED, REVISIONS)))
+        return self.applies.settled and self.prunes.settled and not (self._queue.is_pruning or is_parked)
 
     def stop(self) -> None:
         """Tasks that are running go on, but their results no longer count."""
@@ -64,46 +65,110 @@ class Reconciler:
             self.applies.forget(ref)
         self._outcomes.reset()
 
+    def start(self) -> None:
+        self.started = True
+        self.changed(dict.fromkeys([*self._catalog, *self._inventory, *self._notes]))
+        self.prunes.search.ask()
+
     def add(self, refs: Iterable[Ref]) -> None:
         refs = list(refs)
         if self.active and self.started:
             self._queue.add(refs)
 
     def changed(self, refs: Collection[Ref]) -> None:
-        """The directory asks for these objects differently, or no longer."""
-        now = self._scheduler.now()
+        """These objects are wanted differently, or no longer."""
         for ref in refs if self.started else ():
-            self.track(ref, now)
+            self.track(ref)
         self.add(refs)
 
-    def track(self, ref: Ref, now: float, *, afresh: bool = False) -> None:
-        """To be told of each object whose manifest or record may have changed."""
+    def track(self, ref: Ref) -> None:
+        """To be told of each object whose manifest, note or record may have changed."""
         record = self._inventory.get(ref)
-        self._rollout.track(ref, record)
-        self.prunes.track(ref, now, afresh=afresh)
+        self.prunes.track(ref, record, is_going=bool(record and self._is_going(ref, record)))
         self.add(self._catalog.note_autoscaler(ref, record.scales if record else ()))
 
-    def step(self, now: float, *, may_prune: bool) -> None:
+    def show(self, notes: Mapping[Ref, Outcome]) -> None:
+        """What the directory and the hooks have to say. A note takes the place of a plain `synced`."""
+        old, self._notes = self._notes, notes
+        if old != notes:
+            self.changed([ref for ref in {**old, **notes} if old.get(ref) != notes.get(ref)])
+
+    def acted(self, outcome: Outcome) -> None:
+        """For a hook that has been written. An object that has only just become one still has its own state."""
+        if outcome.ref in self._inventory and (state := self._outcomes.state(outcome.ref)):
+            self._outcomes.enter(outcome._replace(state=state))
+        else:
+            self._outcomes.enter(outcome)
+            self._outcomes.drop(outcome.ref)
+
+    def leaving(self, addon: str) -> Iterator[Ref]:
+        return (
+            ref for ref, record in self.prunes.unwanted.items() if self._running.addon_of(record) == addon
+        )
+
+    def step(self, now: float) -> None:
+        self._wake_parked()
         for ref in self._queue.pop(now):
             self._plan(ref, now)
         while not self.applies.settled and (outcomes := self.applies.check_dependencies(now)) is not None:
             self._conclude(outcomes)
-        if may_prune and (self.applies.settled or self._settings.daemon):
-            self._conclude(self.prunes.step(now))
+        is_decided = self._settings.daemon or (self.applies.settled and not self._proposer.is_busy)
+        if is_decided and self._running.is_current and not self._queue.parked(_OUTDATED):
+            self._conclude(self.prunes.step(now, self._proposer.unknown, self._notes))
         for task in self._queue.start(now, paused=bool(self._cache.discovery.outage)):
             self._scheduler.spawn(partial(self._work, task))
 
+    def _wake_parked(self) -> None:
+        """A command does not enforce a stored revision that its own files are about to replace."""
+        queue = self._queue
+        undecided = set() if self._settings.daemon else self._proposer.undecided
+        woken = queue.unpark(_UNDECIDED) if undecided != self._undecided else set()
+        woken |= queue.unpark(_OUTDATED) if self._running.is_current else set()
+        woken |= queue.unpark(REVISIONS) if self._revisions.version != self._revisions_read else set()
+        self._undecided, self._revisions_read = undecided, self._revisions.version
+        self.add(sorted(woken))
+
+    def _is_going(self, ref: Ref, record: Record) -> bool:
+        note, running = self._notes.get(ref), self._running
+        if note and note.state is State.ABSENT:
+            return self._settings.daemon
+        if ref in self._catalog or ref not in running.state.dropped:
+            return False
+        is_back = ref in self._directory.catalog and not (note and note.state is State.STALE)
+        return not is_back and (record.released or running.has_started(running.addon_of(record)))
+
     def _plan(self, ref: Ref, now: float) -> None:
-        if want := self._catalog.desired(ref):
-            if outcome := self.applies.plan(want, now):
-                self._conclude([outcome])
+        note, record, want = self._notes.get(ref), self._inventory.get(ref), self._catalog.desired(ref)
+        addon = want.manifest.addon if want else record and self._running.addon_of(record)
+        if addon in self._undecided or (note and note.state is State.ABSENT and not self._settings.daemon):
+            self._queue.park(ref, _UNDECIDED)
         elif ref in self.prunes:
             self.applies.forget(ref)
             self.prunes.plan_later(ref)
-        elif ref in self._charts:
-            self._queue.cancel(ref)
+        elif note and ((note.block and note.block.kind in _HANDS_OFF) or not (want or record)):
+            self._conclude([note])
+        elif want:
+            self._conclude(filter(None, [self.applies.plan(want, now)]))
+        elif record:
+            self._plan_leaving(ref, record, now)
         else:
             self._forget(ref)
+
+    def _plan_leaving(self, ref: Ref, record: Record, now: float) -> None:
+        """No addon wants it, but it may not go yet. Until then it is repaired to its last manifest."""
+        is_repaired = record.digest and not record.released and ref not in self._running.hooks
+        is_searched, manifest = self._running.last_applied(ref, record) if is_repaired else (True, None)
+        addon = self._running.addon_of(record)
+        if not is_searched:
+            self._queue.park(ref, REVISIONS)
+        elif manifest:
+            want = Desired(ref, replace(manifest, file=record.file, addon=addon), record.ignored)
+            self._conclude(filter(None, [self.applies.plan(want, now)]))
+        else:
+            kept = Outcome(
+                ref, State.KEPT, "no stored revision has it", file=record.file, mode=record.mode, addon=addon
+            )
+            self._conclude([self._notes.get(ref) or kept])
 
     def _conclude(self, outcomes: Iterable[Outcome]) -> None:
         """There is nothing to send for these objects."""
@@ -120,10 +185,21 @@ class Reconciler:
             record = self._inventory.get(ref)
             if record and record.warnings and not (outcome.action or outcome.warnings):
                 outcome = outcome._replace(warnings=record.warnings)
-        self._outcomes.enter(outcome)
+        note = self._note_for(outcome) if outcome.state in (State.SYNCED, State.CUSTOMISED) else None
+        if outcome.action or not note:
+            self._outcomes.enter(outcome)
+        if note:
+            self._outcomes.enter(note._replace(health=outcome.health, uid=outcome.uid, runs=True))
+
+    def _note_for(self, outcome: Outcome) -> Outcome | None:
+        ref = outcome.ref
+        if ref in self._notes or ref in self._catalog or ref not in self._running.state.dropped:
+            return self._notes.get(ref)
+        message = "it has no manifest, but the upgrade that drops it has not started"
+        return Outcome(ref, State.KEPT, message, file=outcome.file, mode=outcome.mode, addon=outcome.addon)
 
     def _forget(self, ref: Ref) -> None:
-        """Neither the directory nor the inventory has it any more."""
+        """Neither a revision nor the inventory has it any more."""
         self.applies.forget(ref)
         self._queue.cancel(ref)
         self._queue.backoff.forget(ref)
@@ -147,19 +223,25 @@ class Reconciler:
         self._cache.store(ref, result.known, result.live, overtaken=run.overtaken)
         if not self.active:
             return
+        if isinstance(result.error, Outdated):
+            self._queue.park(ref, _OUTDATED)
+            return
         if isinstance(result.error, Fenced):
             self._queue.backoff.failed(ref, now)
             return
-        self.attempted(outcome, now - queued)
+        for each in filter(None, (result.repair, outcome)):
+            self.attempted(each, now - queued)
         if not run.outdated:
             self.applies.finished(result)
             self._requeue(result, now)
+        if result.repair:
+            self._outcomes.enter(result.repair)
         self._enter(outcome)
-        if ref not in self._catalog:
-            self.track(ref, now)
+        if ref in self.prunes:
+            self.track(ref)
             self.prunes.finished(result, now)
             if self._settings.daemon and ref not in self.prunes:
-                self._forget(ref)
+                self.add([ref])
 
     def _requeue(self, result: Result, now: float) -> None:
         """Decides whether and when the object is tried again, and others that may have waited for it."""
@@ -174,7 +256,7 @@ class Reconciler:
             backoff.succeeded(ref)
         if error and not error.permanent:
             self._cache.discovery.suspect(error)
-        if outcome.drift and self._cache.follow:
-            backoff.repaired(ref, now, outcome.editors)
+        if (repair := result.repair or outcome).drift and self._cache.follow:
+            backoff.repaired(ref, now, repair.editors)
         if outcome.action and ref.group_kind in (NAMESPACE, CRD):
             backoff.retry(now, refused=self._settings.daemon)

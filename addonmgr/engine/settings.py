@@ -28,8 +28,8 @@ class Settings:
     prune_extra: frozenset[GroupKind] = frozenset()
     wait: bool = False
     """For every object to be healthy."""
-    max_prune: int = 0
-    """A prune that would delete more objects is held. 0 is no limit."""
+    max_prune: int | None = None
+    """A prune that would delete more objects is held. 0 is no limit, and None that of the set's daemons."""
     vars_file: Path | None = None
 
     @property

@@ -1,33 +1,56 @@
 """How the set stands, as opposed to one object."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
+from addonmgr.core.addon.lifecycle import Phase
+from addonmgr.core.addon.state import Position
+from addonmgr.core.block import BlockKind
 from addonmgr.core.model import SETTINGS_FILE, Problem
 from addonmgr.core.text import count, some
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.settings import Purpose
 
 
+class NodeStatus(NamedTuple):
+    name: str
+    present: bool
+    behind: list[str]
+    """The addons that it is behind on, or lacks."""
+    blocked: list[str]
+    """Those that it cannot build."""
+
+
+def file_problems(engine: Engine) -> Iterator[Problem]:
+    yield from engine.directory.problems()
+    yield from engine.proposer.review.problems if engine.proposer.review else ()
+    yield from engine.rollouts.problems()
+
+
 def problems(engine: Engine) -> Iterator[Problem]:
     """All that stands and is not one object's outcome."""
-    reading, settings = engine.reading, engine.settings
-    yield from engine.file_problems()
+    directory, settings = engine.directory, engine.settings
+    yield from file_problems(engine)
     if error := engine.obstacle:
         yield Problem("", 0, str(error))
     else:
         yield from engine.persistence.problems()
-        yield from engine.nodes.problems()
-    if reading and not (reading.hold or engine.catalog or engine.hold):
+        yield from engine.presence.problems()
+    if directory.is_read and not (directory.reading.hold or directory.files or engine.hold):
         yield Problem("", 0, f"the directory {settings.addon_path} holds no addons", error=False)
-    if addons := engine.rollout.unrepaired():
+    if addons := unrepaired(engine):
         message = (
-            f"no node repairs all of {some(addons)}: this one is behind, and no present node is current; "
-            "copy the current files here, or run `addonmgr sync --authoritative` if these are right"
+            f"no node repairs {some(addons)}, as the cluster has not stored the revision that runs; "
+            "start addonmgr on a node that has its files, or run `addonmgr sync --authoritative` if these are right"
         )
         # A set without daemons expects no repairs.
-        has_daemons = any(node.present for node in engine.nodes.all)
-        is_error = settings.daemon or (settings.purpose is Purpose.STATUS and has_daemons)
-        yield Problem("", 0, message, is_error)
+        is_error = settings.daemon or (
+            settings.purpose is Purpose.STATUS and any(n.present for n in nodes(engine))
+        )
+        yield Problem("", 0, message, is_error or bool(engine.running.lost))
+    if engine.store.is_migrating and not engine.active and engine.proposer.review:
+        message = "the set is in format 1, so this node's changes wait until a node with this version leads"
+        yield Problem("", 0, message, error=False)
     yield from engine.cache.problems() if settings.daemon else ()
     for ref, editors in engine.queue.backoff.fights().items():
         message = (
@@ -37,7 +60,58 @@ def problems(engine: Engine) -> Iterator[Problem]:
         yield Problem(engine.outcomes[ref].file, 0, message, error=False)
 
 
-def behind_in_words(addons: set[str] | list[str]) -> str:
+def behind(engine: Engine) -> list[str]:
+    """The addons that this node is behind on, or lacks. A held prune of its own is neither."""
+    me = engine.settings.me.node
+    return sorted(
+        case.local
+        for case in engine.proposer.cases
+        if case.position in (Position.BEHIND, Position.LACKING)
+        and not (case.waits_for and case.waits_for.kind is BlockKind.DIRECTORY and case.stored.by == me)
+    )
+
+
+def unrepaired(engine: Engine) -> list[str]:
+    """The addons whose revision is lost, is from format 1, or was applied while Secrets were refused."""
+    review, stuck = engine.proposer.review, (Position.BEHIND, Position.LACKING, Position.BLOCKED)
+    if not review or (engine.store.is_migrating and engine.settings.daemon and not engine.active):
+        return []
+    unstored = (
+        case.name
+        for case in review.cases.values()
+        if case.position in stuck
+        and (
+            review.is_contested(case)
+            or (case.stored.added and not case.stored.inputs and not case.stored.has_run)
+        )
+    )
+    return sorted({*engine.running.lost, *unstored})
+
+
+def waiting(engine: Engine) -> dict[str, str]:
+    """For each addon that waits, a word for what it waits for."""
+    at_rest = (Phase.READY, Phase.VERIFYING, Phase.APPLYING)
+    words = {name: phase.value for name, phase in engine.rollouts.phases.items() if phase not in at_rest}
+    blocks = ((case.local, case.waits_for) for case in engine.proposer.cases)
+    return {name: block.kind.name.lower().replace("_", "-") for name, block in blocks if block} | words
+
+
+def nodes(engine: Engine) -> list[NodeStatus]:
+    """Those that run a daemon, as they have told the cluster."""
+    state, presence = engine.found, engine.presence
+    return [
+        NodeStatus(
+            name,
+            presence.is_present(name),
+            state.behind(name),
+            sorted(addon for addon, each in state.addons.items() if each.position(name) is Position.BLOCKED),
+        )
+        for name, node in (sorted(state.nodes.items()) if state else ())
+        if state and node.has_lease
+    ]
+
+
+def behind_in_words(addons: Collection[str]) -> str:
     return (
         f"is stale for, or lacks, {count(len(addons), 'addon')} ({some(sorted(addons))}); "
         "update its files, or pass --authoritative if they are right"

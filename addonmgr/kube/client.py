@@ -133,12 +133,21 @@ class Client:
         style = "json-patch" if isinstance(patch, list) else "merge-patch"
         return self._write("PATCH", path, patch, False, {}, content_type=f"application/{style}+json")
 
-    def delete(self, path: str, uid: str, *, resource_version: str = "", orphan: bool = False) -> Json:
+    def delete(
+        self,
+        path: str,
+        uid: str = "",
+        *,
+        resource_version: str = "",
+        orphan: bool = False,
+        fenced: bool = True,
+    ) -> Json:
         """There is no dry run of this: a DELETE with a body ignores `dryRun` in its query."""
-        self._check_fence()
-        preconditions = {"uid": uid} | ({"resourceVersion": resource_version} if resource_version else {})
+        if fenced:
+            self._check_fence()
+        preconditions = {k: v for k, v in (("uid", uid), ("resourceVersion", resource_version)) if v}
         body = {"preconditions": preconditions, "propagationPolicy": "Orphan" if orphan else "Background"}
-        return self.request("DELETE", path, body=body, timeout=WRITE_TIMEOUT, fenced=True)
+        return self.request("DELETE", path, body=body, timeout=WRITE_TIMEOUT, fenced=fenced)
 
     def _write(
         self,
@@ -148,14 +157,19 @@ class Client:
         dry_run: bool,
         query: Query,
         version: str = "",
+        fenced: bool = True,
         **options: Any,
     ) -> Json:
-        """`version` is the resourceVersion that the write was decided on, if the body does not name it."""
-        cut_off = math.inf if dry_run else time.monotonic() + self._check_fence() - 1.5 * LEASE_MARGIN
+        """`version` is the resourceVersion that the write was decided on, if the body does not name it.
+
+        What a follower may write too is not `fenced`.
+        """
+        fenced = fenced and not dry_run
+        cut_off = time.monotonic() + self._check_fence() - 1.5 * LEASE_MARGIN if fenced else math.inf
         query = {**query, "fieldManager": FIELD_MANAGER, **({"dryRun": "All"} if dry_run else {})}
         options.setdefault("timeout", WRITE_TIMEOUT)
         try:
-            return self.request(method, path, query, body=body, fenced=not dry_run, **options)
+            return self.request(method, path, query, body=body, fenced=fenced, **options)
         except (Refused, Unreachable):
             if time.monotonic() < cut_off or isinstance(body, list):
                 raise

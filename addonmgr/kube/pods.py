@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from addonmgr.core.health import pod_reasons
-from addonmgr.core.health.pod_reasons import Trouble
+from addonmgr.core.addon import pod_reasons
+from addonmgr.core.addon.pod_reasons import Trouble
 from addonmgr.core.model import JOB, Json, Ref
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.normalise import mappings_at

@@ -14,7 +14,7 @@ from addonmgr.core.addon.status_throttle import BURST, REFILL, StatusThrottle
 from addonmgr.core.addon.version import changed_images, version_of
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.causes import folded, grouped
-from addonmgr.core.health import pod_reasons
+from addonmgr.core.addon import pod_reasons
 from addonmgr.core.health.conditions import HEALTHY, Condition, Health
 from addonmgr.core.model import Manifest, Mode, Problem, Ref, SourceFile
 from addonmgr.core.object.outcome import Outcome, State

@@ -218,7 +218,7 @@ def test_a_lost_inventory_deletes_nothing(pair):
 def test_an_inventory_from_a_newer_format_is_refused(pair):
     for shard in pair.shards():
         pair.cluster.patch(
-            "Secret", shard["metadata"]["name"], "kube-system", {"stringData": {"format": "2"}}
+            "Secret", shard["metadata"]["name"], "kube-system", {"stringData": {"format": "3"}}
         )
     pair.write("a.yaml", config_map("new"))
     mark = pair.cluster.mark()
@@ -288,7 +288,7 @@ def test_a_change_just_before_the_delete_is_judged_too(pair, proxy, make, annota
     assert bool(pair.get(manifest["kind"], "c")) == (state != "gone")
 
 
-def test_the_inventory_is_checked_again_if_an_apply_beat_the_delete(pair, proxy):
+def test_the_state_is_checked_again_if_an_apply_beat_the_delete(pair, proxy):
     other = pair.other_node("b")
     other.write("a.yaml", config_map("a", {"level": "2"}))
     pair.remove("a.yaml")
@@ -300,9 +300,7 @@ def test_the_inventory_is_checked_again_if_an_apply_beat_the_delete(pair, proxy)
         return PASS
 
     proxy.fault = apply_first
-    pair.sync()
-    first, second = (index for index, (method, _, _) in enumerate(proxy.seen) if method == "DELETE")
-    assert any(method == "GET" and "/secrets/" in path for method, path, _ in proxy.seen[first:second])
+    assert pair.sync().actions.get("a") != "pruned" and pair.data("a") == {"level": "2"}
 
 
 def test_an_object_whose_status_keeps_changing_is_pruned(pair, proxy):

@@ -209,7 +209,7 @@ class Site:
     def node_lease(self):
         """In which this node's daemon publishes what it holds."""
         found = self.cluster.list("Lease", "kube-system", labelSelector=f"addonmgr/inventory={self.name}")
-        return next((each for each in found if each["spec"].get("holderIdentity") == self.node), None)
+        return next((each for each in found if each["spec"].get("holderIdentity") == self.node and ".node-" in each["metadata"]["name"]), None)
 
     def shards(self):
         return self.cluster.list("Secret", "kube-system", labelSelector=f"addonmgr/inventory={self.name}")

@@ -1,9 +1,5 @@
-"""What each addon's revisions changed, and how that is stored. It holds no manifest."""
+"""What each addon's revisions changed. It holds no manifest."""
 
-import base64
-import gzip
-import json
-import zlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,9 +10,7 @@ from addonmgr.core.object.outcome import Action, Outcome
 REVISIONS = 20
 COUNTS = ("created", "changed", "pruned")
 _IMAGES = 50
-_LARGEST = 700_000
-"""Bytes, compressed. A Secret holds a megabyte."""
-_KEY = "history.json.gz"
+_ENTRIES = 10_000
 _TEXTS = ("revision", "time", "node", "version", "health", "healthSince", "healthyAt")
 _COUNTED_AS = {Action.CREATED: "created", Action.PRUNED: "pruned"}
 
@@ -89,30 +83,25 @@ def since(entries: list[Json], revision: str) -> str:
     return str(max(entries[-1]["time"], entries[-1]["healthSince"])) if is_latest else ""
 
 
-def encode(document: Json) -> dict[str, str]:
-    """A Secret's data. If that would be too large, the document loses its oldest entries."""
-    while len(packed := gzip.compress(json.dumps(document).encode(), 3, mtime=0)) > _LARGEST:
-        addons: dict[str, list[Json]] = document["addons"]
-        oldest_first = sorted(
-            (entry is entries[-1] and bool(entry["revision"]), entry["time"], name)
-            for name, entries in addons.items()
-            for entry in entries
-        )
-        for _, _, name in oldest_first[: len(oldest_first) // 5 + 1]:
-            del addons[name][0]
-            if not addons[name]:
-                del addons[name]
-    return {_KEY: base64.b64encode(packed).decode()}
+def trim(addons: dict[str, list[Json]]) -> None:
+    """Past the limit, the oldest entries go. The last one of an addon that still runs goes last."""
+    excess = sum(map(len, addons.values())) - _ENTRIES
+    oldest_first = (
+        (entry is entries[-1] and bool(entry["revision"]), entry["time"], name)
+        for name, entries in addons.items()
+        for entry in entries
+    )
+    for _, _, name in sorted(oldest_first)[:excess] if excess > 0 else ():
+        del addons[name][0]
+        if not addons[name]:
+            del addons[name]
 
 
-def decode(secret: Json) -> Json | None:
-    """None if it is damaged."""
-    try:
-        document: Json = json.loads(gzip.decompress(base64.b64decode(secret["data"][_KEY])))
-        addons = document["addons"].values()
-        return document if all(entries and all(map(_is_entry, entries)) for entries in addons) else None
-    except (ValueError, LookupError, TypeError, AttributeError, OSError, EOFError, zlib.error):
-        return None
+def checked(document: Json) -> Json:
+    """Raises ValueError, or the like, if it is damaged."""
+    if not all(entries and all(map(_is_entry, entries)) for entries in document["addons"].values()):
+        raise ValueError("not a history")
+    return document
 
 
 def _is_entry(entry: Json) -> bool:

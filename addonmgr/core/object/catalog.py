@@ -1,9 +1,8 @@
-"""What the directory asks for, by identity. It is kept up to date one file at a time."""
+"""Manifests by identity. It is kept up to date one file, or one addon, at a time."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from enum import Enum, auto
 from typing import NamedTuple, TypeVar
 
 from addonmgr.core.block import Block, BlockKind
@@ -16,10 +15,8 @@ from addonmgr.core.model import (
     Manifest,
     Problem,
     Ref,
-    SourceFile,
     within,
 )
-from addonmgr.core.object.order import is_foundation
 
 Key = TypeVar("Key")
 
@@ -31,37 +28,11 @@ NO_MODE = Block(
 )
 
 
-class Stops(Enum):
-    ALL = auto()
-    ALL_BUT_FOUNDATIONS = auto()
-    NOTHING = auto()
-
-
-class Gate(NamedTuple):
-    """A chart is not through its steps. What depends on it waits, and so may its own new manifests."""
-
-    stops: Stops
-    reason: str = ""
-    """Empty if the wait is too short to tell of."""
-
-    def is_closed_to(self, ref: Ref) -> bool:
-        return self.stops is Stops.ALL or (
-            self.stops is not Stops.NOTHING and not is_foundation(ref.group_kind)
-        )
-
-
 class Desired(NamedTuple):
     ref: Ref
     manifest: Manifest
     ignored: tuple[str, ...] = ()
     """Pointers to the fields that are left to others after creation."""
-    revision: str = ""
-    """Its addon's. Empty if this node is behind on that."""
-    release: int | None = None
-    stale: str = ""
-    """Why this node must not write it."""
-    overrides: str | None = None
-    """A recorded digest that it may replace although it is the older manifest, as in a rollback."""
     makes_namespace: bool = False
     """Its namespace is a chart's, and is created if it is missing."""
 
@@ -88,30 +59,22 @@ class Desired(NamedTuple):
 
 class Catalog:
     def __init__(self, default_namespace: str) -> None:
-        self.files: dict[str, SourceFile] = {}
-        self.addon_files: dict[str, set[str]] = {}
         self.definitions: dict[GroupKind, Ref] = {}
-        """The CRD in the directory that defines each kind."""
+        """The CRD here that defines each kind."""
         self.dependencies: Counter[str] = Counter()
         """The folders that some manifest depends on."""
-        self.addons = 0
+        self.managed = 0
         """How many manifests have a mode, the admission directory's aside."""
-        self.gates: dict[str, Gate] = {}
-        """By the chart's file."""
         self.chart_namespaces: Counter[str] = Counter()
-        self.unrendered: set[str] = set()
-        """The charts and kustomizations whose objects are not known."""
-        self.unknown: set[str] = set()
-        """The sources of any kind that may hold objects which cannot be told."""
+        self._sources: dict[str, Sequence[Manifest]] = {}
         self._default_namespace = default_namespace
         self._namespaced: dict[GroupKind, bool] = {}
         self._claims: dict[Ref, tuple[Manifest, ...]] = {}
-        self._last_defined: dict[Ref, str] = {}
-        """For an object that two files declared, the one that has since broken."""
+        self._shared: set[Ref] = set()
         self._autoscalers: Counter[Ref] = Counter()
         self._recorded_targets: dict[Ref, Ref] = {}
 
-    def __contains__(self, ref: Ref) -> bool:
+    def __contains__(self, ref: object) -> bool:
         return ref in self._claims
 
     def __iter__(self) -> Iterator[Ref]:
@@ -120,98 +83,37 @@ class Catalog:
     def __len__(self) -> int:
         return len(self._claims)
 
-    def __bool__(self) -> bool:
-        return bool(self._claims or self.unrendered)
-
-    def update(self, changes: Mapping[str, SourceFile | None]) -> list[Ref]:
-        """Returns the objects that are now asked for differently, or no longer."""
+    def update(self, changes: Mapping[str, Sequence[Manifest]]) -> list[Ref]:
+        """By the path of a file or an addon. Returns the objects that are asked for differently, or no longer."""
         before: dict[Ref, Desired | None] = {}
-        for path, file in changes.items():
-            old = self.files.pop(path, SourceFile())
-            for manifest in old.manifests:
+        defined: dict[GroupKind, bool] = {}
+        for path, manifests in changes.items():
+            old = {id(each): each for each in self._sources.pop(path, ())}
+            come = [each for each in manifests if not old.pop(id(each), None)]
+            for manifest in old.values():
                 self._count(manifest, -1, before)
-            self._leave_addon(old.addon, path)
-            self._count_file(path, old, -1)
-            if file and _is_broken(file):
-                self._last_defined |= dict.fromkeys(
-                    filter(self.__contains__, map(self.locate, old.manifests)), path
-                )
-            elif _is_broken(old):
-                self._last_defined = {ref: at for ref, at in self._last_defined.items() if at != path}
-            if file:
-                self.files[path] = file
-                self._count_file(path, file, +1)
-                self.addon_files.setdefault(file.addon, set()).add(path)
-                for manifest in file.manifests:
-                    self._count(manifest, +1, before)
-        defined = dict(m.defines for file in changes.values() if file for m in file.manifests if m.defines)
+            for manifest in come:
+                self._count(manifest, +1, before)
+            defined |= dict(each.defines for each in come if each.defines)
+            self._sources |= {path: manifests} if manifests else {}
         moved = self.learn_scopes(
             {kind: scope for kind, scope in defined.items() if kind not in self._namespaced}
         )
         return [ref for ref, old in before.items() if _differs(old, self.desired(ref))] + moved
 
-    def _count_file(self, path: str, file: SourceFile, sign: int) -> None:
-        for folder in file.depends_on:
-            tally(self.dependencies, folder, sign)
-        if file.namespace:
-            tally(self.chart_namespaces, file.namespace, sign)
-        if file.unknown:
-            (self.unknown.add if sign > 0 else self.unknown.discard)(path)
-        if file.covers and file.doubt and not file.manifests:
-            (self.unrendered.add if sign > 0 else self.unrendered.discard)(path)
+    def claims(self, ref: Ref) -> tuple[Manifest, ...]:
+        return self._claims.get(ref, ())
 
-    def _leave_addon(self, addon: str, path: str) -> None:
-        if paths := self.addon_files.get(addon):
-            paths.discard(path)
-            if not paths:
-                del self.addon_files[addon]
+    def why_not(self, manifest: Manifest) -> Block | None:
+        """It may also be that another file declares the object differently."""
+        if self._shared and not manifest.error and (ref := self.locate(manifest)) in self._shared:
+            manifest = _one_of(self._claims[ref])
+        return manifest.error or (None if manifest.mode else NO_MODE)
 
-    def files_of(self, addon: str) -> Iterator[SourceFile]:
-        return (self.files[path] for path in self.addon_files.get(addon, ()))
-
-    def addon_of(self, path: str, recorded_addon: str) -> str:
-        """For an object whose manifest is gone. An older release's record names only the file."""
-        if file := self.files.get(path):
-            return file.addon
-        if recorded_addon:
-            return recorded_addon
-        around = (addon for addon in self.addon_files if within(path, addon))
-        return max(around, key=len, default=path.partition("/")[0] or path)
-
-    def doubt(self, path: str) -> Block | None:
-        """Why the objects that this file last held stay, as a phrase that follows its name."""
-        if path in self.files:
-            return self.files[path].doubt
-        for source in sorted(self.unrendered):
-            file = self.files[source]
-            if file.doubt and within(path, file.covers):
-                message = f"lay in {file.covers}, where {source} {file.doubt.message}"
-                return file.doubt._replace(message=message)
-        return None
-
-    def unknown_source(self) -> Block | None:
-        """Names a source that could hold any object, and says why."""
-        for path in sorted(self.unknown):
-            if doubt := self.files[path].doubt:
-                return doubt._replace(message=f"{path} {doubt.message}")
-        # While a chart's new inputs wait, this has only its last rendering.
-        for path, gate in sorted(self.gates.items()):
-            if gate.stops is Stops.ALL and gate.reason:
-                return Block(BlockKind.PENDING, f"{path} has to wait ({gate.reason})")
-        return None
-
-    def is_pending(self, path: str) -> bool:
-        """Whether what this file holds is about to be known."""
-        return path in self.files and self.files[path].pending
-
-    def declares(self, path: str, ref: Ref) -> bool:
-        return any(claim.file == path for claim in self._claims.get(ref, ()))
-
-    def broken_twin(self, ref: Ref, recorded_file: str) -> str:
-        """A broken file that defined this object, and so may still be meant to."""
-        paths = (self._last_defined.get(ref, ""), recorded_file)
-        broken = (path for path in paths if path in self.files and _is_broken(self.files[path]))
-        return next((path for path in broken if not self.declares(path, ref)), "")
+    def below(self, folder: str) -> Iterator[tuple[Ref, Manifest]]:
+        for path, manifests in self._sources.items():
+            if within(f"{path}/", folder) or within(folder, path):
+                yield from ((self.locate(each), each) for each in manifests if within(each.file, folder))
 
     def learn_scopes(self, namespaced: Mapping[GroupKind, bool]) -> list[Ref]:
         """A kind counts as namespaced until this says otherwise. Returns the refs that came and went."""
@@ -260,6 +162,9 @@ class Catalog:
         claims += [manifest] * (sign > 0)
         if claims:
             self._claims[ref] = tuple(sorted(claims, key=lambda claim: (claim.file, claim.line)))
+        (self._shared.add if claims[1:] else self._shared.discard)(ref)
+        if manifest.chart_namespace:
+            tally(self.chart_namespaces, manifest.chart_namespace, sign)
         if manifest.defines and claims:
             self.definitions[manifest.defines[0]] = ref
         elif manifest.defines:
@@ -268,7 +173,7 @@ class Catalog:
             tally(self._autoscalers, target, sign)
         for folder in manifest.policy.depends_on:
             tally(self.dependencies, folder, sign)
-        self.addons += sign * bool(manifest.mode and not manifest.admission)
+        self.managed += sign * bool(manifest.mode and not manifest.admission)
 
     def locate(self, manifest: Manifest) -> Ref:
         kind = manifest.group_kind
@@ -284,27 +189,11 @@ class Catalog:
         scaled = (REPLICAS,) if self._autoscalers.get(ref) else ()
         return Desired(ref, manifest, manifest.policy.ignore + scaled)
 
-    def hooks(self) -> set[Ref]:
-        return {self.locate(hook.manifest) for file in self.files.values() for hook in file.hooks}
-
-    def refs_of(self, path: str) -> list[Ref]:
-        return list(map(self.locate, self.files[path].manifests)) if path in self.files else []
-
-    def refs_in(self, folder: str) -> Iterator[Ref]:
-        for path, file in self.files.items():
-            if within(path, folder):
-                yield from map(self.locate, file.manifests)
-
 
 def tally(counts: Counter[Key], key: Key, sign: int) -> None:
     counts[key] += sign
     if not counts[key]:
         del counts[key]
-
-
-def _is_broken(file: SourceFile) -> bool:
-    """A blank file keeps its objects too, but emptying one is a way to move them."""
-    return bool(file.doubt and file.problems)
 
 
 def _target(autoscaler: Ref, scales: tuple[str, ...] | None) -> Ref | None:

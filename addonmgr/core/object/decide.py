@@ -8,7 +8,7 @@ from addonmgr.core.model import PAUSED_ANNOTATION, SETTINGS_FILE, Mode
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.outcome import Action, State
-from addonmgr.core.object.record import Record, replaced_by
+from addonmgr.core.object.record import Record
 
 PAUSED_FOLDER = f"its folder has `paused: true` in {SETTINGS_FILE}; remove that to resume"
 PAUSED_OBJECT = f"it is annotated {PAUSED_ANNOTATION}=true; remove the annotation to resume"
@@ -42,26 +42,16 @@ _EDITED = "it was edited in the cluster"
 _UNMARKED = "it lacked Helm's ownership marks"
 
 
-def hands_off(want: Desired, record: Record | None, me: Identity) -> Rest | None:
-    """The reasons to leave an object alone that need no look at it."""
-    if want.manifest.policy.paused:
-        return Rest(State.PAUSED, PAUSED_FOLDER)
-    if want.stale:
-        return Rest(State.STALE, want.stale)
-    if node := replaced_by(record, want, me):
-        return Rest(
-            State.STALE,
-            f"this node is stale: node {node} has since replaced this manifest; "
-            "update the file here, or pass --authoritative to roll back to it",
-        )
-    return None
+def hands_off(want: Desired) -> Rest | None:
+    """The reason to leave an object alone that needs no look at it."""
+    return Rest(State.PAUSED, PAUSED_FOLDER) if want.manifest.policy.paused else None
 
 
 def decide(
     want: Desired, record: Record | None, live: Live | None, me: Identity, blocker: str = ""
 ) -> Act | Rest:
-    """`blocker` says which dependency is not ready. It stops a new manifest, and never a repair."""
-    if rest := hands_off(want, record, me):
+    """`blocker` names a dependency or a hook that is not done. It stops a new manifest, and never a repair."""
+    if rest := hands_off(want):
         return rest
     record = record or Record()
     if live is None:

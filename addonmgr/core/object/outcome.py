@@ -78,6 +78,8 @@ class Outcome(NamedTuple):
     """Those that the action changed, each before and after."""
     remedy: str = ""
     """For its health, where its pods have given a reason."""
+    runs: bool = False
+    """It is as a stored revision asks. The state and the message are about this node's files."""
     block: Block | None = None
     """What it comes from, if that is a block."""
 

@@ -5,7 +5,7 @@ import math
 from addonmgr.core.model import Ref
 
 
-class Returns:
+class PruneDelay:
     """Each manifest does that once for each absent object, so a file that comes and goes stops nothing."""
 
     def __init__(self, delay: float) -> None:

@@ -1,7 +1,7 @@
 """The reasons not to delete an object whose manifest is gone: one rule each, in order."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,8 +21,7 @@ from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.decide import PAUSED_FOLDER, PAUSED_OBJECT
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.outcome import Outcome, State
-from addonmgr.core.object.record import Record, never_held
-from addonmgr.core.text import some
+from addonmgr.core.object.record import Record
 
 PROTECTED = frozenset({NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim")})
 
@@ -44,13 +43,11 @@ class Unapplied(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
-    """What the rules need to know about the directory as a whole."""
+    """What the rules need to know about the set as a whole."""
 
     me: Identity
-    doubts: Mapping[str, Block] = field(default_factory=dict)
-    """By file."""
-    unknown: Block | None = None
-    """A source whose objects cannot be told, and why."""
+    doubt: Block | None = None
+    """A file of this directory that may be meant to hold more than it does."""
     paused: Callable[[str], bool] = field(default=lambda _file: False)
     """Whether a file lies in a paused folder."""
     blocked: Collection[str] = ()
@@ -62,16 +59,10 @@ class Context:
     occupants: Mapping[Ref, Ref] = field(default_factory=dict)
     """For a Namespace or a CRD, an object of this set that would go with it."""
     only_kinds: Collection[GroupKind] | None = None
-    held: Callable[[Ref], bool] = field(default=lambda _ref: False)
-    """Whether this node's directory has held an object, although its record does not say so."""
-    behind: Callable[[str], str] = field(default=lambda _addon: "")
-    """Why this node is behind on an addon."""
-    waiting: Mapping[str, str] = field(default_factory=dict)
-    """By addon, why its removal waits for other nodes."""
     refused: Mapping[str, list[Outcome]] = field(default_factory=dict)
     """By addon, its new or changed manifests that could not be applied."""
     hooks: Collection[Ref] = ()
-    """Those of the directory's charts."""
+    """Those of the wanted charts."""
 
 
 class Candidate(NamedTuple):
@@ -93,10 +84,6 @@ class Keep(NamedTuple):
     """The reason is a lasting one, so another set may have the object."""
     forget: bool = False
     """It is not this set's object."""
-    unsure: bool = False
-    """The manifest may not really be gone, so the prune delay starts only when this reason ends."""
-    passing: bool = False
-    """Every rollout has this reason for a moment, so it is reported only after the prune delay."""
     block: Block | None = None
 
 
@@ -106,52 +93,31 @@ def is_paused(c: Candidate) -> Keep | None:
     return Keep(PAUSED_OBJECT, State.PAUSED) if c.live.paused else None
 
 
-def was_never_here(c: Candidate) -> Keep | None:
-    """Its manifest may only have yet to reach this node."""
-    if never_held(c.record, c.around.me) and not c.around.held(c.ref):
-        return Keep(
-            f"this node's directory never held it (synced by {some(c.record.nodes)}); "
-            "copy its manifest here, or pass --authoritative to prune it"
-        )
-    return None
-
-
-def node_is_behind(c: Candidate) -> Keep | None:
-    reason = "" if c.legacy or c.record.released else c.around.behind(c.addon)
-    return Keep(reason, unsure=True) if reason else None
+def in_doubt(file: str, doubt: Block) -> Block:
+    remedy = "" if doubt.kind is BlockKind.PENDING else "; mend it, or delete it to prune"
+    return doubt._replace(message=f"{file} {doubt.message} and may still be meant to hold it{remedy}")
 
 
 def file_is_in_doubt(c: Candidate) -> Keep | None:
-    # Nothing records which file a legacy object came from, so it may have been any of them.
-    file = next(iter(c.around.doubts), "") if c.legacy else c.record.file
-    if doubt := c.around.doubts.get(file):
-        remedy = "" if doubt.kind is BlockKind.PENDING else "; mend it, or delete it to prune"
-        reason = f"{file} {doubt.message} and may still be meant to hold it{remedy}"
-        return Keep(reason, unsure=True, block=doubt)
-    return None
+    """Nothing records which file a legacy object came from, so it may have been any of them."""
+    return Keep(c.around.doubt.message, block=c.around.doubt) if c.legacy and c.around.doubt else None
 
 
-def a_source_is_unknown(c: Candidate) -> Keep | None:
-    """Unknown is not absent: the manifest may have moved there."""
-    if unknown := c.around.unknown:
-        reason = f"{unknown.message} and may hold it now; nothing is pruned until its objects are known"
-        return Keep(reason, State.HELD, unsure=True, block=unknown)
-    return None
+def mistyped(gone: Ref, file: str, unapplied: Iterable[Unapplied]) -> str:
+    """A slip in a manifest's kind or namespace looks like one object removed and another added."""
+    for (ref, manifest, *_), served in unapplied:
+        same_file = not file or manifest.file == file
+        is_unknown_twin = not served and (
+            same_file or (ref.kind, ref.namespace) == (gone.kind, gone.namespace)
+        )
+        if is_unknown_twin or (ref.kind == gone.kind and (same_file or not manifest.namespace)):
+            return f"{manifest.file} has {ref}, which is not applied; its namespace or kind may be mistyped"
+    return ""
 
 
 def may_be_mistyped(c: Candidate) -> Keep | None:
-    """A slip in a manifest's kind or namespace looks like one object removed and another added."""
-    for (ref, manifest, *_), served in c.around.unapplied.get(c.ref.name, ()):
-        same_file = c.legacy or manifest.file == c.record.file
-        is_unknown_twin = not served and (
-            same_file or (ref.kind, ref.namespace) == (c.ref.kind, c.ref.namespace)
-        )
-        if is_unknown_twin or (ref.kind == c.ref.kind and (same_file or not manifest.namespace)):
-            return Keep(
-                f"{manifest.file} has {ref}, which is not applied; its namespace or kind may be mistyped",
-                unsure=True,
-            )
-    return None
+    reason = mistyped(c.ref, c.record.file, c.around.unapplied.get(c.ref.name, ()))
+    return Keep(reason) if reason else None
 
 
 def awaits_its_successor(c: Candidate) -> Keep | None:
@@ -215,12 +181,7 @@ def holds_other_addons(c: Candidate) -> Keep | None:
 
 def occupied_by(occupant: Ref) -> Keep:
     reason = f"it still has objects that are in the directory or kept, such as {occupant}; remove those first"
-    return Keep(reason, unsure=True)
-
-
-def another_node_holds_it(c: Candidate) -> Keep | None:
-    reason = "" if c.legacy else c.around.waiting.get(c.addon)
-    return Keep(reason, passing=True) if reason else None
+    return Keep(reason)
 
 
 def can_refuse_others(ref: Ref) -> bool:
@@ -271,10 +232,7 @@ def _for_good(c: Candidate, reason: str) -> Keep:
 
 RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
     is_paused,
-    was_never_here,
-    node_is_behind,
     file_is_in_doubt,
-    a_source_is_unknown,
     may_be_mistyped,
     awaits_its_successor,
     is_another_object,
@@ -287,13 +245,9 @@ RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
     holds_other_addons,
     is_off_the_prune_list,
     was_out_of_the_old_tools_reach,
-    another_node_holds_it,
     its_addon_is_refused,
 )
 
 
 def reason_to_keep(candidate: Candidate) -> Keep | None:
-    # If another node has already decided to keep it for good, that reason is the more useful one.
-    last = was_never_here, a_source_is_unknown
-    rules = sorted(RULES, key=lambda rule: rule in last) if candidate.record.released else RULES
-    return next(filter(None, (rule(candidate) for rule in rules)), None)
+    return next(filter(None, (rule(candidate) for rule in RULES)), None)

@@ -1,24 +1,27 @@
 """Each object's health as it was last read, so that one which has not changed costs no request."""
 
+from collections.abc import Callable, Iterable
+
 from addonmgr.core.health.conditions import HEALTHY, Health, has_status
 from addonmgr.core.model import Ref, within
-from addonmgr.core.object.catalog import Catalog, Desired
+from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.live import Live
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Purpose, Settings
 
 
 class HealthCache:
-    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+    def __init__(self, settings: Settings, awaited: Callable[[], Iterable[str]]) -> None:
+        """`awaited` gives the folders that something depends on."""
         self._settings = settings
-        self._catalog = catalog
+        self._awaited = awaited
         self._read: dict[Ref, tuple[str, Health]] = {}
         """With the resourceVersion at which it was read."""
 
     def is_wanted(self, want: Desired) -> bool:
         if self._settings.wait or self._settings.purpose in (Purpose.STATUS, Purpose.RUN):
             return True
-        return any(within(want.manifest.file, folder) for folder in self._catalog.dependencies)
+        return any(within(want.manifest.file, folder) for folder in self._awaited())
 
     def get(self, ref: Ref, live: Live | None) -> Health | None:
         """None if the object has to be read."""

@@ -2,53 +2,51 @@
 
 import math
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 
 from addonmgr.core.model import NAMESPACE, GroupKind, Mode, Ref
 from addonmgr.core.object import record as records
-from addonmgr.core.object.catalog import Catalog, Desired
+from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.decide import Act, Rest, decide, hands_off
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.order import apply_stage
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record, is_applied
 from addonmgr.core.object.redact import hide_values
-from addonmgr.core.rollout import Rollout
-from addonmgr.engine.apply.dependencies import obstacle
+from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.apply.health import HealthCache
 from addonmgr.engine.apply.task import ApplyTask, Job, outcome_of
 from addonmgr.engine.cluster.cache import Cache
-from addonmgr.engine.inventory.store import Inventory
-from addonmgr.engine.outcomes import Outcomes, Result
+from addonmgr.engine.outcomes import Result
 from addonmgr.engine.runtime.lanes import Lane, Task
-from addonmgr.engine.runtime.queue import Queue
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.resource import Resource
 
+REVISIONS = "revisions"
+"""Objects are parked under this while the revision that they were applied from is read."""
 _DEPENDENCIES = "dependencies"
 _QUIET_TRIES = 3
 """A kind is looked for this often before that counts as a failure, and twice as often if its CRD is here."""
 
 
 class ApplyPlanner:
-    def __init__(
-        self,
-        settings: Settings,
-        rollout: Rollout,
-        cache: Cache,
-        inventory: Inventory,
-        queue: Queue[Ref, Result],
-        outcomes: Outcomes,
-    ) -> None:
-        self._settings = settings
-        self._rollout = rollout
-        self._catalog: Catalog = rollout.catalog
-        self._cache = cache
-        self._inventory = inventory
-        self._queue = queue
-        self._outcomes = outcomes
-        self.health = HealthCache(settings, self._catalog)
-        self._refused: dict[Ref, str] = {}
+    def __init__(self, settings: Settings, progress: Progress, cache: Cache, directory: Directory) -> None:
+        self._settings, self._progress, self._cache = settings, progress, cache
+        self._running, self._inventory = progress.running, progress.store.inventory
+        self._catalog, self._queue, self._outcomes = (
+            progress.running.catalog,
+            progress.queue,
+            progress.outcomes,
+        )
+        self.health = HealthCache(
+            settings,
+            lambda: (
+                *self._catalog.dependencies,
+                *directory.catalog.dependencies,
+                *directory.chart_dependencies,
+            ),
+        )
         self._redefined: dict[GroupKind, float] = {}
         self._checked_version = -1
         self._unchecked_since = math.inf
@@ -63,16 +61,10 @@ class ApplyPlanner:
 
     def forget(self, ref: Ref) -> None:
         self.health.forget(ref)
-        self._refused.pop(ref, None)
 
     def finished(self, result: Result) -> None:
         ref, want = result.outcome.ref, self._catalog.desired(result.outcome.ref)
-        self._refused.pop(ref, None)
-        if want and result.error and result.error.permanent:
-            self._refused[ref] = want.manifest.digest
-            if not is_applied(self._inventory.get(ref), want):
-                self._rollout.refused(want.manifest.addon)
-        elif want and (result.outcome.action or result.outcome.warnings) and not result.error:
+        if want and (result.outcome.action or result.outcome.warnings) and not result.error:
             self._inventory.update(ref, lambda old: old and old._replace(warnings=result.outcome.warnings))
         self.health.store(result)
         if ref not in self._queue.parked(_DEPENDENCIES):
@@ -83,20 +75,10 @@ class ApplyPlanner:
         ref, manifest, record = want.ref, want.manifest, self._inventory.get(want.ref)
         self.recheck()
         if block := want.block:
-            if record and not record.gone and not self._catalog.declares(record.file, ref):
-                self._inventory.update(ref, lambda old: old and old._replace(file=manifest.file))
-            state = State.FAILED if manifest.error else State.SKIPPED
-            return outcome_of(want, state, block.message)._replace(block=block)
+            return outcome_of(want, State.FAILED, block.message)._replace(block=block)
         if not is_applied(record, want):
-            if twin := self._catalog.broken_twin(ref, record.file if record else ""):
-                return outcome_of(
-                    want, State.FAILED, f"{twin} defined it too, and is broken; mend or remove that"
-                )
-            if (gate := self._catalog.gates.get(manifest.file)) and gate.is_closed_to(ref):
-                if gate.reason:
-                    return self._plan(want, record, now, gate.reason)
-                self._queue.park(ref, manifest.file)
-                return None
+            if gate := self._running.gate(manifest):
+                return self._plan(want, record, now, gate.message)
             if manifest.policy.depends_on and self._settings.purpose is not Purpose.DIFF:
                 self._queue.park(ref, _DEPENDENCIES)
                 return None
@@ -109,12 +91,10 @@ class ApplyPlanner:
             return None
         outcomes = []
         self._checked_version, self._unchecked_since = self._outcomes.version, math.inf
-        find = cache(
-            partial(obstacle, catalog=self._catalog, inventory=self._inventory, outcomes=self._outcomes)
-        )
+        find = cache(self._progress.obstacle)
         for ref in sorted(self._queue.unpark(_DEPENDENCIES)):
             if want := self._catalog.desired(ref):
-                blocker = next(filter(None, map(find, want.manifest.policy.depends_on)), "")
+                blocker = find(want.manifest.policy.depends_on)
                 if blocker or ref in self._queue.running:
                     self._queue.park(ref, _DEPENDENCIES)
                 if ref not in self._queue.running and (
@@ -124,25 +104,29 @@ class ApplyPlanner:
         return outcomes
 
     def _plan(self, want: Desired, record: Record | None, now: float, blocker: str) -> Outcome | None:
-        want = self._rollout.desired(want, record)
         if record and record.sensitive and not is_applied(record, want):
             # The live object still holds what came from an encrypted file.
             want = want._replace(manifest=replace(want.manifest, sensitive=True))
         ref, manifest, me = want.ref, want.manifest, self._settings.me
         resource = self._cache.discovery.served.exactly(ref.group_kind, manifest.api_version)
         if not resource:
-            rest = hands_off(want, record, me) or (Rest(State.BLOCKED, blocker) if blocker else None)
+            rest = hands_off(want) or (Rest(State.BLOCKED, blocker) if blocker else None)
             return outcome_of(want, *rest) if rest else self._plan_unserved(want, now)
         # A list can spare only a recorded object its request, and may cost a read of the whole kind.
         if (record or self._cache.follow) and not self._cache.is_listed(resource):
             self._queue.expect(ref, apply_stage(ref.group_kind, manifest.admission), ref.group_kind)
             return None
+        is_searched, previous = self._previous(want, record)
+        if not is_searched:
+            self._queue.expect(ref, apply_stage(ref.group_kind, manifest.admission), REVISIONS)
+            return None
         known, live = self._cache.get(ref)
-        decision = decide(want, record, live, me, blocker) if known else hands_off(want, record, me)
+        decision = decide(want, record, live, me, blocker) if known else hands_off(want)
         has_backup = record and record.saved
+        has_drifted = previous and blocker and known and isinstance(decide(previous, record, live, me), Act)
         if (
             isinstance(decision, Rest)
-            and not has_backup
+            and not (has_backup or has_drifted)
             and not self._needs_a_look(want, decision, known, live)
         ):
             return self._at_rest(want, resource, decision, live)
@@ -153,11 +137,29 @@ class ApplyPlanner:
             return None
         writes = isinstance(decision, Act) or (decision is None and not blocker)
         is_new = writes and not is_applied(record, want)
-        only_looks = isinstance(decision, Rest)
-        self._put(
-            want, resource, blocker, now, not known and not record, is_new=is_new, only_looks=only_looks
-        )
+        job = Job(want, resource, self._running.check(manifest.addon, ref), now, blocker, previous=previous)
+        is_unseen = is_new and not (known or record) and manifest.mode is Mode.RECONCILE
+        job = job._replace(assume_absent=is_unseen and not self._settings.preview)
+        self._put(job, is_new=is_new, only_looks=isinstance(decision, Rest) and not has_drifted)
         return None
+
+    def _previous(self, want: Desired, record: Record | None) -> tuple[bool, Desired | None]:
+        """While a new manifest is held back or refused, the object is repaired to the one before."""
+        new = want.manifest
+        if (
+            not (record and record.digest)
+            or is_applied(record, want)
+            or new.policy.paused
+            or self._settings.preview
+        ):
+            return True, None
+        is_searched, old = self._running.last_applied(want.ref, record)
+        if not old or (old.mode, old.api_version) != (new.mode, new.api_version):
+            return is_searched, None
+        ignored = tuple(dict.fromkeys((*record.ignored, *want.ignored)))
+        return True, Desired(
+            want.ref, replace(old, file=new.file, addon=new.addon, policy=new.policy), ignored
+        )
 
     def _needs_a_look(self, want: Desired, rest: Rest, known: bool, live: Live | None) -> bool:
         ref, manifest = want.ref, want.manifest
@@ -171,38 +173,23 @@ class ApplyPlanner:
         return self.health.is_wanted(want) and not (known and self.health.get(ref, live))
 
     def _at_rest(self, want: Desired, resource: Resource, rest: Rest, live: Live | None) -> Outcome:
-        in_sync, me = live if rest.state is State.SYNCED else None, self._settings.me
-        self._inventory.update(want.ref, lambda old: records.at_rest(old, want, resource.plural, in_sync, me))
+        in_sync = live if rest.state is State.SYNCED else None
+        self._inventory.update(want.ref, lambda old: records.at_rest(old, want, resource.plural, in_sync))
         outcome = outcome_of(want, *rest)
         if self.health.is_wanted(want) and (live or rest.state is State.SYNCED):
             return outcome._replace(health=self.health.get(want.ref, live))
         return outcome
 
-    def _put(
-        self,
-        want: Desired,
-        resource: Resource,
-        blocker: str,
-        now: float,
-        unseen: bool,
-        *,
-        is_new: bool,
-        only_looks: bool,
-    ) -> None:
-        ref, manifest, settings = want.ref, want.manifest, self._settings
-        was_refused = self._refused.get(ref) == manifest.digest
-
-        intended = partial(records.intended, want=want, plural=resource.plural, me=settings.me)
+    def _put(self, job: Job, *, is_new: bool, only_looks: bool) -> None:
+        want, settings, now = job.want, self._settings, job.planned
+        ref, manifest = want.ref, want.manifest
         has_namespace = Ref(*NAMESPACE, "", ref.namespace) in self._catalog
         makes_namespace = ref.namespace in self._catalog.chart_namespaces and not has_namespace
-        job = Job(
-            want._replace(makes_namespace=True) if makes_namespace else want,
-            resource,
-            blocker=blocker,
-            assume_absent=unseen and is_new and manifest.mode is Mode.RECONCILE and not settings.preview,
+        if is_new:
             # For the whole batch now, so that each shard is stored once and not once per object.
-            recorded_ahead=is_new and not was_refused and self._inventory.update(ref, intended),
-            was_refused=was_refused,
+            self._inventory.update(ref, lambda old: records.noted(old, want, job.resource.plural))
+        job = job._replace(
+            want=want._replace(makes_namespace=makes_namespace),
             wants_health=self.health.is_wanted(want),
             namespace_is_coming=has_namespace or makes_namespace,
         )
@@ -212,7 +199,7 @@ class ApplyPlanner:
             lane = Lane.RETRY
         else:
             lane = Lane.STAGED if is_new or last is None else Lane.REPAIR
-        task = ApplyTask(settings, self._cache.client, self._inventory, self._redefined, job, self._queue.now)
+        task = ApplyTask(settings, self._progress.store, self._redefined, job, self._queue.now)
         stage = apply_stage(ref.group_kind, manifest.admission)
         self._queue.put(Task(ref, lane, stage, task.run, now, manifest.addon))
 

@@ -18,14 +18,13 @@ from addonmgr.core.object.redact import hide_values, scrub
 from addonmgr.core.text import some
 from addonmgr.engine.apply import recreate
 from addonmgr.engine.apply.writer import Writer
-from addonmgr.engine.inventory.backup import Backup
-from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Purpose, Settings
-from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.resource import Resource
 from addonmgr.source.settings.images import images_in
+from addonmgr.store.backup import Backup
+from addonmgr.store.store import Store
 
 _RACES = 4
 _SCHEMA_LAG = 10.0
@@ -37,11 +36,14 @@ _RECREATE = f"{SETTINGS_FILE} has `recreate: true`"
 class Job(NamedTuple):
     want: Desired
     resource: Resource
+    check: Callable[[float], None]
+    """Raises unless its revision was still wanted at some time after the one given."""
+    planned: float
     blocker: str = ""
     assume_absent: bool = False
     """Skip the read. The create is refused if that was wrong."""
-    recorded_ahead: bool = False
-    was_refused: bool = False
+    previous: Desired | None = None
+    """The manifest that was last applied, if this is another."""
     wants_health: bool = False
     namespace_is_coming: bool = False
 
@@ -64,16 +66,15 @@ class ApplyTask:
     def __init__(
         self,
         settings: Settings,
-        client: Client,
-        inventory: Inventory,
+        store: Store,
         redefined: dict[GroupKind, float],
         job: Job,
         now: Callable[[], float],
     ) -> None:
         self._now = now
         self._settings = settings
-        self._client = client
-        self._inventory = inventory
+        self._store, self._client, self._inventory = store, store.client, store.inventory
+        self._seen_at = job.planned
         self._redefined = redefined
         self._job = job
         self._want = job.want
@@ -84,8 +85,22 @@ class ApplyTask:
 
     def _saw(self, obj: Json | None) -> None:
         self._obj, self._live = obj, summarise(obj) if obj else None
+        self._seen_at = self._now()
 
     def run(self) -> Result:
+        result, previous = self._run(), self._job.previous
+        is_held_back = result.error.permanent if result.error else result.outcome.state is State.BLOCKED
+        if not (
+            previous and is_held_back and records.is_applied(self._inventory.get(previous.ref), previous)
+        ):
+            return result
+        job = self._job._replace(want=previous, previous=None, blocker="", wants_health=False)
+        repair = ApplyTask(self._settings, self._store, self._redefined, job, self._now).run()
+        if not repair.outcome.action:
+            return result
+        return result._replace(known=repair.known, live=repair.live, repair=repair.outcome)
+
+    def _run(self) -> Result:
         self._writer = Writer(self._client, self._settings, self._want, self._job.resource)
         try:
             outcome = self._look_and_act()
@@ -149,9 +164,7 @@ class ApplyTask:
             self._respect_holder(live)
         if not self._settings.preview:
             self._record_ahead(creating=not obj)
-            # Storing the record may have shown that another node was here first.
-            if isinstance(again := self._decide(), Rest) and again.state is not State.SYNCED:
-                return self._rest(again)
+        self._job.check(self._seen_at)
         if not obj:
             return self._create(decision)
         if decision.step is Step.RELABEL:
@@ -163,8 +176,9 @@ class ApplyTask:
     def _rest(self, rest: Rest) -> Outcome:
         want, obj = self._want, self._obj
         in_sync = self._live if rest.state is State.SYNCED else None
-        plural, me = self._job.resource.plural, self._settings.me
-        self._inventory.update(want.ref, lambda old: records.at_rest(old, want, plural, in_sync, me))
+        self._inventory.update(
+            want.ref, lambda old: records.at_rest(old, want, self._job.resource.plural, in_sync)
+        )
         outcome = outcome_of(want, *rest)
         is_compared = self._settings.purpose is Purpose.STATUS and want.manifest.mode is Mode.ENSURE_EXISTS
         if obj and in_sync and is_compared and (fields := self._writer.customisations(obj)):
@@ -193,15 +207,12 @@ class ApplyTask:
             raise error
 
     def _record_ahead(self, *, creating: bool) -> None:
-        want, me = self._want, self._settings.me
-
         def intended(old: Record | None) -> Record:
-            plural, was_refused = self._job.resource.plural, self._job.was_refused
-            record = records.intended(old, want, plural, me, was_refused=was_refused)
-            return record._replace(uid="") if creating and not records.replaced_by(old, want, me) else record
+            record = records.noted(old, self._want, self._job.resource.plural)
+            return record._replace(uid="") if creating else record
 
-        self._inventory.update(want.ref, intended)
-        self._inventory.settle(want.ref, recheck=not self._job.recorded_ahead)
+        self._inventory.update(self._want.ref, intended)
+        self._inventory.settle(self._want.ref)
 
     def _create(self, act: Act) -> Outcome:
         if has_backup := self._has_backup:
@@ -248,7 +259,7 @@ class ApplyTask:
             act = Act(Step.CREATE, Action.RECREATED, f"{fields} cannot be changed, and {_RECREATE}")
             return self._done(act, *self._writer.estimate(obj))
         self._note(saved=True)
-        self._inventory.settle(self._want.ref, recheck=False)
+        self._inventory.settle(self._want.ref)
         if not (self._inventory.is_stored(self._want.ref) and self._has_backup):
             raise KubeError("it is not recreated while the inventory cannot be written")
         self._backup.put(obj)
@@ -274,7 +285,7 @@ class ApplyTask:
 
     @property
     def _backup(self) -> Backup:
-        return Backup(self._client, self._settings.me.set_name, self._want.ref)
+        return Backup(self._store.documents, self._want.ref)
 
     @property
     def _has_backup(self) -> bool:
@@ -296,7 +307,7 @@ class ApplyTask:
             live = summarise(after)
             self._obj, self._live = after, live
             self._inventory.update(
-                want.ref, lambda old: records.synced(old or Record(), want, live, self._settings.me)
+                want.ref, lambda old: records.synced(old, want, self._job.resource.plural, live)
             )
         if before and not fields:
             return outcome_of(want, State.SYNCED)
@@ -320,8 +331,6 @@ class ApplyTask:
         want, live = self._want, self._live
         if isinstance(error, Refused) and self._schema_lags:
             error.permanent = False
-        if error.permanent:
-            self._inventory.update(want.ref, lambda old: old and records.withdrawn(old, self._settings.me))
         message = self._said(error) if isinstance(error, Refused) else str(error)
         if len(message) > _LONGEST_MESSAGE:
             message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"

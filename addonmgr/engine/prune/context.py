@@ -1,38 +1,26 @@
 """Gathers what the prune rules need to know about the rest of the set."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from addonmgr.core.model import CRD, NAMESPACE, Mode, Ref
-from addonmgr.core.object.catalog import Stops
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.object.record import is_applied
-from addonmgr.core.prune.rules import Context, Unapplied
-from addonmgr.core.rollout import Rollout
-from addonmgr.engine.inventory.store import Inventory
-from addonmgr.engine.outcomes import Outcomes
+from addonmgr.core.prune.rules import Context, Unapplied, in_doubt
+from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.prune import legacy
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.discovery import Served
+from addonmgr.store.inventory import Inventory
 
 
-def gather(
-    settings: Settings,
-    rollout: Rollout,
-    inventory: Inventory,
-    served: Served,
-    outcomes: Outcomes,
-    untried: Iterable[Ref],
-    paused: Callable[[str], bool],
-    absent: Iterable[Ref],
-) -> Context:
-    catalog = rollout.catalog
-    # Nothing of a chart is pruned before its pre-upgrade hooks have passed.
-    gated = (path for path, gate in catalog.gates.items() if gate.stops is not Stops.NOTHING)
-    blocked = {path.rpartition("/")[0] for path in gated}
+def gather(settings: Settings, progress: Progress, directory: Directory, served: Served) -> Context:
+    catalog, outcomes, inventory = progress.running.catalog, progress.outcomes, progress.store.inventory
+    blocked: set[str] = set()
     unapplied: defaultdict[str, list[Unapplied]] = defaultdict(list)
     refused: defaultdict[str, list[Outcome]] = defaultdict(list)
-    for want in filter(None, map(catalog.desired, sorted({*outcomes.unsynced, *untried}))):
+    for want in filter(None, map(catalog.desired, sorted({*outcomes.unsynced, *progress.queue.untried}))):
         ref, outcome, record = want.ref, outcomes.get(want.ref), inventory.get(want.ref)
         # In a preview, a missing object is one that would be created.
         if outcome and outcome.state in (State.SYNCED, State.MISSING):
@@ -43,21 +31,20 @@ def gather(
             refused[want.manifest.addon].append(outcome)
         if not (record and record.uid):
             unapplied[ref.name].append(Unapplied(want, bool(served.preferred(ref.group_kind))))
-    # A chart that is not rendered casts doubt on files that are no longer in the directory.
-    files = [*catalog.files, *{record.file for record in map(inventory.get, absent) if record}]
+    # Only what kube-addon-manager left is judged by the directory. All else was judged before it was dropped.
+    for want in filter(None, map(directory.catalog.desired, outcomes.unsynced)):
+        if want.block:
+            unapplied[want.ref.name].append(Unapplied(want, True))
+    doubts = (in_doubt(path, file.doubt) for path, file in directory.doubts() if file.doubt)
     return Context(
         settings.me,
-        doubts={path: doubt for path in files if (doubt := catalog.doubt(path))},
-        unknown=catalog.unknown_source(),
-        paused=paused,
+        doubt=next(doubts, None),
+        paused=directory.reader.paused,
         blocked=blocked,
         unapplied=unapplied,
         only_kinds=legacy.kinds(settings) if settings.prune_override else None,
-        held=rollout.removals.has_held,
-        behind=lambda addon: rollout.verdict(addon).behind,
-        waiting=rollout.removals.waiting,
         refused=refused,
-        hooks=catalog.hooks(),
+        hooks=progress.running.hooks,
     )
 
 

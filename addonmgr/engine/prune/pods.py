@@ -23,20 +23,26 @@ class Pods:
         self._client = client
         self._served = served
         self._going = going
-        self._users: dict[str, dict[Ref, set[Ref]]] = {}
+        self._users: dict[str, dict[Ref, set[Ref]] | None] = {}
         self._lock = threading.Lock()
 
-    def user_of(self, ref: Ref) -> Ref | None:
-        """A workload that stays, and has a pod that uses the object."""
+    def why_needed(self, ref: Ref) -> str:
+        """A workload that stays has a pod that uses the object, or that cannot be ruled out."""
         if ref.group_kind not in USED_BY_PODS:
-            return None
+            return ""
         with self._lock:
             if ref.namespace not in self._users:
                 self._users[ref.namespace] = self._list(ref.namespace)
-        users = self._users[ref.namespace].get(ref, ())
-        return next(filter(None, map(self._workload, sorted(users))), None)
+        if (users := self._users[ref.namespace]) is None:
+            return (
+                "pods may still use it, and this user may not list them; grant that, as deploy/rbac.yaml does"
+            )
+        workload = next(filter(None, map(self._workload, sorted(users.get(ref, ())))), None)
+        return (
+            f"pods of {workload} still use it; it is pruned once they have been replaced" if workload else ""
+        )
 
-    def _list(self, namespace: str) -> dict[Ref, set[Ref]]:
+    def _list(self, namespace: str) -> dict[Ref, set[Ref]] | None:
         """For each object that pods use, their controllers. A pod without one stands for itself."""
         users = defaultdict(set)
         try:
@@ -46,9 +52,9 @@ class Pods:
                     for used in used_by(pod["spec"], namespace):
                         users[used].add(self._controller(pod, namespace) or ref)
         except Refused as refusal:
-            # The first release's rights do not cover pods, and pruning has to go on under them.
             if refusal.status != 403:
                 raise
+            return None
         return users
 
     def _controller(self, obj: Json, namespace: str) -> Ref | None:

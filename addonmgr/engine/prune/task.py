@@ -1,25 +1,25 @@
 """Prunes one object, unless a fresh look gives a reason to keep it. This runs on a worker thread."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from addonmgr.core.model import CRD, JOB, NAMESPACE, Json, Ref
-from addonmgr.core.object import record as records
 from addonmgr.core.object.drift import content
 from addonmgr.core.object.live import Live, summarise
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.redact import hide_values, scrub
 from addonmgr.core.prune.rules import SERVICE, Candidate, Keep, occupied_by, reason_to_keep
-from addonmgr.engine.inventory.backup import Backup
-from addonmgr.engine.inventory.store import Inventory
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune.context import holders
 from addonmgr.engine.prune.legacy import is_legacy
 from addonmgr.engine.prune.pods import Pods
 from addonmgr.engine.settings import Settings
-from addonmgr.kube.client import METADATA, Client
+from addonmgr.kube.client import METADATA
 from addonmgr.kube.discovery import Served
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.resource import CRDS
+from addonmgr.store.backup import Backup
+from addonmgr.store.store import Store
 
 _RACES = 8
 _LINGERING = (NAMESPACE, CRD, ("", "Pod"))
@@ -46,18 +46,14 @@ def _ports(ref: Ref, obj: Json) -> list[str]:
 @dataclass
 class PruneTask:
     settings: Settings
-    client: Client
-    inventory: Inventory
+    store: Store
     served: Served
     candidate: Candidate
     """Its `live` may be out of date, or a guess."""
     pods: Pods
-    version: tuple[str, int | None]
-    """The revision and the release to record for its removal."""
-    recorded_ahead: bool
+    check: Callable[[], None]
+    """Raises unless the stored state still lets the object go."""
     _obj: Json | None = None
-    _tried: Live | None = None
-    """The object as it was when a delete was last sent."""
 
     def run(self) -> Result:
         try:
@@ -77,13 +73,13 @@ class PruneTask:
         return outcome_of(self.candidate, state, message)
 
     def _prune(self) -> Result:
-        ref, me = self.candidate.ref, self.settings.me
+        ref = self.candidate.ref
         resource = self.served.preferred(ref.group_kind)
         if not resource:
             self._prove_the_kind_gone()
             return self._gone()
         path = resource.path(ref.namespace, ref.name)
-        self._obj = obj = self.client.find(path)
+        self._obj = obj = self.store.client.find(path)
         if not obj or (self.candidate.legacy and not is_legacy(obj)):
             return self._gone()
         live = summarise(obj)
@@ -99,18 +95,13 @@ class PruneTask:
             before = hide_values(content(obj), None, sensitive=self.candidate.record.sensitive)[0]
             return Result(outcome._replace(action=Action.PRUNED, before=before))
 
-        # Stored first, so that a node that still has the file does not take the deletion for drift.
-        self.inventory.update(ref, lambda old: records.removing(old, self.candidate.record, me))
-        # After a race, any change but to the status may be another node's apply.
-        recheck = live.stamp != self._tried.stamp if self._tried else not self.recorded_ahead
-        self.inventory.settle(ref, recheck=recheck)
-        if self.inventory.write_error:
-            return Result(self._outcome(State.HELD, self.inventory.write_error), True, live)
-        if not self.inventory.is_stored(ref) or self._was_synced_meanwhile():
+        self.check()
+        if self.store.write_error:
+            return Result(self._outcome(State.HELD, self.store.write_error), True, live)
+        if self._was_synced_meanwhile():
             return Result(self._outcome(State.WAITING, "its record in the inventory is changing"), True, live)
-        self._tried = live
         # Only the version that the rules saw: it may have been paused or annotated since.
-        self.client.delete(path, live.uid, resource_version=live.resource_version)
+        self.store.client.delete(path, live.uid, resource_version=live.resource_version)
         pruned = self._outcome(State.GONE, reason)._replace(action=Action.PRUNED)
         if obj["metadata"].get("finalizers") or ref.group_kind in _LINGERING:
             # The record stays until the object has gone.
@@ -121,14 +112,14 @@ class PruneTask:
     def _still_needed(self) -> Keep | None:
         """The reasons to keep it that lie in other objects, which are read now."""
         ref, around = self.candidate.ref, self.candidate.around
-        if workload := self.pods.user_of(ref):
-            return Keep(f"pods of {workload} still use it; it is pruned once they have been replaced")
+        if reason := self.pods.why_needed(ref):
+            return Keep(reason)
         is_holder = ref.group_kind in (NAMESPACE, CRD)
-        for inner, record in self.inventory.records() if is_holder else ():
+        for inner, record in self.store.inventory.records().items() if is_holder else ():
             resource = self.served.preferred(inner.group_kind)
             if not resource or ref not in holders(self.served, inner):
                 continue
-            obj = self.client.find(resource.path(inner.namespace, inner.name), accept=METADATA)
+            obj = self.store.client.find(resource.path(inner.namespace, inner.name), accept=METADATA)
             if not obj or (live := summarise(obj)).terminating:
                 continue
             # A preview has not deleted what would go first.
@@ -137,47 +128,35 @@ class PruneTask:
         return None
 
     def _was_synced_meanwhile(self) -> bool:
+        planned, now = self.candidate.record, self.store.inventory.get(self.candidate.ref)
         if self.candidate.legacy:
-            return self.inventory.holds(self.candidate.ref)
-        planned, now = self.candidate.record, self.inventory.get(self.candidate.ref)
-        return (
-            not now
-            or now._replace(
-                replaced=planned.replaced, stamp=planned.stamp, after_finalizers=planned.after_finalizers
-            )
-            != planned
-        )
+            return bool(now)
+        return not now or (now.uid, now.digest, now.mode) != (planned.uid, planned.digest, planned.mode)
 
     def _prove_the_kind_gone(self) -> None:
         """An API server that is starting, or whose extension is down, also leaves kinds out."""
         ref, record = self.candidate.ref, self.candidate.record
         definition = CRDS.path(name=f"{record.plural}.{ref.group}")
-        if ref.group in self.served.failing or self.client.find(definition, accept=METADATA):
+        if ref.group in self.served.failing or self.store.client.find(definition, accept=METADATA):
             raise KubeError(f"the server does not serve {ref.kind} in {ref.group} at the moment")
 
     def _gone(self) -> Result:
         keep = reason_to_keep(self.candidate)
         # A Job's record is all that stops it from running again, should its manifest still be around.
         if not (self.candidate.ref.group_kind == JOB and keep and not keep.release):
-            self._forget(replaced=not keep or keep.release)
+            self._forget()
         return Result(self._outcome(State.GONE), True, None)
 
     def _keep(self, keep: Keep, live: Live) -> Result:
-        ref, me = self.candidate.ref, self.settings.me
+        ref = self.candidate.ref
         if keep.forget:
-            self._forget(replaced=False)
-        else:
-            released = keep.release or self.candidate.record.released
-            self.inventory.update(
-                ref, lambda old: old and records.withdrawn(old, me)._replace(released=released)
-            )
+            self._forget()
+        elif keep.release:
+            self.store.inventory.update(ref, lambda old: old and old._replace(released=True))
         return Result(kept(self.candidate, keep), True, live)
 
-    def _forget(self, *, replaced: bool = True) -> None:
+    def _forget(self) -> None:
         if not self.candidate.legacy and not self._was_synced_meanwhile():
             if self.candidate.record.saved and not self.settings.preview:
-                Backup(self.client, self.settings.me.set_name, self.candidate.ref).discard()
-            self.inventory.update(
-                self.candidate.ref,
-                lambda old: old and records.forgotten(old, self.settings.me, replaced, *self.version),
-            )
+                Backup(self.store.documents, self.candidate.ref).discard()
+            self.store.inventory.update(self.candidate.ref, lambda _: None)

@@ -7,19 +7,20 @@ from addonmgr.core.addon.status import AddonStatus, Tally, addon_status
 from addonmgr.core.addon.version import version_of
 from addonmgr.core.block import BlockKind
 from addonmgr.core.model import SETTINGS_FILE, Problem, Ref, within
-from addonmgr.core.object.catalog import Catalog
 from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.core.object.record import is_applied
+from addonmgr.engine import status
+from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.engine import Engine
 
 
 class Addons:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self._running = engine.running
         self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self._members: dict[Ref, str] = {}
         self._errors: dict[str, list[Problem]] = {}
-        self._versions: dict[str, tuple[str, str]] = {}
-        """With the revision that each was read from."""
         self._settled: dict[str, str] = {}
         """For each judged addon, the revision at which it was simply healthy, or else ""."""
         self._dirty: set[str] = set()
@@ -37,46 +38,71 @@ class Addons:
             self._members[ref] = name
 
     def revision(self, name: str) -> str:
-        return self._engine.rollout.revision(name)
+        return self._running.state.addon(name).wanted
 
     def version(self, name: str) -> str:
-        revision = self.revision(name)
-        if name not in self._versions or self._versions[name][0] != revision:
-            self._versions[name] = revision, version_of(name, self._engine.catalog.files_of(name))
-        return self._versions[name][1]
+        return addon.version if (addon := self._running.addons.get(name)) else ""
+
+    def brought_by(self, name: str) -> str:
+        return self._running.state.addon(name).by
+
+    def is_interim(self, name: str) -> bool:
+        """Its revision is only there so that a chart can be rendered."""
+        addon, waits = self._running.addons.get(name), self._engine.directory.waits
+        return bool(
+            addon and addon.is_partial and any(self._engine.directory.addon_at(p) == name for p in waits)
+        )
 
     def take_departures(self) -> Iterator[str]:
-        """Each addon that has gone since the last call, and then the one that took its objects over."""
-        rollout = self._engine.rollout
-        for name, heir in rollout.removals.take_departures().items():
-            # A node that is behind may have the name from before a rename.
-            if not self.revision(name) and heir not in rollout.behind:
-                yield name
-                if self.revision(heir) and rollout.is_applied(heir):
-                    yield heir
+        """Each addon that has gone since the last call, and then its new name if it has one."""
+        running = self._running
+        for name in sorted(running.departed):
+            records = (self._engine.store.inventory.get(ref) for ref in self._engine.reconciler.leaving(name))
+            if not any(record and not record.released for record in records):
+                running.departed.remove(name)
+                if not self.revision(name):
+                    yield from dict.fromkeys((name, running.state.name_now(name)))
 
     def all(self, outcomes: Iterable[Outcome]) -> list[AddonStatus]:
-        """For a command, from its final outcomes."""
+        """For a command, from its final outcomes. The revision and the version are those of its directory."""
         for outcome in outcomes:
             self.note(outcome)
         self._find_errors()
-        rendering = (file.addon for file in self._engine.catalog.files.values() if file.pending)
-        return [self._status(name) for name in sorted({*self._tallies, *self._errors, *rendering})]
+        directory, own = self._engine.directory, self._engine.proposer.revisions
+        rendering = (file.addon for file in directory.files.values() if file.pending)
+        statuses = map(self._status, sorted({*self._tallies, *self._errors, *rendering}))
+        return [
+            each._replace(
+                revision=own[each.name], version=version_of(each.name, directory.addons[each.name].values())
+            )
+            if each.name in directory.addons and own.get(each.name, each.revision) != each.revision
+            else each
+            for each in statuses
+        ]
 
     def changes(self) -> Iterator[tuple[str, AddonStatus | None]]:
         """For the daemon. None for an addon that has gone."""
-        engine, catalog, is_tried = self._engine, self._engine.catalog, self._engine.has_tried_everything
+        engine, is_tried = self._engine, self._engine.has_tried_everything
         self._find_errors()
-        if self._seen != (seen := (engine.rollout.version, engine.reading, catalog.gates)):
-            self._seen, names = seen, {*self._settled, *catalog.addon_files}
-            unsettled = {n for n in names if not self.revision(n) or self.revision(n) != self._settled.get(n)}
-            self._dirty |= {*unsettled, *(_addon_at(catalog, path) for path in catalog.gates)} - {""}
+        if self._seen != (seen := (self._running.state, engine.proposer.review)):
+            self._seen, names = seen, {*self._settled, *self._running.addons, *engine.directory.addons}
+            self._dirty |= {
+                n for n in names if not self.revision(n) or self.revision(n) != self._settled.get(n)
+            }
+            self._dirty -= {""}
         busy = set() if is_tried else {self._members.get(ref) for ref in engine.queue.running}
         for name in sorted(self._dirty):
             # Until its new manifests have been tried, its outcomes are those of the revision before.
-            if is_tried or (engine.rollout.is_applied(name) and name not in busy):
+            if is_tried or (name not in busy and self._is_applied(name)):
                 self._dirty.remove(name)
                 yield name, self._judge(name)
+
+    def _is_applied(self, name: str) -> bool:
+        engine, addon = self._engine, self._running.addons.get(name)
+        if not addon or name in engine.proposer.undecided:
+            return False
+        wants = (engine.catalog.desired(engine.catalog.locate(each)) for each in addon.objects)
+        return all(want and is_applied(engine.store.inventory.get(want.ref), want) for want in wants)
 
     def _judge(self, name: str) -> AddonStatus | None:
         engine, tally = self._engine, self._tallies[name]
@@ -85,56 +111,51 @@ class Addons:
             tally.remove(ref)
             self._members.pop(ref, None)
         status = self._status(name)
-        records = map(engine.inventory.get, tally.others)
-        is_held = any(record and not (record.gone or record.released) for record in records)
+        is_held = any(
+            record and not record.released for record in map(engine.store.inventory.get, tally.others)
+        )
         if status.revision or status.objects or status.health or is_held:
             self._settled[name] = status.revision if status.is_healthy and not tally.others else ""
             return status
         self._settled.pop(name, None)
-        self._versions.pop(name, None)
         if not tally:
             del self._tallies[name]
         return None
 
     def _status(self, name: str) -> AddonStatus:
-        errors, unfinished = self._errors.get(name, ()), _unfinished(self._engine.catalog, name)
-        status = addon_status(name, self.revision(name), self._tallies[name], errors, unfinished=unfinished)
-        is_in_force = status.in_force and not self._engine.rollout.verdict(name).behind
-        return status._replace(version=self.version(name), in_force=is_in_force)
+        errors, tally = self._errors.get(name, ()), self._tallies[name]
+        status = addon_status(name, self.revision(name), tally, errors, unfinished=self._unfinished(name))
+        return status._replace(version=self.version(name))
+
+    def _unfinished(self, name: str) -> str:
+        engine, addon = self._engine, self._running.addons.get(name)
+        for _, release in self._running.releases_of(addon) if addon else ():
+            if release.events and (release.attempt or not engine.settings.preview):
+                return f"its chart's {release.events[0]} hooks have not passed"
+        is_pending = any(file.pending for file in engine.directory.addons.get(name, {}).values())
+        return "it has yet to be rendered" if is_pending and (not addon or addon.is_partial) else ""
 
     def _find_errors(self) -> None:
-        errors = defaultdict(list)
-        for problem in self._engine.file_problems():
-            for name in _stopped_by(self._engine.catalog, problem) if problem.error else ():
+        """A leader reports on the cluster, which files that are old or that it only lacks a key for cannot fail."""
+        engine, errors = self._engine, defaultdict(list)
+        harmless = {
+            case.local
+            for case in (engine.proposer.cases if engine.settings.daemon else ())
+            if case.files_are_behind or (case.is_current and case.stored.is_installed)
+        }
+        for problem in status.file_problems(engine):
+            for name in _stopped_by(engine.directory, problem) - harmless if problem.error else ():
                 errors[name].append(problem)
         self._dirty.update(n for n in {*errors, *self._errors} if errors.get(n) != self._errors.get(n))
         self._errors = dict(errors)
 
 
-def _unfinished(catalog: Catalog, name: str) -> str:
-    for path in catalog.addon_files.get(name, ()):
-        if gate := catalog.gates.get(path):
-            return gate.reason or "its chart is not applied yet"
-        if catalog.files[path].pending:
-            return "it has yet to be rendered"
-    return ""
-
-
-def _stopped_by(catalog: Catalog, problem: Problem) -> set[str]:
+def _stopped_by(directory: Directory, problem: Problem) -> set[str]:
     """Broken settings also stop the renderings below them, which have no objects to tell of that."""
-    names, files = {_addon_at(catalog, problem.file)}, catalog.files
-    folder, _, file = problem.file.rpartition("/")
-    if file == SETTINGS_FILE:
-        doubts = ((path, each.doubt) for path, each in files.items() if each.pending and each.doubt)
-        stopped = (path for path, doubt in doubts if doubt.kind is BlockKind.SETTINGS)
-        names |= {files[path].addon for path in stopped if within(path, folder)}
+    names = {directory.addon_at(problem.file)}
+    folder, _, name = problem.file.rpartition("/")
+    if name == SETTINGS_FILE:
+        for path, file in directory.doubts():
+            if file.pending and file.doubt and file.doubt.kind is BlockKind.SETTINGS and within(path, folder):
+                names.add(file.addon)
     return names - {""}
-
-
-def _addon_at(catalog: Catalog, path: str) -> str:
-    """The addon that a file or a folder is in, or ""."""
-    if path in catalog.files and catalog.files[path].addon:
-        return catalog.files[path].addon
-    while path and path not in catalog.addon_files:
-        path = path.rpartition("/")[0]
-    return path

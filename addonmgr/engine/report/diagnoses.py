@@ -5,10 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from addonmgr.core.addon import pod_reasons
+from addonmgr.core.addon.pod_reasons import Trouble
 from addonmgr.core.causes import is_failed_hook
-from addonmgr.core.health import pod_reasons
 from addonmgr.core.health.conditions import Condition, Health
-from addonmgr.core.health.pod_reasons import Trouble
 from addonmgr.core.model import JOB, Ref
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine.engine import Engine
@@ -80,8 +80,12 @@ class Diagnoses:
     def _is_sensitive(self, outcome: Outcome) -> bool:
         if want := self._engine.catalog.desired(outcome.ref):
             return want.manifest.sensitive
-        file = self._engine.catalog.files.get(outcome.file)
-        return not file or any(hook.manifest.sensitive for hook in file.hooks)
+        addon = self._engine.running.addons.get(outcome.addon)
+        return not addon or any(
+            each.sensitive
+            for each in (*(hook.manifest for hook in addon.hooks), *addon.objects)
+            if each.kind != "Secret"
+        )
 
     def note(self, outcome: Outcome) -> None:
         ref = outcome.ref

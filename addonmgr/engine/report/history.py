@@ -12,28 +12,30 @@ from addonmgr.core.timestamps import timestamp
 from addonmgr.engine.report.addons import Addons
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.runtime.scheduler import Scheduler
-from addonmgr.kube import history as stored
-from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError
+from addonmgr.store import history as stored
+from addonmgr.store.store import Store
 
 _LONGEST_DELAY = 300.0
 _BACKLOG = 20_000
 
 
 class History:
-    def __init__(self, client: Client, me: Identity, scheduler: Scheduler, addons: Addons) -> None:
+    def __init__(self, store: Store, me: Identity, scheduler: Scheduler, addons: Addons) -> None:
         self.is_loaded = False
         """Or that has failed."""
         self.latest: dict[str, Json] = {}
         """Each addon's last entry, as of the last exchange."""
         self.error: KubeError | None = None
-        self._client = client
+        self._store = store
         self._me = me
         self._scheduler = scheduler
         self._addons = addons
         self._changes: list[Change] = []
         self._open: dict[str, Change] = {}
         """For each addon, the unsent change to which its next action is added."""
+        self._early: dict[str, list[Outcome]] = {}
+        """What was applied so that a chart could be rendered counts for the revision that has the chart."""
         self._sending: list[Change] = []
         self._token = ""
         self._exchange = Background(scheduler, self._send, self._take)
@@ -42,36 +44,55 @@ class History:
 
     @property
     def saved(self) -> bool:
-        """Or failing."""
-        return not self._exchange.pending and bool(self.error or not self._changes)
+        """True once saved, or once saving has failed."""
+        return not self._exchange.pending and bool(
+            self.error or not self._changes or self._store.is_migrating
+        )
 
     @property
     def due(self) -> float:
         has_work = self._changes or self._sending or self._exchange.pending
-        return self._not_before if has_work and not self._exchange.running else math.inf
+        return (
+            self._not_before
+            if has_work and not (self._exchange.running or self._store.is_migrating)
+            else math.inf
+        )
 
     def load(self) -> None:
         self._exchange.ask()
 
     def record_action(self, outcome: Outcome) -> None:
         """Only one that a change to the directory called for counts, and no repair or hook."""
-        addon, change = outcome.addon, self._open.get(outcome.addon)
+        addon = outcome.addon
         is_hook = outcome.action is Action.CREATED and outcome.state is State.GONE
         if not (outcome.action and addon) or outcome.drift or is_hook:
             return
+        self._early.setdefault(addon, []).append(outcome)
+        if not self._addons.is_interim(addon):
+            self._count(addon)
+
+    def _count(self, addon: str) -> None:
+        change = self._open.get(addon)
         if not change or change.revision != self._addons.revision(addon):
             change = self._open[addon] = self._add_current(addon)
-        change.count(outcome)
+        for outcome in self._early.pop(addon):
+            change.count(outcome)
 
     def record_departures(self) -> None:
         """An addon can go with no action to count: by a rename, or if all its objects are kept."""
+        for addon in [addon for addon in self._early if not self._addons.is_interim(addon)]:
+            self._count(addon)
         for addon in self._addons.take_departures():
             self._add_current(addon)
 
     def record_health(self, status: AddonStatus) -> None:
         entry, health = self.latest.get(status.name), status.health or ""
         is_stored = entry and (entry["revision"], entry["health"]) == (status.revision, health)
-        if status.revision and (not is_stored or self._changes or self._sending):
+        if (
+            status.revision
+            and (not is_stored or self._changes or self._sending)
+            and not self._addons.is_interim(status.name)
+        ):
             change = self._add(status.name, status.revision, status.version)
             change.health, change.in_force = health, status.in_force
 
@@ -79,14 +100,15 @@ class History:
         return self._add(addon, self._addons.revision(addon), self._addons.version(addon))
 
     def _add(self, addon: str, revision: str, version: str) -> Change:
-        change = Change(addon, revision, timestamp(self._client.server_time()), self._me.node, version)
+        node = self._addons.brought_by(addon) or self._me.node
+        change = Change(addon, revision, timestamp(self._store.client.server_time()), node, version)
         self._changes.append(change)
         if len(self._changes) > 2 * _BACKLOG:
             del self._changes[:_BACKLOG]
         return change
 
     def step(self, now: float) -> None:
-        if self.due > now:
+        if self.due > now or self._store.is_migrating:
             return
         if not self._sending:
             self._sending, self._changes, self._open = self._changes, [], {}
@@ -97,7 +119,7 @@ class History:
     def _send(self) -> dict[str, Json] | KubeError:
         """The error is returned, as `Background` would try again much sooner."""
         try:
-            return stored.add(self._client, self._me.set_name, self._sending, self._token)
+            return stored.add(self._store.documents, self._sending, self._token)
         except KubeError as error:
             return error
 

@@ -18,10 +18,8 @@ _ENDPOINTS = ("", "Endpoints")
 
 def find_orphans(engine: Engine) -> list[Ref]:
     """None while a file cannot be read, as that may have their manifests."""
-    catalog, inventory, found = engine.catalog, engine.inventory, []
-    if any(
-        file.unreadable or file.pending or (file.doubt and file.problems) for file in catalog.files.values()
-    ):
+    known, found = (engine.catalog, engine.directory.catalog, engine.store.inventory, engine.outcomes), []
+    if any(file.unknown or file.problems for _, file in engine.directory.doubts()):
         return []
     query = {"labelSelector": f"{SET_LABEL}={engine.settings.me.set_name}", "resourceVersion": "0"}
 
@@ -29,10 +27,10 @@ def find_orphans(engine: Engine) -> list[Ref]:
         with suppress(KubeError):
             for obj in engine.cache.client.items(resource.path(), query, accept=METADATA_LIST):
                 ref = resource.ref_of(obj)
-                if not (ref in catalog or inventory.holds(ref) or ref in engine.outcomes or _is_excused(obj)):
+                if not (any(ref in each for each in known) or _is_excused(obj)):
                     found.append(ref)
 
-    kinds = {ref.group_kind for ref in (*catalog, *filter(inventory.holds, inventory))} - {_ENDPOINTS}
+    kinds = {ref.group_kind for each in known for ref in each} - {_ENDPOINTS}
     engine.cache.scheduler.parallel(search, list(filter(None, map(engine.discovery.served.preferred, kinds))))
     return sorted(found)
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.model import Problem, Ref, within
-from addonmgr.core.node import Node
 from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.engine.status import NodeStatus
 
 
 @dataclass
@@ -19,11 +19,13 @@ class Report:
     complete: bool = True
     """False if the cluster or the inventory could not be read."""
     addons: list[AddonStatus] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
-    """Those whose daemon has published what it holds."""
+    nodes: list[NodeStatus] = field(default_factory=list)
+    """Those that run a daemon."""
     orphans: list[Ref] = field(default_factory=list)
     """Only `status` looks for them."""
     has_lower_release: bool = False
+    is_outsider: bool = False
+    """The set has nodes, and this machine is none of them."""
 
     @property
     def has_errors(self) -> bool:

@@ -1,0 +1,151 @@
+"""`dependsOn`: a new manifest, and a chart's rendering, wait until some folders are applied and healthy."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from addonmgr.core.block import Block, BlockKind
+from addonmgr.core.health.conditions import Condition
+from addonmgr.core.model import Ref, within
+from addonmgr.core.object.outcome import State
+from addonmgr.core.object.record import is_applied
+from addonmgr.engine.addons.case import Case
+from addonmgr.engine.addons.charts import ChartJob
+from addonmgr.engine.addons.proposer import Proposer
+from addonmgr.engine.addons.review import Review
+from addonmgr.engine.addons.running import Running
+from addonmgr.engine.cluster.discovery import Discovery
+from addonmgr.engine.outcomes import Outcomes, Result
+from addonmgr.engine.runtime.queue import Queue
+from addonmgr.engine.settings import Purpose, Settings
+from addonmgr.store.store import Store
+
+_QUIET_TRIES = 5
+"""A new CRD takes a moment to be served, which is not worth telling."""
+_NOT_THERE = (State.FAILED, State.BLOCKED, State.MISSING, State.WAITING, State.GONE)
+
+
+@dataclass
+class Progress:
+    """How far the engine has come with the wanted objects."""
+
+    running: Running
+    store: Store
+    queue: Queue[Ref, Result]
+    outcomes: Outcomes
+
+    def obstacle(self, folders: Iterable[str]) -> str:
+        """Why what depends on these folders has to wait, or ""."""
+        return next((f"it depends on {f}, where {why}" for f in folders if (why := self._lack_in(f))), "")
+
+    def _lack_in(self, folder: str) -> str:
+        running = self.running
+        if lost := running.lost.intersection(running.around(folder)):
+            return f"the stored revision of {min(lost)} is lost"
+        for _, chart, release in running.releases():
+            if release.events and within(chart.file, folder) and not chart.policy.paused:
+                return f"{chart.file} is not done: its chart's {release.events[0]} hooks have not passed"
+        for ref, _ in running.catalog.below(folder):
+            outcome = self.outcomes.get(ref)
+            if not (outcome and outcome.health and self.is_applied(ref)):
+                return f"{ref} is not applied"
+            if outcome.health.condition is not Condition.HEALTHY:
+                return f"{ref} is not healthy: {outcome.health.message}"
+        return ""
+
+    def is_applied(self, ref: Ref) -> bool:
+        """Or paused. The outcome alone may be that of the manifest before."""
+        want, outcome = self.running.catalog.desired(ref), self.outcomes.get(ref)
+        if not want or not outcome or outcome.state is State.PAUSED:
+            return bool(outcome) or not want
+        return (outcome.runs or outcome.state not in _NOT_THERE) and is_applied(
+            self.store.inventory.get(ref), want
+        )
+
+    def is_stuck(self, ref: Ref) -> bool:
+        has_waited = self.queue.backoff.attempts(ref) >= _QUIET_TRIES
+        return has_waited or self.outcomes.state(ref) in (State.FAILED, State.BLOCKED)
+
+
+@dataclass
+class RenderGate:
+    """A chart reads the cluster only once for its inputs, so it waits until that is as the chart expects."""
+
+    settings: Settings
+    proposer: Proposer
+    progress: Progress
+    discovery: Discovery
+    active: bool = False
+    _asked: dict[str, float] = field(default_factory=dict)
+
+    def __call__(self, job: ChartJob) -> Block | None:
+        review, state, soon = self.proposer.review, self.progress.running.state, job.soon
+        if not review or not (
+            case := next((c for c in review.cases.values() if c.local == job.file.addon), None)
+        ):
+            return soon
+        if case.files_are_behind:
+            return case.files_are_behind._replace(kind=BlockKind.BEHIND)
+        if not self.active and job.unmarked(state) and job.looks_up:
+            reason = (
+                "its objects first need Helm's ownership marks: give the leader these files, or run `sync`"
+            )
+            return Block(BlockKind.DEPENDENCY, reason)
+        if job.needs_crds:
+            return self._after_crds(job, case)
+        if self.settings.purpose is Purpose.DIFF or job.file.chart.origin.scope.paused:
+            return None
+        for folder in job.file.depends_on:
+            if block := self._after_files(job, folder, review) or self._after_objects(job, folder):
+                return block
+        self._asked.pop(job.path, None)
+        return None
+
+    def _after_objects(self, job: ChartJob, folder: str) -> Block | None:
+        progress, running = self.progress, self.progress.running
+        kind = BlockKind.FOUNDATIONS if within(f"{folder}/", job.file.addon) else BlockKind.DEPENDENCY
+        if not self.active:
+            # Only the leader sees the objects' health.
+            stored = map(running.state.addon, running.around(folder))
+            is_good = all(each.was_healthy for addon in stored if (each := addon.stored(addon.wanted)))
+            return (
+                None
+                if is_good
+                else Block(kind, f"it depends on {folder}, which has yet to be healthy", job.path)
+            )
+        if not (reason := progress.obstacle([folder])):
+            return None
+        # Changes that come to a daemon later do not put the chart off.
+        since = self._asked.setdefault(job.path, progress.queue.now()) if self.settings.daemon else math.inf
+        is_told = job.block and job.block.kind is kind
+        return Block(kind, reason, job.path) if is_told or progress.queue.has_tried(since) else job.soon
+
+    def _after_files(self, job: ChartJob, folder: str, review: Review) -> Block | None:
+        """This directory's files of the folder are taken first. In the chart's own addon, as a partial revision."""
+        directory, addon = review.directory, job.file.addon
+        if within(f"{folder}/", addon):
+            wanted = review.running.addons.get(addon)
+            new = (each for _, each in directory.catalog.below(folder) if each.mode or each.error)
+            if any(within(path, folder) for path in directory.waits) or not all(
+                wanted and wanted.has(e) for e in new
+            ):
+                return Block(BlockKind.FOUNDATIONS, f"it depends on {folder}, which is not applied", job.path)
+        elif block := review.held_up(folder, addon):
+            return block._replace(kind=BlockKind.DEPENDENCY)
+        elif any(case.is_taken for case in review.around(folder)):
+            return job.soon
+        return None
+
+    def _after_crds(self, job: ChartJob, case: Case) -> Block | None:
+        """Helm installs a chart's CRDs before it renders. The block names its file once the wait is worth telling."""
+        assert job.result
+        is_refused = case.block and case.block.kind not in (BlockKind.PENDING, BlockKind.FOUNDATIONS)
+        for each in job.result.file.manifests:
+            if each.defines and each.mode and not self.discovery.served.preferred(each.defines[0]):
+                ref = self.progress.running.catalog.locate(each)
+                is_stuck = is_refused or each.error or each.policy.paused or self.progress.is_stuck(ref)
+                self.discovery.refresh(5.0 if is_stuck else 0.1 if self.active else 0.5)
+                return Block(
+                    BlockKind.FOUNDATIONS, f"{ref} has to be applied first", job.path if is_stuck else ""
+                )
+        return None

@@ -1,0 +1,173 @@
+"""Runs the hooks of one event, in order. This runs on a worker thread.
+
+Each step is stored before the next, so a restart or another node goes on from there and repeats nothing.
+"""
+
+import secrets
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from addonmgr.core.addon import hooks
+from addonmgr.core.addon.state import Attempt, Release, SetState
+from addonmgr.core.model import MODE_LABEL, Hook, Json, Ref
+from addonmgr.core.object.outcome import Action, Outcome, State
+from addonmgr.core.object.redact import scrub
+from addonmgr.kube.discovery import Served, discover
+from addonmgr.kube.errors import Fenced, KubeError, Refused
+from addonmgr.kube.namespaces import in_namespace
+from addonmgr.kube.resource import Resource
+from addonmgr.kube.wait import wait_for
+from addonmgr.store.store import Store
+
+RUN_ANNOTATION = "addonmgr/hook-run"
+_DELETED = "it was deleted before it finished"
+
+
+@dataclass
+class HookRunner:
+    store: Store
+    name: str
+    release: Release
+    """As it was last seen or saved. If another process changes it, this run ends."""
+    is_wanted: Callable[[], bool]
+    tell: Callable[[Outcome], None]
+    """Told of each hook that is written, and of each that is waited for."""
+
+    def run(self, due: Mapping[Ref, Hook], *, may_retry: bool) -> None:
+        for ref, hook in due.items():
+            if ref in (passed := self.release.passed):
+                continue
+            if failure := self._run(ref, hook, may_retry):
+                # The next try makes the accounts and the like again, but runs no Job twice.
+                self._save(
+                    passed=tuple(each for each in passed if each.group_kind in hooks.AWAITED),
+                    attempt=Attempt(ref, hook.manifest.digest, failure=_scrubbed(failure, hook)),
+                )
+                self._delete("hook-succeeded", due, passed)
+                self._delete("hook-failed", due, [ref])
+                return
+            self._save(passed=(*passed, ref), attempt=None)
+        # Only now, since a later Job may need an earlier ServiceAccount.
+        self._delete("hook-succeeded", due, due)
+        self._save(events=self.release.events[1:], passed=(), attempt=None)
+
+    @cached_property
+    def _served(self) -> Served:
+        """Afresh, as a hook's CRD may have just been applied."""
+        return discover(self.store.client)
+
+    def _check(self, state: SetState | None = None) -> None:
+        state = state or self.store.state.state
+        if not self.is_wanted() or _progress(state.releases.get(self.name, Release())) != _progress(
+            self.release
+        ):
+            raise Fenced("the chart has changed")
+
+    def _save(self, **facts: Any) -> None:
+        def change(state: SetState) -> SetState:
+            self._check(state)
+            return state.with_release(self.name, state.releases[self.name]._replace(**facts))
+
+        self._check()
+        if (changed := self.release._replace(**facts)) != self.release:
+            self.store.state.update(change)
+            self.release = changed
+
+    def _run(self, ref: Ref, hook: Hook, may_retry: bool) -> str:
+        """Why it failed, or ""."""
+        if not (resource := self._served.exactly(ref.group_kind, hook.manifest.api_version)):
+            raise KubeError(f"{ref}: {self._served.why_not(ref, hook.manifest.api_version, None)}")
+        attempt = self.release.attempt
+        if not attempt or attempt.hook != ref or attempt.failure:
+            attempt = Attempt(ref, f"{self.release.run}-{secrets.token_hex(4)}")
+        obj = self.store.client.find(resource.path(ref.namespace, ref.name))
+        warnings: tuple[str, ...] = ()
+        if not obj or hooks.annotation(obj, RUN_ANNOTATION) != attempt.token:
+            if attempt.uid and hook.manifest.runs_once:
+                # It has deleted itself while nobody watched. Helm passes such a Job too.
+                return ""
+            if attempt.uid and not may_retry:
+                return _DELETED
+            if obj and not hooks.may_overwrite(ref, obj, self.store.documents.set_name):
+                return "an object of that name exists, and is no hook; delete it, or exclude the hook"
+            self._save(attempt=(attempt := attempt._replace(uid="")))
+            try:
+                obj, warnings = self._write(resource, hook, attempt, obj)
+            except Refused as refusal:
+                if refusal.permanent:
+                    return str(refusal)
+                raise KubeError(f"{ref}: {_scrubbed(str(refusal), hook)}") from None
+        if ref.group_kind not in hooks.AWAITED:
+            return ""
+        self._save(attempt=attempt._replace(uid=obj["metadata"]["uid"]))
+        why = "; ".join((unfinished(self.release), *warnings))
+        last = self._wait(resource, obj, why, lambda seen: hooks.result(ref, seen) is not None)
+        return _DELETED if (result := hooks.result(ref, last)) is None else result
+
+    def _write(
+        self, resource: Resource, hook: Hook, attempt: Attempt, old: Json | None
+    ) -> tuple[Json, tuple[str, ...]]:
+        """Returns the object, and the server's warnings."""
+        client, ref, body = self.store.client, attempt.hook, hook.manifest.body()
+        body["metadata"].get("labels", {}).pop(MODE_LABEL, None)
+        body["metadata"]["annotations"][RUN_ANNOTATION] = attempt.token
+        said: list[str] = []
+        is_renewed = old and "before-hook-creation" in hook.delete_policies and hooks.may_delete(ref, old)
+        if old and not is_renewed and ref.group_kind not in hooks.AWAITED:
+            action = Action.UPDATED
+            obj = client.apply(resource.path(ref.namespace, ref.name), body, warn=said.append)
+        else:
+            if old:
+                self._clear_away(resource, ref, old)
+            action = Action.CREATED
+            obj = in_namespace(
+                client,
+                hook.manifest.chart_namespace,
+                lambda: client.create(resource.path(ref.namespace), body, warn=said.append),
+            )
+        warnings = tuple(_scrubbed(each, hook) for each in said)
+        self.tell(
+            Outcome(ref, State.GONE, f"it is a {self.release.events[0]} hook", action, warnings=warnings)
+        )
+        return obj, warnings
+
+    def _clear_away(self, resource: Resource, ref: Ref, old: Json) -> None:
+        """An earlier run may be in the middle of a migration."""
+        client, path, uid = self.store.client, resource.path(ref.namespace, ref.name), old["metadata"]["uid"]
+        why = "an earlier run of this hook has not finished"
+        self._wait(resource, old, why, lambda seen: not hooks.is_running(ref, seen))
+        if client.find(path):
+            client.delete(path, uid)
+        if (left := client.find(path)) and left["metadata"]["uid"] == uid:
+            self._wait(resource, left, "an earlier run of this hook is being deleted", lambda _: False)
+
+    def _wait(self, resource: Resource, obj: Json, why: str, is_enough: Callable[[Json], bool]) -> Json:
+        if not is_enough(obj):
+            self.tell(Outcome(resource.ref_of(obj), State.WAITING, why))
+        return wait_for(self.store.client, resource, obj, is_enough, self._check)
+
+    def _delete(self, policy: str, due: Mapping[Ref, Hook], among: Collection[Ref]) -> None:
+        """Those that have this policy, the last first, if this rendering made them."""
+        for ref, hook in reversed(list(due.items())):
+            resource = self._served.exactly(ref.group_kind, hook.manifest.api_version)
+            if resource and ref in among and policy in hook.delete_policies:
+                obj = self.store.client.find(path := resource.path(ref.namespace, ref.name))
+                is_ours = hooks.annotation(obj, RUN_ANNOTATION).startswith(self.release.run)
+                if obj and is_ours and hooks.may_delete(ref, obj):
+                    with suppress(Refused):
+                        self.store.client.delete(path, obj["metadata"]["uid"])
+
+
+def _progress(release: Release) -> tuple[object, ...]:
+    return release.run, release.events, release.passed, release.attempt
+
+
+def unfinished(release: Release) -> str:
+    return f"this {release.events[0]} hook has not finished"
+
+
+def _scrubbed(words: str, hook: Hook) -> str:
+    return scrub(words, hook.manifest.body(), sensitive=hook.manifest.sensitive)

@@ -1,0 +1,264 @@
+"""Takes each addon through its phases: observes it, asks `next_step`, and makes the move."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from addonmgr.core.addon import take
+from addonmgr.core.addon.lifecycle import Move, Observed, Phase, next_step
+from addonmgr.core.addon.state import Release, SetState
+from addonmgr.core.addon.value import Addon
+from addonmgr.core.block import Block, BlockKind
+from addonmgr.core.model import Hook, Problem, Ref, Rendering, within
+from addonmgr.core.object.order import is_foundation
+from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.core.text import some
+from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.addons.hooks import HookRunner, unfinished
+from addonmgr.engine.runtime.background import Background
+from addonmgr.engine.runtime.scheduler import Scheduler
+from addonmgr.engine.settings import Purpose, Settings
+from addonmgr.kube.errors import Fenced
+from addonmgr.store.store import Store
+
+_PRUNE_IS_COMING = (None, State.SYNCED, State.ABSENT)
+
+
+class _Hooks:
+    """Runs one chart's hooks, off the deciding thread."""
+
+    def __init__(self, scheduler: Scheduler, *, may_retry: bool) -> None:
+        self.may_retry = may_retry
+        self.next: Callable[[], None] | None = None
+        self.waiting: Outcome | None = None
+        self.work = Background(scheduler, self._run)
+
+    def _run(self) -> None:
+        if work := self.next:
+            work()
+
+
+class Rollouts:
+    def __init__(
+        self,
+        settings: Settings,
+        scheduler: Scheduler,
+        store: Store,
+        progress: Progress,
+        acted: Callable[[Outcome], None],
+    ) -> None:
+        """`acted` is told of each hook that is written."""
+        self.phases: dict[str, Phase] = {}
+        """Of the addons that are not ready."""
+        self.notes: dict[Ref, Outcome] = {}
+        """The hooks that are waited for, or have failed."""
+        self.active = False
+        self._settings, self._scheduler, self._store, self._acted = settings, scheduler, store, acted
+        self._progress, self._running = progress, progress.running
+        self._hooks: dict[tuple[str, str], _Hooks] = {}
+        """By release and revision."""
+        self._moves: list[tuple[str, str, Move]] = []
+        self._culprits: dict[str, Ref] = {}
+        self._seen: object = None
+
+    @property
+    def due(self) -> float:
+        return min((each.work.due for each in self._hooks.values()), default=math.inf)
+
+    @property
+    def working(self) -> bool:
+        """With hooks, which can take minutes."""
+        due = (each.work for each in self._hooks.values() if each.next)
+        return any(work.pending and not (work.error and work.error.permanent) for work in due)
+
+    def problems(self) -> Iterator[Problem]:
+        """A preview runs no hook, so `diff` names them."""
+        for addon, chart, release in (
+            self._running.releases() if self._settings.purpose is Purpose.DIFF else ()
+        ):
+            due = ((ref, event) for event in release.events for ref in self._due_hooks(addon, chart, event))
+            if not chart.policy.paused and (
+                hooks := [f"{ref.kind} {ref.name} ({event})" for ref, event in due]
+            ):
+                yield Problem(chart.file, 0, f"these hooks would run too: {some(hooks, 10)}", error=False)
+
+    def step(self, now: float, leaving: Callable[[str], Iterator[Ref]]) -> None:
+        """`leaving` gives the objects that an addon has on record and no longer wants."""
+        running, queue, jobs = self._running, self._progress.queue, self._hooks.values()
+        told = [(each.work.pending, each.work.error, each.waiting) for each in jobs]
+        seen = running.state, self._progress.outcomes.version, bool(queue.untried), self.active, told
+        if seen != self._seen or Phase.FOUNDATIONS in self.phases.values():
+            self._seen, self.phases, self.notes, self._moves = seen, {}, {}, []
+            for job in jobs:
+                job.next = None
+            for name in filter(self._has_a_step_left, running.state.addons) if self.active else ():
+                self._advance(name, leaving)
+        wanted = {addon.wanted for addon in running.state.addons.values()} if self._hooks else ()
+        for key, job in list(self._hooks.items()):
+            job.work.step(now)
+            # A command must not give up on a hook that is slow.
+            self._progress.outcomes.progress += job.work.running and not job.work.error
+            if not job.work.pending and key[1] not in wanted:
+                del self._hooks[key]
+
+    def _has_a_step_left(self, name: str) -> bool:
+        """Only spares the work of observing what is ready, or is in the middle of a bulk apply."""
+        running, addon = self._running, self._running.state.addons[name]
+        if not (value := running.addons.get(name)) or addon.running != addon.wanted:
+            return bool(addon.wanted)
+        if any(release.events or release.applied != release.key for _, release in running.releases_of(value)):
+            return True
+        return addon.good != addon.wanted and not self._progress.queue.untried
+
+    def entered(self, state: SetState) -> SetState:
+        """The state with the moves that are due, where it still wants what they were observed on."""
+        observed = self._running.state
+        for name, release, move in self._moves:
+            addon = state.addon(name)
+            if addon.serial != observed.addon(name).serial:
+                continue
+            if move is Move.MARK_RUNNING:
+                state = state.with_addon(name, take.started(addon))
+            elif move is Move.MARK_GOOD:
+                state = state.with_addon(name, addon.marking_wanted(was_healthy=True))
+            elif (old := state.releases.get(release)) and old == observed.releases.get(release):
+                state = state.with_release(release, old._replace(applied=old.key))
+        return state
+
+    def _advance(self, name: str, leaving: Callable[[str], Iterator[Ref]]) -> None:
+        """An addon with several charts has a phase for each, and is in the earliest of them."""
+        state, addon = self._running.state, self._running.addons.get(name)
+        charts: Sequence[tuple[Rendering | None, Release]] = self._running.releases_of(addon) if addon else ()
+        steps = []
+        for chart, release in charts or [(None, Release())]:
+            seen = self._observe(addon, chart, release, leaving) if addon else Observed(is_readable=False)
+            phase, move = next_step(state.addon(name), release, seen)
+            steps.append((phase, move))
+            if addon and chart and release.events:
+                self._run_hooks(addon, chart, release, phase, move)
+            if move in (Move.MARK_RUNNING, Move.MARK_APPLIED):
+                self._moves.append((name, chart.release if chart else "", move))
+        if all(move is Move.MARK_GOOD for _, move in steps):
+            self._moves.append((name, "", Move.MARK_GOOD))
+        if (phase := min((phase for phase, _ in steps), key=list(Phase).index)) is not Phase.READY:
+            self.phases[name] = phase
+
+    def _observe(
+        self, addon: Addon, chart: Rendering | None, release: Release, leaving: Callable[[str], Iterator[Ref]]
+    ) -> Observed:
+        progress, stored = self._progress, self._running.state.addon(addon.name)
+        is_under_way = bool(release.events) or release.applied != release.key
+        if not is_under_way and stored.running == stored.wanted:
+            return Observed(is_healthy=self._is_healthy(addon))
+        refs = list(self._running.refs_of(chart.file)) if chart else []
+        policies = [chart.policy] if chart else [each.policy for each in addon.objects]
+        folders = {
+            f for each in policies for f in each.depends_on if chart or not within(f"{f}/", addon.name)
+        }
+        attempt, job = release.attempt, self._hooks.get((chart.release, addon.revision)) if chart else None
+        may_retry = job.may_retry if job else self._settings.purpose is Purpose.SYNC
+        hooks = self._due_hooks(addon, chart, release.events[0]) if chart and release.events else {}
+        # A hook that has been patched since deserves another try.
+        has_failed = (
+            attempt and attempt.hook in hooks and attempt.token == hooks[attempt.hook].manifest.digest
+        )
+        return Observed(
+            is_paused=all(each.paused for each in policies),
+            awaits_dependency=bool(progress.obstacle(sorted(folders))),
+            has_foundations=all(progress.is_applied(ref) for ref in refs if is_foundation(ref.group_kind)),
+            has_failed_hook=bool(has_failed) and not may_retry,
+            is_applied=all(map(progress.is_applied, refs)),
+            is_pruned=not any(
+                progress.outcomes.state(ref) in _PRUNE_IS_COMING for ref in leaving(addon.name)
+            ),
+        )
+
+    def _is_healthy(self, addon: Addon) -> bool:
+        """What was last in the way is asked first, so that a large addon is not gone through each time."""
+        progress = self._progress
+
+        def is_in_the_way(ref: Ref) -> bool:
+            outcome = progress.outcomes.get(ref)
+            is_fine = outcome and outcome.health and not outcome.is_unhealthy and progress.is_applied(ref)
+            return ref in progress.running.catalog and not is_fine
+
+        if (culprit := self._culprits.pop(addon.name, None)) is None or not is_in_the_way(culprit):
+            culprit = next(filter(is_in_the_way, map(self._running.catalog.locate, addon.objects)), None)
+        self._culprits |= {addon.name: culprit} if culprit else {}
+        return not culprit
+
+    def _due_hooks(self, addon: Addon, chart: Rendering, event: str) -> dict[Ref, Hook]:
+        catalog = self._running.catalog
+        located = {catalog.locate(hook.manifest): hook for hook in addon.hooks_of(chart, event)}
+        # What is wanted as an ordinary object too must not be deleted for a hook.
+        return {ref: hook for ref, hook in located.items() if ref not in catalog}
+
+    def _run_hooks(self, addon: Addon, chart: Rendering, release: Release, phase: Phase, move: Move) -> None:
+        settings, attempt, event = self._settings, release.attempt, release.events[0]
+        about = partial(self._outcome, addon, chart)
+        new = _Hooks(self._scheduler, may_retry=settings.purpose is Purpose.SYNC)
+        job = self._hooks.setdefault((chart.release, addon.revision), new)
+        if settings.purpose is Purpose.DIFF:
+            return
+        if move is Move.RUN_HOOKS and not settings.preview:
+            hooks = self._due_hooks(addon, chart, event)
+            job.next = partial(self._run, job, addon, chart, release, hooks)
+            if not job.work.pending:
+                job.waiting = None
+                job.work.ask()
+            if (error := job.work.error) and not isinstance(error, Fenced):
+                self._note(
+                    about(State.FAILED if error.permanent or settings.daemon else State.WAITING, str(error))
+                )
+            elif job.waiting:
+                self._note(job.waiting)
+        elif phase is Phase.HOOK_FAILED and attempt:
+            message = f"this {event} hook failed: {attempt.failure}; `addonmgr sync` tries it again"
+            self._note(about(State.FAILED, message, attempt.hook, BlockKind.HOOK_FAILED))
+        elif move is Move.RUN_HOOKS and attempt:
+            self._note(about(State.BLOCKED, unfinished(release), attempt.hook))
+        elif phase is Phase.FOUNDATIONS:
+            refs = (ref for ref in self._running.refs_of(chart.file) if is_foundation(ref.group_kind))
+            if stuck := next(filter(self._progress.is_stuck, refs), None):
+                self._note(about(State.BLOCKED, f"{stuck} has to be applied first"))
+
+    def _run(
+        self, job: _Hooks, addon: Addon, chart: Rendering, release: Release, hooks: dict[Ref, Hook]
+    ) -> None:
+        """On a worker thread."""
+
+        def told(outcome: Outcome) -> None:
+            placed = self._outcome(addon, chart, outcome.state, outcome.message, outcome.ref)
+            if outcome.action:
+                self._acted(outcome._replace(file=placed.file, line=placed.line, addon=placed.addon))
+            job.waiting = None if outcome.action else placed
+
+        def is_wanted() -> bool:
+            state = self._store.state.state
+            return self.active and state.addon(state.name_now(addon.name)).wanted == addon.revision
+
+        may_retry, job.may_retry = job.may_retry, False
+        runner = HookRunner(
+            self._store, chart.release, release, is_wanted, lambda o: self._scheduler.post(partial(told, o))
+        )
+        runner.run(hooks, may_retry=may_retry)
+
+    def _note(self, outcome: Outcome) -> None:
+        self.notes[outcome.ref] = outcome
+
+    def _outcome(
+        self,
+        addon: Addon,
+        chart: Rendering,
+        state: State,
+        message: str,
+        hook: Ref | None = None,
+        kind: BlockKind = BlockKind.HOOK,
+    ) -> Outcome:
+        # An object that has only just become a hook still has an outcome of its own.
+        if hook and hook in self._store.inventory:
+            hook, message = None, f"{hook}: {message}"
+        ref = hook or Ref("helm.sh", "Chart", chart.namespace, chart.name)
+        return Outcome(
+            ref, state, message, None, chart.file, chart.line, addon=addon.name, block=Block(kind, message)
+        )

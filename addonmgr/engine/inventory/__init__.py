@@ -1,1 +1,0 @@
-"""What the set has stored in the cluster."""

@@ -1,1 +1,0 @@
-"""From what the reader finds to the catalog, where that needs the cluster."""

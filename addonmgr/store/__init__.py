@@ -1,0 +1,1 @@
+"""All that a set keeps in the cluster."""
