@@ -26,4 +26,4 @@ def want(ref=REF, ignored=(), **more):
 
 V1, V2 = manifest().digest, manifest(body="v2").digest
 LIVE = Live("uid", "5", "stamp", "fields", "ours", "reconcile", managed=True)
-RECORD = Record("a.yaml", "configmaps", uid="uid", digest=V1, fields="fields", stamp="stamp", nodes=("a",))
+RECORD = Record("a.yaml", "configmaps", uid="uid", digest=V1, fields="fields", stamp="stamp")

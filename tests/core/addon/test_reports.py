@@ -7,14 +7,13 @@ from collections import Counter
 
 import pytest
 
-from addonmgr.core.addon import history
+from addonmgr.core.addon import history, pod_reasons
 from addonmgr.core.addon.history import Change
 from addonmgr.core.addon.status import AddonStatus, Tally, addon_status
 from addonmgr.core.addon.status_throttle import BURST, REFILL, StatusThrottle
 from addonmgr.core.addon.version import changed_images, version_of
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.causes import folded, grouped
-from addonmgr.core.addon import pod_reasons
 from addonmgr.core.health.conditions import HEALTHY, Condition, Health
 from addonmgr.core.model import Manifest, Mode, Problem, Ref, SourceFile
 from addonmgr.core.object.outcome import Outcome, State
@@ -181,15 +180,14 @@ def test_the_wait_for_the_next_revision_does_not_rewrite_the_health_of_the_last(
     assert addons["dns"][0]["health"] == health
 
 
-def test_a_history_that_outgrows_its_secret_keeps_each_addons_latest():
+def test_a_history_that_grows_too_large_keeps_each_addons_latest():
     dice, addons = random.Random(0), {}
     for time in range(20):
         images = ({("", dice.randbytes(300).hex()): None} for _ in range(150))
         history.add(addons, [change(str(time), time, str(n), images=each) for n, each in enumerate(images)])
-    data = history.encode({"addons": addons})
-    stored = history.decode({"data": data})["addons"]
-    assert sum(map(len, data.values())) < 1_000_000 and len(stored["0"]) < 20
-    assert [entries[-1]["revision"] for entries in stored.values()] == ["19"] * 150
+    history.trim(addons)
+    assert len(addons["0"]) < 20
+    assert [entries[-1]["revision"] for entries in addons.values()] == ["19"] * 150
 
 
 @pytest.mark.parametrize("addon", ["net/cni", "My_Addon.yaml", "日本語", "a" * 300, "-", "bad\udcff", "a..b"])

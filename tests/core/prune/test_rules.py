@@ -3,7 +3,6 @@ from dataclasses import replace
 import pytest
 
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.identity import Identity
 from addonmgr.core.model import Ref
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.prune import rules
@@ -32,19 +31,12 @@ def unapplied(served=True, file="a.yaml", **changes):
 
 
 BLANK = Block(BlockKind.DOUBT, "is blank")
-LOCKED = Block(BlockKind.UNREADABLE, "b.yaml could not be decrypted", "b.yaml")
 
 KEPT = [
     (rules.is_paused, candidate(live={"paused": True})),
     (rules.is_paused, candidate(paused=lambda file: file == "a.yaml")),
-    (rules.was_never_here, candidate(record={"nodes": ("b",)})),
-    (rules.was_never_here, candidate(record={"nodes": ("b",), "released": True})),
-    (rules.is_ensured, candidate(record={"nodes": ("b",), "released": True, "mode": "EnsureExists"})),
     (rules.may_be_mistyped, candidate(unapplied=unapplied(served=False, file="renamed.yaml", group="core"))),
-    (rules.file_is_in_doubt, candidate(doubts={"a.yaml": BLANK})),
-    (rules.file_is_in_doubt, candidate(legacy=True, doubts={"b.yaml": BLANK}, namespaces={"default"})),
-    (rules.a_source_is_unknown, candidate(unknown=LOCKED)),
-    (rules.is_ensured, candidate(record={"released": True, "mode": "EnsureExists"}, unknown=LOCKED)),
+    (rules.file_is_in_doubt, candidate(legacy=True, doubt=BLANK, namespaces={"default"})),
     (rules.may_be_mistyped, candidate(unapplied=unapplied(namespace="defualt"))),
     (rules.may_be_mistyped, candidate(unapplied=unapplied(served=False, kind="Configmap"))),
     (rules.awaits_its_successor, candidate(record={"file": "app/a.yaml"}, blocked={"app"})),
@@ -65,8 +57,6 @@ KEPT = [
     (rules.holds_other_addons, candidate(CRD, live={"prune": "true"}, occupants={CRD: REF})),
     (rules.is_off_the_prune_list, candidate(only_kinds={("", "Secret")})),
     (rules.was_out_of_the_old_tools_reach, candidate(legacy=True)),
-    (rules.node_is_behind, candidate(behind={"app": "stale"}.get)),
-    (rules.another_node_holds_it, candidate(waiting={"app": "node b holds it"})),
     (rules.its_addon_is_refused, candidate(refused=refused())),
     (rules.its_addon_is_refused, candidate(refused=refused(PORT_TAKEN))),
     (rules.its_addon_is_refused, candidate(SERVICE, ports=["30080"], refused=refused("30080 is no name"))),
@@ -78,16 +68,12 @@ PRUNED = {
     "plain": candidate(),
     "label removed": candidate(live={"set_name": ""}),
     "created, and its UID never recorded": candidate(record={"uid": ""}),
-    "authoritative": candidate(record={"nodes": ("b",)}, me=Identity("ours", "a", authoritative=True)),
-    "another file in doubt": candidate(doubts={"b.yaml": BLANK}),
+    "a file in doubt, which matters only to a legacy object": candidate(doubt=BLANK),
     "a refused namesake of another kind": candidate(unapplied=unapplied(kind="Service")),
     "a refused namesake elsewhere": candidate(unapplied=unapplied(file="b.yaml", namespace="other")),
     "annotated namespace": candidate(NAMESPACE, live={"prune": "true"}),
     "on the prune list": candidate(only_kinds={("", "ConfigMap")}),
     "legacy": candidate(legacy=True, namespaces={"default"}),
-    "held as a follower": candidate(record={"nodes": ("b",)}, held=lambda ref: True),
-    "behind on another addon": candidate(behind={"dns": "stale"}.get),
-    "another addon waits": candidate(waiting={"dns": "node b holds it"}),
     "another addon is refused": candidate(refused=refused(addon="dns")),
     "it has the port": candidate(SERVICE, ports=["10.0.0.1", "30080"], refused=refused(PORT_TAKEN)),
     "it has the address": candidate(SERVICE, ports=["fd00::a"], refused=refused(ADDRESS_TAKEN)),

@@ -1,12 +1,12 @@
 import random
 
-from addonmgr.core.model import Ref, SourceFile
+from addonmgr.core.model import Ref
 from addonmgr.core.object.catalog import REPLICAS, Catalog
 from tests.core.values import REF, manifest
 
 
 def file(*manifests):
-    return SourceFile(manifests)
+    return manifests
 
 
 def test_only_what_changed_is_reported():
@@ -31,7 +31,7 @@ def test_an_autoscaler_touches_its_target():
         {"b.yaml": file(manifest(file="b.yaml", scales=("apps", "Deployment", "web")))}
     )
     assert catalog.desired(target).ignored == (REPLICAS,)
-    assert target in catalog.update({"b.yaml": None})
+    assert target in catalog.update({"b.yaml": ()})
     assert catalog.desired(target).ignored == ()
 
 
@@ -57,10 +57,10 @@ def test_any_history_gives_what_a_fresh_read_would_and_misses_no_change():
             )
             for line in range(dice.randrange(4))
         ]
-        files[path] = file(*manifests) if dice.random() < 0.8 else None
+        files[path] = file(*manifests) if dice.random() < 0.8 else ()
         changed = catalog.update({path: files[path]})
         fresh = Catalog("default")
         fresh.update(files)
         after = view(fresh)
-        assert (view(catalog), catalog.addons) == (after, fresh.addons)
+        assert view(catalog) == after
         assert {ref for ref in before | after if before.get(ref) != after.get(ref)} <= set(changed)

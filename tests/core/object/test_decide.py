@@ -1,13 +1,11 @@
 import pytest
 
-from addonmgr.core.identity import Identity
 from addonmgr.core.model import Mode, Policy
 from addonmgr.core.object.decide import Act, Step, decide
 from addonmgr.core.object.outcome import State
-from tests.core.values import LIVE, ME, RECORD, V1, V2, want
+from tests.core.values import LIVE, ME, RECORD, V2, want
 
 ENSURED = want(mode=Mode.ENSURE_EXISTS)
-REPLACED = RECORD._replace(digest=V2, replaced=((V1, "b"),))
 
 CASES = {
     "in sync": (want(), RECORD, LIVE, State.SYNCED),
@@ -43,9 +41,6 @@ CASES = {
     "job has run": (want(runs_once=True), RECORD, None, State.SYNCED),
     "job changed": (want(runs_once=True, body="v2"), RECORD, None, Step.CREATE),
     "job never seen": (want(runs_once=True), RECORD._replace(uid=""), None, Step.CREATE),
-    "stale": (want(), REPLACED, LIVE, State.STALE),
-    "stale and missing": (want(), REPLACED, None, State.STALE),
-    "our own rollback": (want(), REPLACED._replace(replaced=((V1, "a"),)), LIVE, Step.APPLY),
     "recreated in vain": (want(body="v2"), RECORD._replace(refused=V2), LIVE, State.FAILED),
 }
 
@@ -57,10 +52,6 @@ def verdict(decision):
 @pytest.mark.parametrize(("desired", "record", "live", "expected"), CASES.values(), ids=CASES)
 def test_decide(desired, record, live, expected):
     assert verdict(decide(desired, record, live, ME)) is expected
-
-
-def test_an_authoritative_node_is_never_stale():
-    assert verdict(decide(want(), REPLACED, LIVE, Identity("ours", "a", authoritative=True))) is Step.APPLY
 
 
 def test_a_dependency_blocks_a_new_manifest_and_no_repair():

@@ -1,6 +1,6 @@
 import pytest
 
-from addonmgr.core.prune.delay import Returns
+from addonmgr.core.prune.delay import PruneDelay
 
 
 @pytest.mark.parametrize(
@@ -16,7 +16,7 @@ from addonmgr.core.prune.delay import Returns
     ],
 )
 def test_each_manifest_that_comes_back_restarts_a_delay_once(returns, absent_since, due):
-    seen = Returns(10)
+    seen = PruneDelay(10)
     for name, time in returns:
         seen.came_back(name, time)
     assert seen.due(absent_since) == due
