@@ -99,7 +99,8 @@ class Engine:
         """Each object has an outcome, prunes included."""
         if not (self.ready and self.reconciler.started and self.proposer.review):
             return False
-        is_planned = self.reconciler.settled and self.running.is_current and not self.proposer.is_busy
+        is_busy = self.proposer.is_busy or self.rollouts.is_busy
+        is_planned = self.reconciler.settled and self.running.is_current and not is_busy
         return not self.in_bulk and (is_planned or not self.active)
 
     @property
@@ -184,6 +185,7 @@ class Engine:
             if self._can_review:
                 self._propose(now)
             if self.active and self.proposer.review:
+                self.reconciler.leave_alone(self.presence.unsaved(self.running.state))
                 self.reconciler.step(now)
                 self._follow(now)
             self.rollouts.step(now, self.reconciler.leaving)
@@ -208,11 +210,19 @@ class Engine:
         if is_starting:
             # For the kinds that the server does not list just now.
             self._learn_scopes({ref.group_kind: bool(ref.namespace) for ref in inventory})
+        dropped = self.running.state.dropped
         changed, others, names = self.running.follow()
         if self.active and not is_starting:
             self.queue.reset(changed)
         self.reconciler.changed([*changed, *others])
         self.proposer.track([*changed, *others], names, now)
+        if any(
+            ref in inventory and ref not in self.catalog
+            for ref in others
+            if ref in dropped and ref not in self.running.state.dropped
+        ):
+            # Another process has pruned it.
+            self.persistence.reload()
         if names:
             self.reconciler.applies.recheck()
             self.prunes.reconsider()
@@ -259,11 +269,8 @@ class Engine:
         if not review or review.state is not state or self.proposer.awaits_walk:
             return
         new = self.rollouts.entered(self.proposer.proposed)
-        if (
-            new is state
-            and self.active
-            and not (self.settings.preview or self.in_bulk or self.proposer.is_busy)
-        ):
+        is_at_rest = not (self.in_bulk or self.proposer.is_busy or self.store.inventory.unsaved)
+        if new is state and self.active and is_at_rest and not self.settings.preview:
             new = self._tidied(state)
         self.persistence.offer(state, new)
 

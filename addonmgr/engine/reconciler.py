@@ -20,9 +20,10 @@ from addonmgr.engine.prune.planner import PrunePlanner
 from addonmgr.engine.runtime.lanes import Task
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.errors import Fenced, KubeError
+from addonmgr.store.leases import Unsaved
 
 _UNAPPLIED = (State.FAILED, State.WAITING, State.BLOCKED)
-_HANDS_OFF = (BlockKind.NO_MODE, BlockKind.PAUSED, BlockKind.STORE, BlockKind.DELAY)
+_HANDS_OFF = (BlockKind.NO_MODE, BlockKind.PAUSED, BlockKind.DELAY)
 """A note of one of these kinds also stops repairs."""
 _UNDECIDED, _OUTDATED = "undecided", "outdated"
 
@@ -49,6 +50,7 @@ class Reconciler:
         self._scheduler, self._revisions = cache.scheduler, progress.store.revisions
         self._notes: Mapping[Ref, Outcome] = {}
         self._undecided: set[str] = set()
+        self._unsaved: Mapping[str, Unsaved] = {}
         self._revisions_read = -1
 
     @property
@@ -91,7 +93,16 @@ class Reconciler:
         """What the directory and the hooks have to say. A note takes the place of a plain `synced`."""
         old, self._notes = self._notes, notes
         if old != notes:
-            self.changed([ref for ref in {**old, **notes} if old.get(ref) != notes.get(ref)])
+            changed = [ref for ref in {**old, **notes} if old.get(ref) != notes.get(ref)]
+            for ref in changed:
+                self._queue.backoff.succeeded(ref)
+            self.changed(changed)
+
+    def leave_alone(self, unsaved: Mapping[str, Unsaved]) -> None:
+        """A node has applied later files of these addons than the stored ones, while Secrets were refused."""
+        names, self._unsaved = unsaved.keys() ^ self._unsaved.keys(), unsaved
+        if names:
+            self.add(ref for ref, outcome in self._outcomes.items() if outcome.addon in names)
 
     def acted(self, outcome: Outcome) -> None:
         """For a hook that has been written. An object that has only just become one still has its own state."""
@@ -108,6 +119,7 @@ class Reconciler:
 
     def step(self, now: float) -> None:
         self._wake_parked()
+        self.prunes.search.step(now)
         for ref in self._queue.pop(now):
             self._plan(ref, now)
         while not self.applies.settled and (outcomes := self.applies.check_dependencies(now)) is not None:
@@ -121,7 +133,7 @@ class Reconciler:
     def _wake_parked(self) -> None:
         """A command does not enforce a stored revision that its own files are about to replace."""
         queue = self._queue
-        undecided = set() if self._settings.daemon else self._proposer.undecided
+        undecided = self._proposer.undecided
         woken = queue.unpark(_UNDECIDED) if undecided != self._undecided else set()
         woken |= queue.unpark(_OUTDATED) if self._running.is_current else set()
         woken |= queue.unpark(REVISIONS) if self._revisions.version != self._revisions_read else set()
@@ -140,8 +152,12 @@ class Reconciler:
     def _plan(self, ref: Ref, now: float) -> None:
         note, record, want = self._notes.get(ref), self._inventory.get(ref), self._catalog.desired(ref)
         addon = want.manifest.addon if want else record and self._running.addon_of(record)
-        if addon in self._undecided or (note and note.state is State.ABSENT and not self._settings.daemon):
+        if not self._settings.daemon and (addon in self._undecided or (note and note.state is State.ABSENT)):
             self._queue.park(ref, _UNDECIDED)
+        elif addon and addon in self._unsaved:
+            reason = f"node {self._unsaved[addon].node} applied a later {addon}, and could not store it"
+            file = want.manifest.file if want else ""
+            self._conclude([Outcome(ref, State.STALE, reason, file=file, addon=addon)])
         elif ref in self.prunes:
             self.applies.forget(ref)
             self.prunes.plan_later(ref)
@@ -156,7 +172,7 @@ class Reconciler:
 
     def _plan_leaving(self, ref: Ref, record: Record, now: float) -> None:
         """No addon wants it, but it may not go yet. Until then it is repaired to its last manifest."""
-        is_repaired = record.digest and not record.released and ref not in self._running.hooks
+        is_repaired = record.digest and self._running.is_leaving(ref, record)
         is_searched, manifest = self._running.last_applied(ref, record) if is_repaired else (True, None)
         addon = self._running.addon_of(record)
         if not is_searched:
@@ -164,6 +180,11 @@ class Reconciler:
         elif manifest:
             want = Desired(ref, replace(manifest, file=record.file, addon=addon), record.ignored)
             self._conclude(filter(None, [self.applies.plan(want, now)]))
+        elif addon in self._undecided:
+            self._queue.park(ref, _UNDECIDED)
+        elif ref in self._directory.catalog and ref not in self._notes:
+            # A revision that has it is about to be taken.
+            self._queue.cancel(ref)
         else:
             kept = Outcome(
                 ref, State.KEPT, "no stored revision has it", file=record.file, mode=record.mode, addon=addon
@@ -185,11 +206,14 @@ class Reconciler:
             record = self._inventory.get(ref)
             if record and record.warnings and not (outcome.action or outcome.warnings):
                 outcome = outcome._replace(warnings=record.warnings)
-        note = self._note_for(outcome) if outcome.state in (State.SYNCED, State.CUSTOMISED) else None
-        if outcome.action or not note:
+        runs, note = outcome.state in (State.SYNCED, State.CUSTOMISED), self._note_for(outcome)
+        # An error in the files here is more to the point than what became of the stored manifest.
+        if not (note and (runs or note.state is State.FAILED)):
             self._outcomes.enter(outcome)
-        if note:
-            self._outcomes.enter(note._replace(health=outcome.health, uid=outcome.uid, runs=True))
+            return
+        if outcome.action:
+            self._outcomes.enter(outcome)
+        self._outcomes.enter(note._replace(health=outcome.health, uid=outcome.uid, runs=runs))
 
     def _note_for(self, outcome: Outcome) -> Outcome | None:
         ref = outcome.ref

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from addonmgr.core.addon.lifecycle import Phase
-from addonmgr.core.addon.state import Position
+from addonmgr.core.addon.state import AddonState, Position
 from addonmgr.core.block import BlockKind
 from addonmgr.core.model import SETTINGS_FILE, Problem
 from addonmgr.core.text import count, some
+from addonmgr.engine.addons.case import Case
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.settings import Purpose
 
@@ -61,14 +62,22 @@ def problems(engine: Engine) -> Iterator[Problem]:
 
 
 def behind(engine: Engine) -> list[str]:
-    """The addons that this node is behind on, or lacks. A held prune of its own is neither."""
+    """The addons that this node is behind on, or lacks."""
     me = engine.settings.me.node
-    return sorted(
-        case.local
-        for case in engine.proposer.cases
-        if case.position in (Position.BEHIND, Position.LACKING)
-        and not (case.waits_for and case.waits_for.kind is BlockKind.DIRECTORY and case.stored.by == me)
-    )
+
+    def lags(case: Case) -> bool:
+        is_own_trouble = case.waits_for and case.waits_for.kind is BlockKind.DIRECTORY
+        return _lags(case.stored, me, Position.BLOCKED if is_own_trouble else case.position)
+
+    return sorted(case.local for case in engine.proposer.cases if lags(case))
+
+
+def _lags(addon: AddonState, node: str, position: Position) -> bool:
+    """Files that are broken or missing on every node put none of them behind."""
+    if position is Position.BLOCKED:
+        others = addon.copies.keys() - {node}
+        return bool(addon.wanted) and any(addon.position(other) is Position.CURRENT for other in others)
+    return position in (Position.BEHIND, Position.LACKING)
 
 
 def unrepaired(engine: Engine) -> list[str]:
@@ -103,7 +112,7 @@ def nodes(engine: Engine) -> list[NodeStatus]:
         NodeStatus(
             name,
             presence.is_present(name),
-            state.behind(name),
+            sorted(addon for addon, each in state.addons.items() if _lags(each, name, each.position(name))),
             sorted(addon for addon, each in state.addons.items() if each.position(name) is Position.BLOCKED),
         )
         for name, node in (sorted(state.nodes.items()) if state else ())

@@ -175,7 +175,6 @@ class Builder:
     def _skip(self, unusable: Unusable) -> None:
         if self.is_blank and len(self.unusable) + self._more + 1 >= GIVE_UP_AFTER:
             raise Stray(f"none of its first {GIVE_UP_AFTER} documents is a manifest")
-        self._has_nameless |= unusable.error
         is_repeat = unusable.kind and any(problem.kind is unusable.kind for problem in self.unusable)
         if is_repeat or len(self.unusable) >= _MAX_ERRORS:
             self._more += 1

@@ -32,7 +32,8 @@ def password(site):
 
 
 def stored(site):
-    return site.cluster.list("Secret", "kube-system", labelSelector=f"addonmgr/chart-of={site.name}")
+    """The Secrets that hold revisions."""
+    return [each for each in site.shards() if ".revision-" in each["metadata"]["name"]]
 
 
 @both_helms
@@ -52,10 +53,13 @@ def test_what_a_chart_generates_is_generated_once(site):
     set_word(site, "two")
     assert "word: two" in site.command("diff", code=1).text and site.data() == {"word": "default"}
     site.sync()
-    assert site.data() == {"word": "two"} and password(site) != first and len(stored(site)) == 2
+    assert site.data() == {"word": "two"} and password(site) != first
+    site.settings("app", helm={"chart": "chart"})
+    site.sync(env={"PATH": ""})
+    assert site.data() == {"word": "default"} and password(site) == first
 
 
-def test_the_daemon_follows_values_repairs_and_cleans_up(site):
+def test_the_daemon_follows_values_and_a_removed_chart_comes_back_with_its_password(site):
     install(site, {"a.yaml": PASSWORD, "b.yaml": WORD})
     site.write("other.yaml", manifest("other"))
     daemon = site.daemon()
@@ -75,8 +79,11 @@ def test_the_daemon_follows_values_repairs_and_cleans_up(site):
     assert site.uid("Secret", "login") == uid and not daemon.logged("pruned")
     assert not site.cluster.writes(mark, agent="Helm")
 
-    shutil.rmtree(site.path / "app")
-    eventually(lambda: not site.get("Secret", "login") and not stored(site))
+    second = password(site)
+    (site.path / "app").rename(away := site.path.with_name("away"))
+    eventually(lambda: not site.get("Secret", "login"))
+    away.rename(site.path / "app")
+    assert eventually(lambda: password(site)) == second
 
 
 def test_a_node_with_older_values_changes_nothing_and_repairs_the_rest(site):
@@ -167,11 +174,8 @@ def test_a_rendering_of_ten_megabytes_is_stored_in_parts(site):
     assert len(site.sync().actions) == 16 and len(stored(site)) > 10
     before = site.data("big-3")
     site.delete("ConfigMap", "big-3")
-    assert site.sync().actions == {"big-3": "created"} and site.data("big-3") == before
-
-    shutil.rmtree(site.path / "app")
-    site.sync("--allow-empty")
-    assert not stored(site)
+    empty = site.other_node("b")
+    assert empty.sync(code=1).actions == {"big-3": "created"} and site.data("big-3") == before
 
 
 @both_helms
@@ -245,7 +249,7 @@ def test_the_keep_policy_holds_wherever_it_is_set(site):
     site.sync()
     site.edit("ConfigMap", "live", keep)
     shutil.rmtree(site.path / "app")
-    assert site.sync("--allow-empty").actions == {"pruned": "pruned"} and not stored(site)
+    assert site.sync("--allow-empty").actions == {"pruned": "pruned"}
 
 
 def test_a_chart_may_need_its_own_crds_in_order_to_render(site, group):
@@ -295,10 +299,9 @@ def test_the_daemon_stores_a_lost_rendering_again(site):
     install(site, {"a.yaml": PASSWORD})
     daemon = site.daemon()
     first = password(site)
-    eventually(lambda: len(stored(site)) == 2)
-    names = {each["metadata"]["uid"] for each in stored(site)}
-    site.cluster.kubectl("-n", "kube-system", "delete", "secret", "-l", f"addonmgr/chart-of={site.name}")
-    eventually(lambda: len({each["metadata"]["uid"] for each in stored(site)} - names) == 2)
+    (lost,) = (each["metadata"] for each in stored(site))
+    site.cluster.delete("Secret", lost["name"], "kube-system")
+    eventually(lambda: [each for each in stored(site) if each["metadata"]["uid"] != lost["uid"]])
     daemon.stop()
     assert site.sync().actions == {} and password(site) == first
 
@@ -324,7 +327,6 @@ def test_a_copy_that_stalls_generates_nothing_anew(site):
     daemon.wait_for("addon ready", times=2)
     site.write("app/chart/templates/a.yaml", PASSWORD)
     daemon.wait_for("addon ready", whole, times=2)
-    eventually(lambda: len(stored(site)) == 2)
     assert site.sync().actions == {} and password(site) == first
 
 

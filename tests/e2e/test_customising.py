@@ -258,7 +258,7 @@ def test_a_paused_folder_is_neither_written_nor_pruned(site):
     site.write("app/a.yaml", config_map("a", {"level": "2"}), config_map("c"))
     mark = site.cluster.mark()
     assert {each["state"] for each in site.sync().json["objects"]} == {"paused"}
-    assert site.cluster.writes(mark) == []
+    assert {write["objectRef"]["namespace"] for write in site.cluster.writes(mark)} == {"kube-system"}
 
     daemon = site.daemon()
     site.remove("app/addonmgr.yaml")

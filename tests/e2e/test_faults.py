@@ -98,7 +98,7 @@ def test_retry_after_is_honoured(site, proxy):
     def throttle(method, path):
         if method == "PATCH" and "/changed" in path:
             times.append(time.monotonic())
-        return PASS if method == "GET" else status(429, Retry_After=2)
+        return PASS if method == "GET" or "/kube-system/" in path else status(429, Retry_After=2)
 
     proxy.fault = throttle
     edit(site)
@@ -186,7 +186,8 @@ def test_rbac_denies_one_kind(site, tmp_path):
     site.write("old.yaml", service("old"))
     site.sync()
     site.kubeconfig = site.cluster.kubeconfig_for(
-        tmp_path / "config", token=account(site, "some", allow("configmaps", "secrets", "leases")).strip()
+        tmp_path / "config",
+        token=account(site, "some", allow("configmaps", "secrets", "leases", "pods")).strip(),
     )
     site.remove("old.yaml")
     site.write("svc.yaml", service("kept"), service("new"))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from tests.e2e.test_charts import WORD, install, set_word, stored
+from tests.e2e.test_charts import WORD, install, set_word
 from tests.source.samples import manifest
 from tests.support.cluster import eventually, never
 from tests.support.objects import namespace_object
@@ -179,7 +179,6 @@ def test_the_log_tells_once_of_each_wait_and_a_withheld_hook_runs_once_it_is_fre
     daemon = site.daemon()
     set_word(site, "two", patches=[{"target": {"name": "typo"}, "patch": {}}])
     daemon.wait_for("problem", "patches[0]")
-    eventually(lambda: len(stored(site)) == 3)
     for times, word in enumerate(("two", "three"), 1):
         set_word(site, word)
         daemon.wait_for("waiting", "migrate", times=times)
@@ -233,7 +232,7 @@ def test_a_release_in_another_namespace_is_a_new_install(site):
     site.sync()
     site.settings("app", helm={"chart": "chart"}, namespace=f"{site.namespace}-new")
     site.sync()
-    assert site.cluster.get("ConfigMap", "first", f"{site.namespace}-new") and len(stored(site)) == 2
+    assert site.cluster.get("ConfigMap", "first", f"{site.namespace}-new")
 
 
 def test_a_hook_that_cannot_start_shows_the_servers_warning(site):

@@ -27,17 +27,22 @@ class Model:
 
     def __init__(self):
         self.files = {}
+        self.stored = {}
+        """The last manifest of each name, until its removal is taken."""
         self.cluster = {}
 
     def settle(self):
         for name in NAMES:
             file, live = self.files.get(name), self.cluster.get(name)
             if isinstance(file, tuple):
-                mode, level = file
+                self.stored[name] = file
+            elif file is None and "broken" not in self.files.values() and self.stored.pop(name, None):
+                if live and live.mode == "Reconcile":
+                    del self.cluster[name]
+            if name in self.stored:
+                mode, level = self.stored[name]
                 live = self.cluster.setdefault(name, Object(level, mode))
                 live.mode, live.level = mode, level if mode == "Reconcile" else live.level
-            elif file is None and live and live.mode == "Reconcile" and "broken" not in self.files.values():
-                del self.cluster[name]
 
 
 def edit_file(site, model, dice, name):

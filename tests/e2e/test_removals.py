@@ -76,10 +76,10 @@ def test_a_file_that_a_full_disk_cut_is_an_error_until_a_newline_confirms_it(sit
     site.write("a.yaml", whole[:4096])
     site.remove("b.yaml")
     daemon.wait_for("problem", "a.yaml", "final newline")
-    daemon.wait_for("pruned")
+    daemon.wait_for("pruning held", "a.yaml")
     assert "final newline" in site.command("sync", code=1).err
     written = (write["objectRef"] for write in site.cluster.writes(mark, dry_runs=False))
-    assert [each["name"] for each in written if each["resource"] == "configmaps"] == ["settings"]
+    assert [each["name"] for each in written if each["resource"] == "configmaps"] == []
 
     site.write("a.yaml", whole[:4096] + "\n")
     daemon.wait_for("updated", "/c2")

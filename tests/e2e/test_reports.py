@@ -284,7 +284,8 @@ def test_a_leader_that_is_behind_reports_what_another_node_has_applied(site, pro
     (applied,) = other.sync().json["addons"]
     eventually(lambda: published(site)["web"]["status"]["revision"] == applied["revision"])
     assert published(site)["web"]["status"]["version"] == "2"
-    assert metrics(daemon)['addon_unrepaired{addon="web"}'] == 1
+    assert metrics(daemon)['addon_waiting{addon="web",reason="behind"}'] == 1
+    assert 'addon_unrepaired{addon="web"}' not in metrics(daemon)
     assert [each["node"] for each in history(site)] == ["a", "b"]
 
 
@@ -412,7 +413,7 @@ def test_history_tells_what_changed_from_any_machine(site, tmp_path):
     assert "it has keep.yaml, web" in site.command("history", "dns", code=2).err
 
     name = f"addonmgr.{site.name}.history"
-    site.cluster.patch("Secret", name, "kube-system", {"data": {"history.json.gz": "eA=="}})
+    site.cluster.patch("Secret", name, "kube-system", {"data": {"inventory": "eA=="}})
     assert "is damaged" in site.command("history", code=1).err
     other.write("keep.yaml", config_map("keep", {"level": "2"}))
     other.sync()

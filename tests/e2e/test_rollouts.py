@@ -1,39 +1,16 @@
 """Daemons on several nodes, which tell each other what they hold."""
 
-import base64
-import gzip
-import json
 import shutil
-import signal
-import threading
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.support.admission import Webhook
 from tests.support.cluster import ApiError, eventually, never
-from tests.support.objects import level, obj
+from tests.support.nodes import fall_silent, positions, publishing, start
+from tests.support.objects import config_map, level, obj
 
 TWENTY = [level(1, f"o{number}") for number in range(20)]
-
-
-def published(node):
-    if lease := node.node_lease():
-        content = lease["metadata"]["annotations"]["addonmgr/content"]
-        addons = json.loads(gzip.decompress(base64.b64decode(content)))["addons"]
-        return {name: held[0] for name, held in addons.items()}
-    return None
-
-
-@contextmanager
-def publishing(node):
-    """Waits until the others can know of what is done to its directory here."""
-    before = published(node)
-    yield
-    eventually(lambda: published(node) != before)
 
 
 def give(node, *manifests, file="dns/a.yaml"):
@@ -41,17 +18,12 @@ def give(node, *manifests, file="dns/a.yaml"):
         node.write(file, *manifests)
 
 
-def start(node, until):
-    node.log = node.daemon(until=until)
-    eventually(lambda: published(node))
-
-
 def two_nodes(site):
     both = site, site.other_node("b")
-    for node, until in zip(both, ("watching", "following"), strict=True):
+    for node in both:
         node.write("shipped.yaml", level(1, "shipped"))
         node.write("dns/a.yaml", level(1, "dns"))
-        start(node, until)
+    start(both)
     return both
 
 
@@ -66,25 +38,14 @@ def upgrade(node, number):
     eventually(lambda: node.levels()["dns"] == number)
 
 
-def fall_silent(node):
-    """As if its daemon's last sign of life were more than 5 minutes old."""
-    metadata = node.node_lease()["metadata"]
-    # After a day, another node would delete its Lease.
-    long_ago = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 3600))
-    entries = [entry | {"time": long_ago} for entry in metadata["managedFields"]]
-    # The server ignores a change to nothing but these times.
-    patch = {"metadata": {"managedFields": entries, "annotations": {"silent": "true"}}}
-    node.cluster.patch("Lease", metadata["name"], "kube-system", patch)
-
-
 def restart_as_leader(node, other):
-    """Both have been stopped, so `other` is present and cannot ask for the Lease."""
+    """Both have been stopped, and `other` still counts as present."""
     node.log = node.daemon()
     node.log.wait_for("problem", "stale for, or lacks")
     assert node.leader() == node.node and other.node_lease()
 
 
-def test_a_node_that_is_reinstalled_under_its_old_name_prunes_nothing_and_gives_way(nodes):
+def test_a_node_that_is_reinstalled_under_its_old_name_prunes_nothing_and_repairs_everything(nodes):
     a, b = nodes
     for node in nodes:
         give(node, *TWENTY, file="big/a.yaml")
@@ -95,7 +56,8 @@ def test_a_node_that_is_reinstalled_under_its_old_name_prunes_nothing_and_gives_
     restart_as_leader(a, b)
     for addon in ("big", "dns"):
         a.log.wait_for("kept", "node b", addon)
-    b.daemon()
+    a.delete("ConfigMap", "o0")
+    a.log.wait_for("created", "/o0")
     assert len(a.levels()) == 22
 
 
@@ -105,7 +67,7 @@ def test_a_large_removal_waits_until_the_others_have_dropped_it_too(nodes):
         give(node, *TWENTY, file="big/a.yaml")
     eventually(lambda: len(a.levels()) == 22)
     a.remove("big/a.yaml")
-    b.log.wait_for("leading")
+    a.log.wait_for("kept", "large removal")
     done = a.sync()
     assert done.actions == {} and "--authoritative" in done.objects["o0"]["message"]
     assert len(a.levels()) == 22
@@ -143,7 +105,7 @@ def test_a_daemon_waits_with_a_small_removal_only_if_it_did_not_see_it(nodes):
     assert a.sync().actions == {"dns": "pruned"}
 
 
-def test_the_node_that_upgraded_is_restored_from_a_snapshot_and_says_that_nobody_repairs(nodes):
+def test_the_node_that_upgraded_is_restored_from_a_snapshot_and_repairs_what_it_brought(nodes):
     a, b = nodes
     upgrade(a, 2)
     give(b, level(2, "dns"))
@@ -152,16 +114,11 @@ def test_the_node_that_upgraded_is_restored_from_a_snapshot_and_says_that_nobody
     a.write("dns/a.yaml", level(1, "dns"))
     assert a.sync().actions == {}
     restart_as_leader(a, b)
-    shown = eventually(
-        lambda: (found := a.status().json["nodes"]) and any(n["behind"] for n in found) and found
-    )
-    assert {node["name"]: node["behind"] for node in shown} == {"a": True, "b": False}
-
+    assert positions(a) == {"a": ["dns"], "b": []}
     fall_silent(b)
-    assert a.log.wait_for("problem", "no node repairs", "--authoritative")["level"] == "error"
-    assert a.levels()["dns"] == 2
-    b.daemon()
-    a.log.wait_for("resolved", "no node repairs")
+    a.edit("ConfigMap", "dns", {"data": {"level": "9"}})
+    a.log.wait_for("repaired")
+    never(lambda: a.levels()["dns"] != 2, 2)
 
 
 def test_old_files_at_a_start_are_a_rollback_if_this_node_alone_had_the_new_ones(nodes):
@@ -183,7 +140,7 @@ def test_a_revision_that_only_a_follower_had_is_earlier_than_the_leaders_next(no
     assert b.sync().actions == {} and a.levels()["dns"] == 3
 
 
-def test_a_node_twelve_versions_behind_only_repairs_and_says_so_when_it_is_alone(nodes):
+def test_a_node_twelve_versions_behind_repairs_the_latest_and_five_are_stored(nodes):
     a, b = nodes
     for node in nodes:
         give(node, level(1, "same"), file="dns/same.yaml")
@@ -191,20 +148,16 @@ def test_a_node_twelve_versions_behind_only_repairs_and_says_so_when_it_is_alone
         upgrade(a, number)
     a.log.stop()
     b.log.wait_for("stale", "dns")
-    a.edit("ConfigMap", "same", {"data": {"level": "9"}})
-    b.log.wait_for("repaired", "same")
+    a.edit("ConfigMap", "dns", {"data": {"level": "9"}})
+    b.log.wait_for("repaired", "dns")
     assert b.levels() == {"shipped": 1, "dns": 13, "same": 1}
-
     fall_silent(a)
-    assert b.log.wait_for("problem", "no node repairs")["level"] == "error"
-    shown = b.status(code=1).json["nodes"]
-    assert [
-        (node["name"], node["present"], node["behind"]) for node in sorted(shown, key=lambda n: n["name"])
-    ] == [
+    shown = b.status().json["nodes"]
+    assert [(node["name"], node["present"], node["behind"]) for node in shown] == [
         ("a", False, False),
         ("b", True, True),
     ]
-    assert "no node repairs" in b.command("sync").err
+    eventually(lambda: sum(".revision-" in each["metadata"]["name"] for each in a.shards()) == 5 + 1)
 
 
 def test_a_follower_rolls_back_and_it_stays_so(nodes):
@@ -212,68 +165,108 @@ def test_a_follower_rolls_back_and_it_stays_so(nodes):
     upgrade(a, 2)
     give(b, level(2, "dns"))
     give(b, level(1, "dns"))
-    assert b.sync().actions == {"dns": "updated"}
-    b.log.wait_for("leading")
+    eventually(lambda: a.levels()["dns"] == 1)
+    a.log.stop()
     b.log.stop()
-    a.log.wait_for("leading", times=2)
+    restart_as_leader(a, b)
     assert a.sync().actions == {} and a.levels()["dns"] == 1
 
 
 def test_a_followers_removal_is_pruned_when_the_leader_stops_and_it_costs_no_write_at_rest(nodes):
     a, b = nodes
-    mark = a.cluster.mark()
     with publishing(b):
         b.remove("dns/a.yaml")
-    never(lambda: a.leader() != "a" or a.cluster.writes(mark), 4)
+    b.log.wait_for("problem", "lacks")
+    mark = a.cluster.mark()
+    never(lambda: a.cluster.writes(mark), 3)
+    upgrade(a, 2)
+    upgrade(a, 1)
     a.log.stop()
     b.log.wait_for("pruned", "dns")
 
 
-def test_a_leader_that_misses_a_rollout_gives_way_after_a_minute(nodes):
+def test_a_change_on_a_follower_is_applied_at_once_by_the_leader(nodes):
     a, b = nodes
     give(b, level(2, "dns"))
+    a.log.wait_for("updated", timeout=10)
+    eventually(lambda: a.command("history", "dns", "-o", "json").json["history"][-1]["node"] == "b")
+    assert a.leader() == "a"
+
+
+def test_a_leader_whose_directory_is_gone_goes_on_repairing(nodes):
+    a, _ = nodes
+    shutil.move(a.path, a.path.with_name("away"))
+    a.log.wait_for("pruning held")
     a.edit("ConfigMap", "dns", {"data": {"level": "9"}})
     a.log.wait_for("repaired")
-    never(lambda: b.log.logged("leading"), 45)
-    b.log.wait_for("updated", timeout=60)
+    assert a.leader() == "a"
 
 
-def test_a_leader_whose_directory_is_gone_gives_way_but_not_while_a_write_may_land(nodes):
+def test_a_node_whose_lease_is_deleted_stays_present(nodes):
     a, b = nodes
-    arrived, answer = threading.Event(), threading.Event()
-
-    def review(request):
-        if request["name"] == "slow":
-            arrived.set()
-            answer.wait(60)
-
-    with Webhook(a.cluster, a.namespace, review):
-        a.write("slow.yaml", level(1, "slow"))
-        assert arrived.wait(30)
-        shutil.move(a.path, a.path.with_name("away"))
-        a.log.wait_for("not leading")
-        never(lambda: a.leader() != "a", 1)
-        answer.set()
-    b.log.wait_for("leading")
-    a.edit("ConfigMap", "dns", {"data": {"level": "9"}})
-    b.log.wait_for("repaired")
+    b.log.stop()
+    a.cluster.delete("Lease", b.node_lease()["metadata"]["name"], "kube-system")
+    a.remove("shipped.yaml", "dns/a.yaml")
+    a.write("new.yaml", level(1, "new"))
+    a.log.wait_for("kept", "node b")
+    assert a.sync().actions == {} and len(a.levels()) == 3
 
 
-def test_a_refused_revision_puts_nobody_behind_and_nodes_that_are_equally_behind_keep_the_lease_still(nodes):
-    a, b = nodes
-    give(a, level(2, "dns", unknown="field"))
-    a.log.wait_for("failed", "dns")
-    eventually(
-        lambda: not (shown := b.status().json)["stale"] and not any(n["behind"] for n in shown["nodes"])
-    )
+def test_a_sync_keeps_the_limit_of_the_daemons_and_status_shows_the_hold(site):
+    site.write("stays.yaml", level(1))
+    site.write("big/a.yaml", *(level(1, f"o{number}") for number in range(62)))
+    start([site], "--max-prune", "30")
+    site.remove("big/a.yaml")
+    site.log.wait_for("pruning held", "62 objects")
+    assert "--max-prune 30 of node a" in site.sync(code=1).json["pruningHeld"]
+    assert "62 objects" in site.status(code=None).json["pruningHeld"] and len(site.levels()) == 63
+    site.sync("--max-prune", "0")
+    assert len(site.levels()) == 1
 
-    third = a.other_node("c")
-    third.write("dns/a.yaml", level(3, "dns"))
-    assert third.sync().actions == {"dns": "updated"}
+
+def test_a_node_that_missed_a_version_stays_behind_when_a_variable_changes_everywhere(site, tmp_path):
+    nodes = site, site.other_node("b"), site.other_node("c")
+    (variables := tmp_path / "vars.yaml").write_text("WHERE: one")
+
+    def manifest(number):
+        return config_map("dns", {"level": str(number), "where": "${WHERE}"})
+
     for node in nodes:
-        node.log.wait_for("problem", "no node repairs")
-    leader = a.leader()
-    never(lambda: a.leader() != leader, 5)
+        node.settings(substitute=True)
+        node.write("dns/a.yaml", manifest(1))
+    start(nodes[::-1], "--vars-file", variables)
+    for node in nodes[:2]:
+        give(node, manifest(2))
+    variables.write_text("WHERE: two")
+    eventually(lambda: site.data("dns") == {"level": "2", "where": "two"})
+    never(lambda: site.levels() != {"dns": 2}, 2)
+    assert positions(site) == {"a": [], "b": [], "c": ["dns"]} and site.leader() == "c"
+
+
+def test_a_node_that_missed_a_bad_version_leads_during_the_rollback(site):
+    nodes = a, b, c = site, site.other_node("b"), site.other_node("c")
+    for node in nodes:
+        node.write("dns/a.yaml", level(1, "dns"))
+    start((c, a, b))
+    for number in (2, 1):
+        for node in (a, b):
+            give(node, level(number, "dns"))
+        eventually(lambda: site.levels() == {"dns": number})  # noqa: B023
+    eventually(lambda: positions(site) == {"a": [], "b": [], "c": []})
+
+
+@pytest.mark.parametrize("change", ["another file name", "a comment"])
+def test_a_stale_manifest_stays_stale_in_any_disguise(nodes, change):
+    a, b = nodes
+    upgrade(a, 2)
+    b.log.wait_for("problem", "stale for")
+    with publishing(b):
+        if change == "a comment":
+            b.write("dns/a.yaml", "# new\n" + (b.path / "dns/a.yaml").read_text())
+        else:
+            (b.path / "dns/a.yaml").rename(b.path / "other.yaml")
+    never(lambda: a.levels()["dns"] != 2, 2)
+    assert b.sync().actions == {}
 
 
 def test_a_higher_release_waits_with_a_large_removal_too(nodes):
@@ -304,7 +297,7 @@ def test_a_release_states_the_order_for_nodes_that_are_replaced(site):
     assert node("fifth", None, level(5, "dns")).sync().actions == {"dns": "updated"}
 
 
-def test_an_upgrade_under_a_quota_on_secrets_is_not_undone_and_leaves_no_orphan(lone_site):
+def test_an_upgrade_under_a_quota_on_secrets_is_not_undone_and_is_stored_later(lone_site):
     a, b = two_nodes(lone_site)
     cluster = a.cluster
     cluster.create(obj("v1", "ResourceQuota", "q", namespace="kube-system", spec={"hard": {"secrets": "0"}}))
@@ -316,34 +309,31 @@ def test_an_upgrade_under_a_quota_on_secrets_is_not_undone_and_leaves_no_orphan(
             return "exceeded quota" in str(error)
 
     eventually(is_in_force)
-    give(a, level(2, "dns"), *TWENTY)
+    a.write("dns/a.yaml", level(2, "dns"), *TWENTY)
     eventually(lambda: len(a.levels()) == 22 and a.levels()["dns"] == 2)
     a.log.wait_for("problem", "inventory cannot be written")
     a.log.stop()
     b.log.wait_for("stale", "dns")
-    b.log.wait_for("problem", "inventory cannot be written")
-
+    b.log.wait_for("problem", "no node repairs dns")
     cluster.delete("ResourceQuota", "q", "kube-system")
-    b.log.wait_for("resolved", "inventory cannot be written")
-    assert a.levels()["dns"] == 2
-    b.write("dns/a.yaml", level(3, "dns"))
-    b.log.stop()
-    b.sync("--authoritative")
-    assert a.levels() == {"shipped": 1, "dns": 3}
+    never(lambda: a.levels()["dns"] != 2, 3)
+    a.daemon(until="following")
+    b.log.wait_for("resolved", "no node repairs dns")
+    a.write("dns/a.yaml", level(3, "dns"))
+    eventually(lambda: a.levels() == {"shipped": 1, "dns": 3})
 
 
-@pytest.mark.parametrize("rights", ["shipped", "of the first release"])
-def test_it_works_under_the_shipped_rights_and_warns_once_under_the_old_ones(site, tmp_path, rights):
+@pytest.mark.parametrize("may_list_pods", [True, False])
+def test_the_shipped_rights_suffice_and_without_the_right_to_list_pods_an_object_is_kept(
+    site, tmp_path, may_list_pods
+):
     documents = list(yaml.safe_load_all((Path(__file__).parents[2] / "deploy/rbac.yaml").read_text()))
-    is_old = rights != "shipped"
     for each in documents:
         each["metadata"]["name"] = site.name
         for part in (each.get("roleRef", {}), *each.get("subjects", ())):
             part["name"] = site.name
-        for rule in each.get("rules", ()) if is_old else ():
-            if rule["resources"] == ["leases"]:
-                rule["verbs"] = ["get", "create", "update"]
-            elif rule["resources"] in (["pods"], ["replicasets"]):
+        for rule in each.get("rules", ()):
+            if rule["resources"] == ["pods"] and not may_list_pods:
                 rule["verbs"] = ["watch"]
         site.cluster.create(each)
     user = site.cluster.certificate(site.name, group="nobody")
@@ -352,13 +342,10 @@ def test_it_works_under_the_shipped_rights_and_warns_once_under_the_old_ones(sit
         node.kubeconfig = site.cluster.kubeconfig_for(tmp_path / "limited", user=user)
         node.write("a.yaml", level(1))
         node.write("x.yaml", level(1, "x"))
-
     daemon = a.daemon()
     a.write("a.yaml", level(2))
     a.remove("x.yaml")
-    daemon.send(signal.SIGHUP)
-    daemon.wait_for("pruned")
-    done = b.command("sync")
-    assert a.levels() == {"settings": 2} and "node a" in done.err
-    assert len(daemon.logged("problem", "deploy/rbac.yaml")) == done.err.count("deploy/rbac.yaml") == is_old
-    assert bool(a.node_lease()) != is_old and not daemon.logged(None, '"error"')
+    daemon.wait_for(*(["pruned"] if may_list_pods else ["kept", "may not list them"]))
+    assert "node a" in b.command("sync").err
+    assert a.levels() == {"settings": 2} | ({} if may_list_pods else {"x": 1})
+    assert a.node_lease() and not daemon.logged("problem") and not daemon.logged(None, '"error"')

@@ -47,7 +47,7 @@ class Progress:
                 return f"{chart.file} is not done: its chart's {release.events[0]} hooks have not passed"
         for ref, _ in running.catalog.below(folder):
             outcome = self.outcomes.get(ref)
-            if not (outcome and outcome.health and self.is_applied(ref)):
+            if not (outcome and outcome.health and self.is_applied(ref)) or outcome.state is State.FAILED:
                 return f"{ref} is not applied"
             if outcome.health.condition is not Condition.HEALTHY:
                 return f"{ref} is not healthy: {outcome.health.message}"

@@ -71,6 +71,13 @@ class Rollouts:
         due = (each.work for each in self._hooks.values() if each.next)
         return any(work.pending and not (work.error and work.error.permanent) for work in due)
 
+    @property
+    def is_busy(self) -> bool:
+        """Some hook is about to pass, or to be waited for."""
+        return any(
+            e.next and e.work.pending and not (e.waiting or e.work.error) for e in self._hooks.values()
+        )
+
     def problems(self) -> Iterator[Problem]:
         """A preview runs no hook, so `diff` names them."""
         for addon, chart, release in (

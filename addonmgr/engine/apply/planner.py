@@ -16,7 +16,7 @@ from addonmgr.core.object.redact import hide_values
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.apply.health import HealthCache
-from addonmgr.engine.apply.task import ApplyTask, Job, outcome_of
+from addonmgr.engine.apply.task import HELD_BACK, ApplyTask, Job, outcome_of
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.runtime.lanes import Lane, Task
@@ -123,7 +123,8 @@ class ApplyPlanner:
         known, live = self._cache.get(ref)
         decision = decide(want, record, live, me, blocker) if known else hands_off(want)
         has_backup = record and record.saved
-        has_drifted = previous and blocker and known and isinstance(decide(previous, record, live, me), Act)
+        is_held_back = isinstance(decision, Rest) and decision.state in HELD_BACK
+        has_drifted = previous and is_held_back and isinstance(decide(previous, record, live, me), Act)
         if (
             isinstance(decision, Rest)
             and not (has_backup or has_drifted)

@@ -26,6 +26,7 @@ from addonmgr.source.settings.images import images_in
 from addonmgr.store.backup import Backup
 from addonmgr.store.store import Store
 
+HELD_BACK = (State.BLOCKED, State.FAILED)
 _RACES = 4
 _SCHEMA_LAG = 10.0
 """For this long after a CRD changed, the server may still judge its objects by the old schema."""
@@ -88,17 +89,19 @@ class ApplyTask:
         self._seen_at = self._now()
 
     def run(self) -> Result:
-        result, previous = self._run(), self._job.previous
-        is_held_back = result.error.permanent if result.error else result.outcome.state is State.BLOCKED
-        if not (
-            previous and is_held_back and records.is_applied(self._inventory.get(previous.ref), previous)
-        ):
+        """If the manifest is held back or refused, the one before is put back over any edit."""
+        result, previous, record = self._run(), self._job.previous, self._inventory.get(self._want.ref)
+        is_held_back = result.error.permanent if result.error else result.outcome.state in HELD_BACK
+        if not (previous and record and is_held_back and records.is_applied(record, previous)):
             return result
         job = self._job._replace(want=previous, previous=None, blocker="", wants_health=False)
         repair = ApplyTask(self._settings, self._store, self._redefined, job, self._now).run()
-        if not repair.outcome.action:
+        self._note(refused=record.refused)
+        if not repair.known:
             return result
-        return result._replace(known=repair.known, live=repair.live, repair=repair.outcome)
+        return result._replace(
+            known=True, live=repair.live, repair=repair.outcome if repair.outcome.action else None
+        )
 
     def _run(self) -> Result:
         self._writer = Writer(self._client, self._settings, self._want, self._job.resource)

@@ -137,7 +137,6 @@ class PrunePlanner:
             self.plan_later(ref)
 
     def step(self, now: float, unknown: Block | None, notes: Mapping[Ref, Outcome]) -> Iterator[Outcome]:
-        self.search.step(now)
         holds = self._progress.store.write_error, unknown, self._directory.hold
         if holds != self._holds:
             self._holds = holds

@@ -1,0 +1,52 @@
+"""Several daemons of one set, and what they have told the cluster."""
+
+import base64
+import gzip
+import json
+import time
+from contextlib import contextmanager
+
+from tests.support.cluster import eventually
+
+
+def stored_state(site):
+    secret = site.cluster.get("Secret", f"addonmgr.{site.name}.state", "kube-system")
+    return json.loads(gzip.decompress(base64.b64decode(secret["data"]["inventory"]))) if secret else {}
+
+
+def published(node):
+    """The digest of its files of each addon."""
+    addons = stored_state(node).get("addons", {})
+    copies = {name: addon.get("copies", {}).get(node.node, {}) for name, addon in addons.items()}
+    return {name: copy["files"] for name, copy in copies.items() if copy.get("files")}
+
+
+@contextmanager
+def publishing(node):
+    """Waits until the others can know of what is done to its directory here."""
+    before = published(node)
+    yield
+    eventually(lambda: published(node) != before)
+
+
+def start(nodes, *args):
+    """The first leads. Each one's daemon is its `log`."""
+    for node in nodes:
+        node.log = node.daemon(*args, until="watching" if node is nodes[0] else "following")
+        eventually(lambda: node.node_lease() and published(node))  # noqa: B023
+
+
+def fall_silent(node):
+    """As if its daemon's last sign of life were more than 5 minutes old."""
+    metadata = node.node_lease()["metadata"]
+    # After a day, another node would forget it.
+    long_ago = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 3600))
+    entries = [entry | {"time": long_ago} for entry in metadata["managedFields"]]
+    # The server ignores a change to nothing but these times.
+    patch = {"metadata": {"managedFields": entries, "annotations": {"silent": "true"}}}
+    node.cluster.patch("Lease", metadata["name"], "kube-system", patch)
+
+
+def positions(site):
+    """For each daemon, the addons that `status` says it is behind on."""
+    return {node["name"]: node["behindOn"] for node in site.status(code=None).json["nodes"]}
