@@ -90,8 +90,14 @@ class Election:
         self.lease = lease
         if lease.holder != self._holder:
             self._write_until = 0.0
-        if not self._stop.is_set() and (lease.holder == self._holder or self._is_free(lease)):
+        if self._stop.is_set():
+            return
+        if lease.holder == self._holder or self._is_free(lease):
             self._try(lease.held_by(self._holder))
+        elif lease.seeks_successor and self.should_migrate:
+            # It repairs nothing that it is behind on, and there may be no old daemon left to take over.
+            with suppress(Refused):
+                leases.ask_to_succeed(self._client, self._set_name, self._holder)
 
     def _try(self, lease: Lease) -> bool:
         sent = self._now()
@@ -108,7 +114,7 @@ class Election:
         if lease.is_old and self.old_daemons_have_stopped:
             return True
         if lease.is_old and not self.should_migrate:
-            return self._now() > self._seen_at + DURATION * bool(lease.holder) + DEFER_FOR
+            return self._now() > self._seen_at + (DURATION if lease.holder else 0) + DEFER_FOR
         pid = lease.holder.removeprefix(self._neighbours)
         # Our own predecessor, if its process has ended, cannot be writing any more.
         is_dead = lease.holder.startswith(self._neighbours) and pid.isdecimal() and not _exists(int(pid))

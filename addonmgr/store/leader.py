@@ -12,6 +12,8 @@ from addonmgr.store.leases import written_at
 
 DURATION = 15
 TIMEOUT = 3.0
+_BEHIND = "addonmgr/behind"
+_SUCCESSOR = "addonmgr/successor"
 
 
 class Lease(NamedTuple):
@@ -25,6 +27,8 @@ class Lease(NamedTuple):
     """A release that knows only format 1 wrote it. Those leave the set's label off."""
     written: float = 0.0
     """By the API server's clock."""
+    seeks_successor: bool = False
+    """Its holder is an old daemon that is behind, and would give way to the first that asks."""
 
     @property
     def node(self) -> str:
@@ -77,8 +81,23 @@ def write(client: Client, set_name: str, lease: Lease, timeout: float = TIMEOUT)
     return _from_json(client.request(method, LEASES.path(NAMESPACE, name), query, body=body, timeout=timeout))
 
 
+def ask_to_succeed(client: Client, set_name: str, holder: str) -> None:
+    """As an old follower does. The Lease stays an old one until its holder hands it over."""
+    path = LEASES.path(NAMESPACE, _name(set_name))
+    if (obj := client.find(path, timeout=TIMEOUT)) and _from_json(obj).seeks_successor:
+        obj["metadata"]["annotations"][_SUCCESSOR] = holder
+        client.request("PUT", path, {"fieldManager": FIELD_MANAGER}, body=obj, timeout=TIMEOUT)
+
+
+def take_from_old_daemons(client: Client, set_name: str) -> None:
+    """Once they have stopped. It is left free, and with the set's label."""
+    if (lease := read(client, set_name)).is_old:
+        write(client, set_name, lease.held_by(""))
+
+
 def _from_json(obj: Json) -> Lease:
     spec, metadata = obj.get("spec", {}), obj["metadata"]
+    annotations = metadata.get("annotations", {})
     is_ours = any(each["manager"] == FIELD_MANAGER for each in metadata.get("managedFields", ()))
     return Lease(
         holder=spec.get("holderIdentity") or "",
@@ -88,4 +107,5 @@ def _from_json(obj: Json) -> Lease:
         version=metadata["resourceVersion"],
         is_old=is_ours and LABEL not in metadata.get("labels", {}),
         written=written_at(metadata),
+        seeks_successor=_BEHIND in annotations and _SUCCESSOR not in annotations,
     )

@@ -20,27 +20,28 @@ from addonmgr.core.addon.state import (
     fingerprint,
     manifest_mark,
 )
-from addonmgr.core.addon.take import MARKS, with_revision
+from addonmgr.core.addon.take import replacing, with_revision
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Json, Ref, Rendering
-from addonmgr.kube.errors import Refused
-from addonmgr.kube.resource import LEASES
-from addonmgr.store import codec, format1, history
-from addonmgr.store.backup import Backup
-from addonmgr.store.documents import NAMESPACE, Corrupt, Documents
+from addonmgr.kube.errors import KubeError, Refused
+from addonmgr.store import codec, format1, history, leader
+from addonmgr.store.documents import Documents, is_conflict
+from addonmgr.store.format1 import Chart, Holdings, Timeline
 from addonmgr.store.inventory import SHARDS
+from addonmgr.store.state import PATIENCE
 
 _HELD, _CURRENT = 1, 2
 """The serials of a node that has held an addon's objects, and of one that held what was last applied."""
 _UNKNOWN_FILES = "?"
 _TAKEN_OVER = "-"
 
+Rows = Mapping[Ref, Json]
+
 
 class Migrated(NamedTuple):
     state: SetState
     revisions: dict[str, Addon]
     """By id. Each has one rendering, and no objects."""
-    being_recreated: list[Ref]
 
 
 def is_needed(documents: Documents) -> bool:
@@ -49,101 +50,134 @@ def is_needed(documents: Documents) -> bool:
 
 
 def read(documents: Documents) -> Migrated:
-    rows: dict[Ref, Json] = {}
-    for name in documents.listed.keys() & set(SHARDS):
-        with suppress(Corrupt):
-            rows |= documents.read(name, lambda stored: dict(format1.rows(stored)))[0] or {}
+    rows = format1.records(documents, SHARDS)
     key, uses_vars_file = format1.key(documents)
-    timeline, nodes = format1.leases(documents)
+    timeline, daemons = format1.leases(documents)
     by_addon: defaultdict[str, dict[Ref, Json]] = defaultdict(dict)
     for ref, row in rows.items():
         by_addon[row["addon"]][ref] = row
-    names = {node for row in rows.values() for node in row.get("nodes", ())}
+    nodes = sorted({node for row in rows.values() for node in row.get("nodes", ())})
     state = SetState(
         key=key,
-        release=timeline["release"],
+        release=timeline.release,
         uses_vars_file=uses_vars_file,
-        addons={name: _addon(name, own, timeline, nodes) for name, own in by_addon.items()},
+        addons={name: _addon(name, own, timeline, daemons) for name, own in by_addon.items()},
         dropped=frozenset(ref for ref, row in rows.items() if row.get("released") and not row.get("gone")),
-        nodes=dict.fromkeys(sorted(names), Node()) | dict.fromkeys(nodes, Node(has_lease=True)),
+        nodes=dict.fromkeys(nodes, Node()) | dict.fromkeys(daemons, Node(has_lease=True)),
     )
-    migrated = Migrated(state, {}, [ref for ref, row in rows.items() if row.get("saved")])
-    owners = {revision: addon for revision, _, addon, *_ in timeline["revisions"]}
-    for name, chart in format1.charts(documents).items():
-        migrated = _with_chart(migrated, name, chart, rows, owners)
-    return migrated
+    revisions: dict[str, Addon] = {}
+    for release, chart in format1.charts(documents).items():
+        owner = _owner(chart, rows, timeline) or release
+        renderings = _renderings(owner, release, chart)
+        state = state.with_addon(owner, _with_chart(state.addon(owner), chart, renderings, timeline))
+        state = state.with_release(release, _release(owner, chart))
+        revisions |= renderings
+    return Migrated(state, revisions)
 
 
-def _addon(name: str, rows: Mapping[Ref, Json], timeline: Json, nodes: Mapping[str, Json]) -> AddonState:
+def _addon(name: str, rows: Rows, timeline: Timeline, daemons: Mapping[str, Holdings]) -> AddonState:
     live = {ref: row for ref, row in rows.items() if not row.get("gone") and not row.get("released")}
-    places = {revision: place for revision, place, *_ in timeline["revisions"]}
-    unrecorded = timeline["unrecorded"].get(name, [""])[0]
-    last = max(rows.values(), key=lambda row: places.get(row.get("revision"), 0))
-    replacers = Counter(row["replaced"][-1][1] for row in rows.values() if row.get("replaced"))
-    writers = [last.get("by"), *(node for node, _ in replacers.most_common()), *last.get("nodes", ())]
-    by = str(next(filter(None, writers), ""))
-    held = {node: each["addons"].get(name) for node, each in nodes.items()}
-    current = {each[0] for each in held.values() if each and each[1] == "current"}
-    applied = max(places.get(last.get("revision"), 0), places.get(unrecorded, 0))
-    marks = [manifest_mark(ref, old) for ref, row in rows.items() for old, _ in row.get("replaced", ())]
-    marks += [
-        revision
-        for revision, place, addon, *_ in timeline["revisions"]
-        if addon == name and place < applied and revision not in current
-    ]
-    copies: dict[str, Copy] = {}
-    for node in sorted(
-        {by, *nodes, *(node for row in live.values() for node in row.get("nodes", ()))} - {""}
-    ):
-        holdings = nodes.get(node, {"objects": "", "dropped": "", "behind": ()})
-        objects = set(holdings["objects"].split())
-        known = objects | set(holdings["dropped"].split())
-        has_all = all(node in row.get("nodes", ()) or fingerprint(ref) in known for ref, row in live.items())
-        is_behind = name in holdings["behind"]
-        is_current = not is_behind and (node == by or (held.get(node) or ("", ""))[1] != "")
-        lacks = tuple(each for each in map(fingerprint, live) if each not in objects)
-        copies[node] = Copy(
-            _UNKNOWN_FILES,
-            Position.CURRENT if is_current else Position.BEHIND if is_behind else Position.PENDING,
-            (_CURRENT if is_current else _HELD) if has_all else 0,
-            lacks if len(lacks) < len(live) else None,
-        )
-    return AddonState(
+    earlier = _earlier_revisions(name, rows, bool(live), timeline, daemons)
+    writers = _last_writers(rows, timeline)
+    holders = {node for row in live.values() for node in row.get("nodes", ())}
+    copies = {}
+    for node in sorted({*writers, *holders, *daemons}):
+        holdings = daemons.get(node, Holdings())
+        revision = holdings.revisions.get(name)
+        if name in holdings.behind:
+            position = Position.BEHIND
+        elif writers == [node] or (revision and revision not in earlier):
+            position = Position.CURRENT
+        else:
+            position = Position.PENDING
+        copies[node] = _copy(node, position, live, holdings)
+    addon = AddonState(
         serial=_CURRENT,
-        by=by,
-        release=max(
-            (row["release"] for row in rows.values() if row.get("release") is not None), default=None
-        ),
-        replaced=tuple(marks[-MARKS:]),
+        by=next(iter(writers or sorted(holders)), ""),
+        release=max((row["release"] for row in rows.values() if "release" in row), default=None),
         added=dict.fromkeys(map(fingerprint, live), _HELD),
         copies=copies,
     )
+    manifests = (manifest_mark(ref, old) for ref, row in rows.items() for old, _ in row.get("replaced", ()))
+    return replacing(addon, [*manifests, *earlier])
+
+
+def _earlier_revisions(
+    name: str, rows: Rows, has_objects: bool, timeline: Timeline, daemons: Mapping[str, Holdings]
+) -> list[str]:
+    """Than the one that runs, whether or not they were ever applied."""
+    applied = {row.get("revision", "") for row in rows.values()} | {timeline.unrecorded.get(name, "")}
+    if has_objects:
+        # A prune is recorded under a made-up revision, which is later than that of the files that remain.
+        applied &= timeline.held
+    # A half-copied revision is later than the whole one, too. Only the newest Lease can tell, since that
+    # of a daemon which has been upgraded stays as it was.
+    claims = [each.revisions[name] for each in daemons.values() if name in each.current]
+    latest = max(applied, key=timeline.place, default="")
+    return [revision for revision in timeline.before(latest, name) if revision not in claims[-1:]]
+
+
+def _last_writers(rows: Rows, timeline: Timeline) -> list[str]:
+    """Commit 1b87480 kept an order only for each object, so there it may be any of several nodes."""
+    last = max(rows.values(), key=lambda row: timeline.place(row.get("revision", "")))
+    if last.get("by") and timeline.place(last.get("revision", "")):
+        return [last["by"]]
+    return sorted({row["replaced"][-1][1] for row in rows.values() if row.get("replaced")})
+
+
+def _copy(node: str, position: Position, live: Rows, holdings: Holdings) -> Copy:
+    known = holdings.objects | holdings.dropped
+    has_held_all = all(node in row.get("nodes", ()) or fingerprint(ref) in known for ref, row in live.items())
+    held = _CURRENT if position is Position.CURRENT else _HELD
+    lacks = tuple(each for each in map(fingerprint, live) if each not in holdings.objects)
+    return Copy(
+        _UNKNOWN_FILES if live else "",
+        position,
+        held if has_held_all else 0,
+        lacks if len(lacks) < len(live) else None,
+    )
+
+
+def _owner(chart: Chart, rows: Rows, timeline: Timeline) -> str:
+    """The records follow a renamed folder, but a first install has none while its hooks run."""
+    objects = (Ref(*ref) for each in chart.renderings for ref in each["objects"])
+    addons = Counter(rows[ref]["addon"] for ref in objects if ref in rows and not rows[ref].get("gone"))
+    return addons.most_common(1)[0][0] if addons else timeline.addons.get(chart.latest["revision"], "")
+
+
+def _renderings(owner: str, release: str, chart: Chart) -> dict[str, Addon]:
+    return {
+        f"{release[:10]}-{each['id']}": Addon(
+            owner, each["id"], charts=(Rendering(release, each["inputs"], text),), is_partial=True
+        )
+        for each in chart.renderings
+        if (text := chart.texts.get(each["id"]))
+    }
 
 
 def _with_chart(
-    migrated: Migrated, name: str, chart: format1.Chart, rows: Mapping[Ref, Json], owners: Mapping[str, str]
-) -> Migrated:
-    state, current, next_ = migrated.state, chart.state["current"], chart.state["next"]
-    if not (latest := next_ or current):
-        return migrated
-    renderings = list(filter(None, (current, next_)))
-    objects = {Ref(*ref) for each in renderings for ref in each["objects"]}
-    addons = Counter(rows[ref]["addon"] for ref in objects if ref in rows and not rows[ref].get("gone"))
-    owner = owners.get(latest["revision"]) or next(iter(addons), name)
-    addon = state.addon(owner)
-    for each in renderings:
-        if text := chart.texts.get(each["id"]):
-            value = Addon(owner, each["id"], charts=(Rendering(name, each["inputs"], text),), is_partial=True)
-            id_ = f"{name[:10]}-{each['id']}"
-            migrated.revisions[id_], addon = value, with_revision(addon, value, id_)
-    if current and next_ and current["revision"] != next_["revision"]:
-        addon = replace(addon, replaced=(*addon.replaced, current["revision"]), by=next_["node"])
-    applied = current["inputs"] if current else "" if chart.state["installing"] else _TAKEN_OVER
+    addon: AddonState, chart: Chart, renderings: Mapping[str, Addon], timeline: Timeline
+) -> AddonState:
+    for id_, value in renderings.items():
+        addon = with_revision(addon, value, id_)
+    if chart.current and chart.next:
+        # What runs is kept until the upgrade starts, so going back to it generates nothing anew.
+        addon = replace(addon, running=chart.current["id"], by=chart.next["node"])
+    # Other inputs may have rendered the same objects, and then no record shows that they are earlier.
+    revision = chart.latest["revision"]
+    return replacing(addon, timeline.before(revision, timeline.addons.get(revision, "")))
+
+
+def _release(owner: str, chart: Chart) -> Release:
+    latest = chart.latest
     progress = codec.decode_release({key: latest[key] for key in ("events", "passed", "attempt")})
-    release = Release(
-        owner, latest["inputs"], applied, latest["id"], *progress[4:7], chart.state["taken_over"]
+    return progress._replace(
+        addon=owner,
+        key=latest["inputs"],
+        applied=chart.current["inputs"] if chart.current else "" if chart.installing else _TAKEN_OVER,
+        run=latest["id"],
+        taken_over=chart.taken_over,
     )
-    return migrated._replace(state=state.with_addon(owner, addon).with_release(name, release))
 
 
 def recovered(revisions: Iterable[tuple[str, Addon]]) -> SetState:
@@ -155,20 +189,32 @@ def recovered(revisions: Iterable[tuple[str, Addon]]) -> SetState:
     return state
 
 
-def prepare(documents: Documents, migrated: Migrated) -> None:
-    """Before the state is stored."""
-    for ref in migrated.being_recreated:
-        name = Backup(documents, ref).name
-        if found := format1.backup(documents, name):
-            documents.write(name, *found)
+def prepare(documents: Documents) -> None:
+    """Before the state is stored. The key tells whoever leads later that there is something to clean up."""
+    if format1.KEY not in documents.listed:
+        # A cluster that refuses Secrets must still be mended.
+        with suppress(KubeError):
+            format1.create_key(documents, PATIENCE)
 
 
 def clean_up(documents: Documents) -> None:
     """Once the state and the shards are stored."""
-    if (old := format1.history(documents, history.NAME)) and (secret := documents.find(history.NAME)):
-        documents.write(history.NAME, old, secret["metadata"]["resourceVersion"])
+    history.convert(documents)
+    for name in format1.backups(documents):
+        _convert_backup(documents, name)
     for name in format1.chart_secrets(documents):
         documents.delete(name)
     with suppress(Refused):
-        documents.client.delete(LEASES.path(NAMESPACE, f"addonmgr.{documents.set_name}.{format1.TIMELINE}"))
+        format1.delete_timeline(documents)
+    with suppress(Refused):
+        leader.take_from_old_daemons(documents.client, documents.set_name)
     documents.delete(format1.KEY)
+
+
+def _convert_backup(documents: Documents, name: str) -> None:
+    try:
+        if found := format1.backup(documents, name):
+            documents.write(name, *found)
+    except Refused as refusal:
+        if not is_conflict(refusal):
+            raise

@@ -70,13 +70,13 @@ class Store:
                 "run that node's `addonmgr sync`, or upgrade it first"
             )
         if migration.is_needed(documents):
-            migrated = migration.read(documents)
+            base, migrated = state.state, migration.read(documents)
             for id_, value in migrated.revisions.items():
                 self.revisions.offer(id_, value)
             if creates:
-                migration.prepare(documents, migrated)
+                migration.prepare(documents)
             self.is_migrating = True
-            state.adopt(state.state, migrated.state)
+            state.adopt(base, migrated.state)
         elif not state.state.addons and (ids := self._listed_revisions()):
             self._threads.parallel(self.revisions.read, ids)
             found = ((id_, self.revisions.loaded[id_]) for id_ in ids if id_ in self.revisions.loaded)

@@ -1,20 +1,17 @@
 """Three inputs that once deleted a live object."""
 
-import subprocess
-from pathlib import Path
-
 import pytest
 import yaml
 
 from tests.source.samples import chart, encrypted, manifest, new_key, write
 from tests.support.cluster import eventually, never
 from tests.support.objects import crd, deployment
+from tests.support.releases import SECOND, old_release
 from tests.support.site import addonmgr
 
 pytestmark = pytest.mark.usefixtures("programs")
 both_helms = pytest.mark.parametrize("programs", ["3", "4"], indirect=True)
 
-UNMARKED_COMMIT = "5aed544"
 WORD = manifest("settings", "data: {word: {{ .Values.word }} }")
 ENSURED = manifest("ensured", "  labels: {addonmanager.kubernetes.io/mode: EnsureExists}\n")
 IF_OURS = """\
@@ -25,13 +22,7 @@ IF_OURS = """\
 
 @pytest.fixture(scope="module")
 def unmarked_release(tmp_path_factory):
-    """The variables under which the command is that commit's."""
-    folder, root = tmp_path_factory.mktemp("unmarked"), Path(__file__).parents[2]
-    archive = subprocess.run(["git", "-C", root, "archive", UNMARKED_COMMIT, "addonmgr"], capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this copy lacks commit {UNMARKED_COMMIT}; use a full clone")
-    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return {"PYTHONPATH": str(folder)}
+    return old_release(SECOND, tmp_path_factory)
 
 
 def set_values(site, **values):
