@@ -1,0 +1,87 @@
+"""Each stored value comes back as it was."""
+
+import json
+from dataclasses import MISSING, fields, is_dataclass, replace
+
+import pytest
+
+from addonmgr.core.addon.state import AddonState, Position, SetState
+from addonmgr.core.addon.value import Addon
+from addonmgr.store import codec
+from tests.store.values import (
+    ADDON,
+    ADDON_STATE,
+    CHART,
+    HOOK,
+    MANIFEST,
+    PLAIN,
+    POLICY,
+    RECORD,
+    RECORDS,
+    RELEASE,
+    STATE,
+)
+
+
+def as_stored(document):
+    return json.loads(json.dumps(document))
+
+
+def with_addon(**facts):
+    return SetState(addons={"app": AddonState(**facts)})
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        SetState(),
+        STATE,
+        SetState(release=0),
+        with_addon(release=0),
+        with_addon(release=None),
+        *(with_addon(copies={"a": ADDON_STATE.copies["b"]._replace(position=each)}) for each in Position),
+    ],
+)
+def test_a_state(state):
+    found = codec.decode_state(as_stored(codec.encode_state(state)))
+    assert found == state
+    assert all(type(c.position) is Position for each in found.addons.values() for c in each.copies.values())
+
+
+@pytest.mark.parametrize(
+    "addon",
+    [
+        Addon("app", "r"),
+        ADDON,
+        Addon("app", "r", objects=(PLAIN,)),
+        Addon("app", "r", objects=(replace(PLAIN, defines=(("example.com", "Widget"), False)),)),
+        Addon("app", "r", hooks=(replace(HOOK, weight=0, delete_policies=frozenset()),)),
+        Addon("app", "r", charts=(type(CHART)("release", "key", b""),)),
+    ],
+)
+def test_a_revision(addon):
+    assert codec.decode_addon(as_stored(codec.encode_addon(addon))) == addon
+
+
+@pytest.mark.parametrize("records", [{}, RECORDS])
+def test_a_shard(records):
+    assert codec.decode_records(as_stored(codec.encode_records("home", records))) == ("home", records)
+
+
+def defaults_of(value):
+    if not is_dataclass(value):
+        return value._field_defaults
+    return {f.name: f.default if f.default_factory is MISSING else f.default_factory() for f in fields(value)}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        *(RECORD, POLICY, MANIFEST, CHART, ADDON, ADDON_STATE, RELEASE, RELEASE.attempt, STATE),
+        *(ADDON_STATE.revisions[1], ADDON_STATE.copies["b"], STATE.nodes["a"]),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_the_samples_leave_no_field_out(value):
+    untried = {name for name, default in defaults_of(value).items() if getattr(value, name) == default}
+    assert untried <= {"error", "mirrored"}

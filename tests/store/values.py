@@ -1,0 +1,98 @@
+"""Values in which no field has its default. `format-2.json` holds these, so only add to them."""
+
+from addonmgr.core.addon.state import (
+    AddonState,
+    Attempt,
+    Copy,
+    Node,
+    Position,
+    Release,
+    SetState,
+    StoredRevision,
+)
+from addonmgr.core.addon.value import Addon
+from addonmgr.core.model import Hook, Manifest, Mode, Policy, Ref, Rendering
+from addonmgr.core.object.record import Record
+
+CONFIG_MAP = Ref("", "ConfigMap", "default", "it")
+JOB = Ref("batch", "Job", "kube-system", "once")
+
+RECORD = Record(
+    file="d/é.yaml",
+    plural="jobs",
+    mode="EnsureExists",
+    admission=True,
+    uid="u",
+    digest="d",
+    fields="f",
+    stamp="s",
+    ignored=("/a",),
+    scales=("apps", "Deployment", "web"),
+    saved=True,
+    refused="r",
+    released=True,
+    addon="d",
+    warnings=("w",),
+    sensitive=True,
+    after_finalizers=True,
+)
+RECORDS = {CONFIG_MAP: Record(), JOB: RECORD}
+
+POLICY = Policy(("/spec/replicas",), revert_hand_edits=True, recreate=True, paused=True, depends_on=("base",))
+PLAIN = Manifest("v1", "ConfigMap", "it", "", "app/a.yaml", 1, Mode.RECONCILE, addon="app")
+MANIFEST = Manifest(
+    "batch/v1",
+    "Job",
+    "once",
+    "kube-system",
+    "app/addonmgr.yaml",
+    7,
+    Mode.ENSURE_EXISTS,
+    content='{"word":"é"}'.encode(),
+    digest="d",
+    policy=POLICY,
+    admission=True,
+    runs_once=True,
+    scales=("apps", "Deployment", "web"),
+    defines=(("example.com", "Widget"), True),
+    addon="app",
+    sensitive=True,
+    chart_namespace="home",
+    chart_release="demo",
+)
+HOOK = Hook(MANIFEST, frozenset({"pre-install", "post-upgrade"}), -5, frozenset({"hook-succeeded"}))
+CHART = Rendering(
+    "release", "key", b"\x1f\x8b\x00\xff", "app/addonmgr.yaml", 2, POLICY, False, "home", "demo"
+)
+ADDON = Addon(
+    "app", "r2", "o2", "1.0.0", (PLAIN, MANIFEST), (HOOK,), (CHART,), {"a.yaml": "i2"}, is_partial=True
+)
+
+ADDON_STATE = AddonState(
+    serial=3,
+    wanted="r2",
+    running="r1",
+    revisions=(StoredRevision("r1", "r1-a"), StoredRevision("r2", "r2-b", "l", ("key",), True, True, True)),
+    by="a",
+    release=0,
+    inputs={"a.yaml": "i2"},
+    order={"a.yaml": ("", "i1", "i2")},
+    replaced=("r1", "m"),
+    added={"f": 2},
+    copies={"a": Copy(), "b": Copy("files", Position.BEHIND, 2, ("f",), True, True), "c": Copy(lacks=())},
+    former_names=("before",),
+    gone_at=1.5,
+)
+RELEASE = Release(
+    "app", "key", "old", "run", ("pre-upgrade",), (CONFIG_MAP,), Attempt(JOB, "t", "u", "failed"), True
+)
+STATE = SetState(
+    generation=9,
+    key=b"\x00\xff",
+    release=4,
+    uses_vars_file=True,
+    addons={"app": ADDON_STATE, "new": AddonState()},
+    releases={"release": RELEASE, "other": Release()},
+    dropped=frozenset({CONFIG_MAP, JOB}),
+    nodes={"a": Node(True, 0), "b": Node()},
+)
