@@ -15,6 +15,8 @@ import urllib3
 from bench import workload
 from bench.figures import latency, row
 from tests.support.cluster import eventually
+from tests.support.nodes import published
+from tests.support.site import Site
 
 SAMPLES = 200
 PAUSE = 0.1
@@ -126,6 +128,21 @@ def show_peak(daemon):
     row("peak resident memory", f"{usage(daemon.process.pid)['peak']:.0f} MB")
 
 
+def from_follower(site, stopwatch, size):
+    """Only the follower gets the files, so the leader has to apply the stored revision."""
+    other = Site(site.cluster, site.path.with_name(f"{site.path.name}-follower"), site.namespace, "follower")
+    other.name, other.kubeconfig = site.name, site.kubeconfig
+    shutil.rmtree(other.path)
+    shutil.copytree(site.path, other.path)
+    daemon = other.daemon(until=None)
+    try:
+        daemon.wait_for("following", timeout=300)
+        eventually(lambda: len(published(other)) == len(published(site)), 300)
+        return sample(lambda n: save(other, stopwatch, size, SAMPLES + n, new=False))
+    finally:
+        daemon.stop()
+
+
 def measure(site, size, rest):
     """The set must be synced already."""
     daemon = site.daemon(until=None)
@@ -154,6 +171,7 @@ def measure(site, size, rest):
         )
         eventually(lambda: updates(daemon) >= SAMPLES + size, 300)
         show_peak(daemon)
+        row("file saved on a follower, object changed", latency(from_follower(site, stopwatch, size)))
     finally:
         daemon.stop()
         site.remove(*(path.name for path in site.path.glob("new-*.yaml")))

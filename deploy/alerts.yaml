@@ -46,7 +46,7 @@ groups:
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: "No node has the current files of {{ $labels.addon }}, so none repairs it. Run addonmgr status."
+          summary: "The cluster has not stored the running revision of {{ $labels.addon }}, so no node repairs it. Run addonmgr status."
 
       - alert: AddonmgrErrors
         expr: addonmgr_errors > 0

@@ -6,11 +6,11 @@ metadata:
   name: addonmgr
   namespace: kube-system
 rules:
-  # The inventory, the history, the charts' renderings, and the copy of an object that is being recreated.
+  # The stored revisions, the inventory, the history, and the copy of an object that is being recreated.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, update, delete]
-  # The election, the order of revisions, and what each node holds.
+  # The election, and each node's signs of life.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch, create, update, delete]

@@ -55,7 +55,8 @@ def history(addon: str | None, output: str, **options: Any) -> None:
         fail(f"the history cannot be read: {error}")
     if addons is None:
         fail(
-            f"the Secret kube-system/addonmgr.{set_name}.history is damaged; the next change starts a new history"
+            f"the Secret kube-system/addonmgr.{set_name}.history is damaged; "
+            "the next change starts a new history"
         )
     if not addons:
         say(f"note: set {set_name} has no history; if you mean another set, pass its --name", stderr=True)

@@ -105,7 +105,7 @@ class Reconciler:
             self.add(ref for ref, outcome in self._outcomes.items() if outcome.addon in names)
 
     def acted(self, outcome: Outcome) -> None:
-        """For a hook that has been written. An object that has only just become one still has its own state."""
+        """For a hook that has been written. An object that has just become a hook keeps its state."""
         if outcome.ref in self._inventory and (state := self._outcomes.state(outcome.ref)):
             self._outcomes.enter(outcome._replace(state=state))
         else:

@@ -42,7 +42,8 @@ def problems(engine: Engine) -> Iterator[Problem]:
     if addons := unrepaired(engine):
         message = (
             f"no node repairs {some(addons)}, as the cluster has not stored the revision that runs; "
-            "start addonmgr on a node that has its files, or run `addonmgr sync --authoritative` if these are right"
+            "start addonmgr on a node that has its files, "
+            "or run `addonmgr sync --authoritative` if these are right"
         )
         # A set without daemons expects no repairs.
         is_error = settings.daemon or (

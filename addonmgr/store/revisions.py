@@ -35,7 +35,7 @@ class Revisions:
         return addon
 
     def offer(self, id_: str, addon: Addon) -> None:
-        """One that this process has built shares its manifests with the directory, so it takes less memory."""
+        """One that this process has built shares its manifests with the directory, which saves memory."""
         old = self.loaded.get(id_)
         is_same = old and (old.hooks, old.charts, len(old.objects)) == (
             addon.hooks,

@@ -36,8 +36,8 @@ class Model:
             file, live = self.files.get(name), self.cluster.get(name)
             if isinstance(file, tuple):
                 self.stored[name] = file
-            elif file is None and "broken" not in self.files.values() and self.stored.pop(name, None):
-                if live and live.mode == "Reconcile":
+            elif file is None and "broken" not in self.files.values():
+                if self.stored.pop(name, None) and live and live.mode == "Reconcile":
                     del self.cluster[name]
             if name in self.stored:
                 mode, level = self.stored[name]

@@ -80,7 +80,7 @@ def test_a_stale_node_does_not_bring_a_pruned_object_back(nodes):
 
 
 def test_an_object_whose_new_manifest_is_refused_is_repaired_from_any_node(nodes):
-    a, b = nodes
+    a = nodes[0]
     a.sync()
     a.write("a.yaml", level(2, unknown="field"))
     a.sync(code=1)

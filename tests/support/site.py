@@ -207,9 +207,10 @@ class Site:
         return lease["spec"].get("holderIdentity", "").rpartition("_")[0]
 
     def node_lease(self):
-        """In which this node's daemon publishes what it holds."""
+        """In which this node's daemon gives its signs of life."""
         found = self.cluster.list("Lease", "kube-system", labelSelector=f"addonmgr/inventory={self.name}")
-        return next((each for each in found if each["spec"].get("holderIdentity") == self.node and ".node-" in each["metadata"]["name"]), None)
+        of_nodes = (each for each in found if ".node-" in each["metadata"]["name"])
+        return next((each for each in of_nodes if each["spec"].get("holderIdentity") == self.node), None)
 
     def shards(self):
         return self.cluster.list("Secret", "kube-system", labelSelector=f"addonmgr/inventory={self.name}")

@@ -24,7 +24,7 @@ class Addon:
     inputs: Mapping[str, str] = field(default_factory=dict)
     """The digest of each input file."""
     is_partial: bool = False
-    """It lacks what has an error, in a first install, or what cannot be rendered until the rest is applied."""
+    """A first install lacks what has an error. Any revision may lack a chart that waits for the rest."""
 
     @cached_property
     def layout(self) -> str:

@@ -84,7 +84,7 @@ class Catalog:
         return len(self._claims)
 
     def update(self, changes: Mapping[str, Sequence[Manifest]]) -> list[Ref]:
-        """By the path of a file or an addon. Returns the objects that are asked for differently, or no longer."""
+        """By the path of a file or an addon. Returns the objects that have changed or gone."""
         before: dict[Ref, Desired | None] = {}
         defined: dict[GroupKind, bool] = {}
         for path, manifests in changes.items():

@@ -50,7 +50,7 @@ def hands_off(want: Desired) -> Rest | None:
 def decide(
     want: Desired, record: Record | None, live: Live | None, me: Identity, blocker: str = ""
 ) -> Act | Rest:
-    """`blocker` names a dependency or a hook that is not done. It stops a new manifest, and never a repair."""
+    """`blocker` names a dependency or a hook that is not done. It stops a new manifest, never a repair."""
     if rest := hands_off(want):
         return rest
     record = record or Record()

@@ -37,7 +37,7 @@ class ChartJob:
     def __init__(
         self, file: ChartFile, store: Store, scheduler: Scheduler, before: ChartJob | None, *, preview: bool
     ) -> None:
-        """A preview cannot install a chart's CRDs first, so it makes do with the rendering that lacked them."""
+        """A preview cannot install a chart's CRDs first, so it uses the rendering that lacked them."""
         self.file = file
         self._preview = preview
         self.path = file.chart.origin.file

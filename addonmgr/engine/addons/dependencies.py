@@ -121,7 +121,7 @@ class RenderGate:
         return Block(kind, reason, job.path) if is_told or progress.queue.has_tried(since) else job.soon
 
     def _after_files(self, job: ChartJob, folder: str, review: Review) -> Block | None:
-        """This directory's files of the folder are taken first. In the chart's own addon, as a partial revision."""
+        """The folder's files are taken first. In the chart's own addon, they make a partial revision."""
         directory, addon = review.directory, job.file.addon
         if within(f"{folder}/", addon):
             wanted = review.running.addons.get(addon)
@@ -137,7 +137,7 @@ class RenderGate:
         return None
 
     def _after_crds(self, job: ChartJob, case: Case) -> Block | None:
-        """Helm installs a chart's CRDs before it renders. The block names its file once the wait is worth telling."""
+        """Helm installs a chart's CRDs before it renders. A wait that is worth telling names its file."""
         assert job.result
         is_refused = case.block and case.block.kind not in (BlockKind.PENDING, BlockKind.FOUNDATIONS)
         for each in job.result.file.manifests:

@@ -136,7 +136,7 @@ class Addons:
         return "it has yet to be rendered" if is_pending and (not addon or addon.is_partial) else ""
 
     def _find_errors(self) -> None:
-        """A leader reports on the cluster, which files that are old or that it only lacks a key for cannot fail."""
+        """A leader reports on the cluster. So its own old files, or a key that it lacks, fail no addon."""
         engine, errors = self._engine, defaultdict(list)
         harmless = {
             case.local
