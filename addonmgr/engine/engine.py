@@ -188,7 +188,7 @@ class Engine:
                 self.reconciler.leave_alone(self.presence.unsaved(self.running.state))
                 self.reconciler.step(now)
                 self._follow(now)
-            self.rollouts.step(now, self.reconciler.leaving)
+            self.rollouts.step(now, self.reconciler.leaving, self.proposer.undecided)
             if self._can_review:
                 self._propose(now)
                 self._offer()

@@ -451,3 +451,29 @@ def test_an_old_leader_that_is_behind_gives_way_to_a_new_daemon(site, old):
     site.daemon(until=None)
     assert repairs(site, 2) and site.leader() == "a"
     leader.wait_for(None, ONLY_FORMAT_1)
+
+
+def test_a_node_that_was_current_stays_current(site, old):
+    other = site.other_node("b")
+    roll_out(1, site, other)
+    for node in (other, site):
+        node.daemon(env=old).stop()
+    site.sync()
+    assert not any(node["behind"] for node in site.status(code=None).json["nodes"])
+    roll_out(2, other)
+    other.sync()
+    assert other.levels()["dns"] == 2
+
+
+def test_a_sync_that_takes_back_a_failed_upgrade_does_not_try_its_hook_again(site, second):
+    install(site, {"b.yaml": WORD, "job.yaml": hook("migrate", "pre-upgrade", kind="Job")})
+    daemon = site.daemon(env=second)
+    set_word(site, "two")
+    end_job(site, "migrate", "Failed")
+    daemon.wait_for("failed", "BackoffLimitExceeded")
+    daemon.stop()
+    site.daemon().stop()
+    mark = site.cluster.mark()
+    site.settings("app", helm={"chart": "chart"})
+    site.sync()
+    assert "migrate" not in written(site, mark)

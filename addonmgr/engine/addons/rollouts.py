@@ -60,6 +60,8 @@ class Rollouts:
         self._moves: list[tuple[str, str, Move]] = []
         self._culprits: dict[str, Ref] = {}
         self._seen: object = None
+        self._undecided: set[str] = set()
+        """This node's files of these may be about to take back the revision whose hook has failed."""
 
     @property
     def due(self) -> float:
@@ -69,7 +71,8 @@ class Rollouts:
     def working(self) -> bool:
         """With hooks, which can take minutes."""
         due = (each.work for each in self._hooks.values() if each.next)
-        return any(work.pending and not (work.error and work.error.permanent) for work in due)
+        is_due = any(work.pending and not (work.error and work.error.permanent) for work in due)
+        return is_due or bool(self._undecided)
 
     @property
     def is_busy(self) -> bool:
@@ -89,12 +92,14 @@ class Rollouts:
             ):
                 yield Problem(chart.file, 0, f"these hooks would run too: {some(hooks, 10)}", error=False)
 
-    def step(self, now: float, leaving: Callable[[str], Iterator[Ref]]) -> None:
+    def step(self, now: float, leaving: Callable[[str], Iterator[Ref]], undecided: set[str]) -> None:
         """`leaving` gives the objects that an addon has on record and no longer wants."""
         running, queue, jobs = self._running, self._progress.queue, self._hooks.values()
         told = [(each.work.pending, each.work.error, each.waiting) for each in jobs]
         seen = running.state, self._progress.outcomes.version, bool(queue.untried), self.active, told
-        if seen != self._seen or Phase.FOUNDATIONS in self.phases.values():
+        undecided = undecided if self._settings.purpose is Purpose.SYNC else set()
+        is_same, self._undecided = (seen, undecided) == (self._seen, self._undecided), undecided
+        if not is_same or Phase.FOUNDATIONS in self.phases.values():
             self._seen, self.phases, self.notes, self._moves = seen, {}, {}, []
             for job in jobs:
                 job.next = None
@@ -173,7 +178,7 @@ class Rollouts:
             is_paused=all(each.paused for each in policies),
             awaits_dependency=bool(progress.obstacle(sorted(folders))),
             has_foundations=all(progress.is_applied(ref) for ref in refs if is_foundation(ref.group_kind)),
-            has_failed_hook=bool(has_failed) and not may_retry,
+            has_failed_hook=bool(has_failed) and (not may_retry or addon.name in self._undecided),
             is_applied=all(map(progress.is_applied, refs)),
             is_pruned=not any(
                 progress.outcomes.state(ref) in _PRUNE_IS_COMING for ref in leaving(addon.name)
@@ -244,11 +249,14 @@ class Rollouts:
             state = self._store.state.state
             return self.active and state.addon(state.name_now(addon.name)).wanted == addon.revision
 
-        may_retry, job.may_retry = job.may_retry, False
         runner = HookRunner(
             self._store, chart.release, release, is_wanted, lambda o: self._scheduler.post(partial(told, o))
         )
-        runner.run(hooks, may_retry=may_retry)
+        try:
+            runner.run(hooks, may_retry=job.may_retry)
+        finally:
+            # Not sooner, as the last failure is stored until the new attempt is.
+            job.may_retry = False
 
     def _note(self, outcome: Outcome) -> None:
         self.notes[outcome.ref] = outcome
