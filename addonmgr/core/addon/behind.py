@@ -49,13 +49,19 @@ def why_behind(state: SetState, proposal: Proposal, me: ThisNode) -> Block | Non
         return None
     if lacked := next((ref for ref in proposal.lacks if not has_held(addon, ref, me)), None):
         return behind(f"its directory never held {lacked}, which node {addon.by} has in {name}")
-    if proposal.copy.suspect and proposal.copy.held != addon.serial:
+    if proposal.copy.held != addon.serial and (doubt := _doubt(addon, proposal)):
         for node in sorted(me.present):
             if addon.position(node) is Position.CURRENT and node in addon.copies:
-                return behind(
-                    f"it was behind on {name}, found other files at its start, and {node} is current"
-                )
+                return behind(f"it was behind on {name}, {doubt}, and {node} is current")
     return None
+
+
+def _doubt(addon: AddonState, proposal: Proposal) -> str:
+    """Why files that do not go back may still be old. In a copy under way, the old one may be yet to come."""
+    if proposal.copy.suspect:
+        return "found other files at its start"
+    lacked = addon.inputs.keys() - proposal.inputs.keys() if proposal.inputs else ()
+    return f"lacks {min(lacked)}" if lacked else ""
 
 
 def behind(reason: str) -> Block:

@@ -204,11 +204,6 @@ class SetState:
         revisions = (each for addon in self.addons.values() for each in addon.revisions)
         return {key: each.id for each in revisions for key in each.render_keys}
 
-    def behind(self, node: str) -> list[str]:
-        """The addons that a node is behind on, or lacks."""
-        lagging = (Position.BEHIND, Position.LACKING)
-        return sorted(name for name, addon in self.addons.items() if addon.position(node) in lagging)
-
 
 def fingerprint(ref: Ref) -> str:
     return short_hash("/".join(ref))

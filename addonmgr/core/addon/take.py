@@ -2,10 +2,13 @@
 
 from collections.abc import Collection, Mapping, Set
 from dataclasses import replace
+from typing import TypeVar
 
 from addonmgr.core.addon.state import AddonState, Release, SetState, StoredRevision, fingerprint
 from addonmgr.core.addon.value import Addon
-from addonmgr.core.model import SETTINGS_FILE, Ref, Rendering
+from addonmgr.core.model import SETTINGS_FILE, Ref, Rendering, within
+
+Value = TypeVar("Value")
 
 RAN = 5
 """How many of the revisions that ran are kept."""
@@ -117,14 +120,20 @@ def without_marks(state: SetState, marks: Collection[str]) -> SetState:
     return state
 
 
+def in_folder(by_path: Mapping[str, Value], old: str, new: str) -> dict[str, Value]:
+    """The files of one addon, with the paths that they have under another name."""
+    return {new + path[len(old) :]: each for path, each in by_path.items() if within(f"{path}/", old)}
+
+
 def renamed(state: SetState, old: str, new: str) -> SetState:
-    """An addon that had the new name before leaves what it knows of old files."""
+    """Its files keep their order. An addon that had the new name before leaves what it knows of old files."""
     addon, earlier = state.addon(old), state.addon(new)
+    order = {path: (version,) for path, version in addon.inputs.items()} | dict(addon.order)
     addon = replace(
         addon,
         former_names=(*(name for name in addon.former_names if name != new), old)[-FORMER_NAMES:],
         replaced=(*earlier.replaced, *addon.replaced)[-MARKS:],
-        order={**earlier.order, **addon.order},
+        order={**earlier.order, **in_folder(order, old, new), **addon.order},
     )
     addons = {name: each for name, each in state.addons.items() if name != old}
     return replace(state, addons=addons | {new: addon})

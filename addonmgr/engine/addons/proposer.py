@@ -214,13 +214,9 @@ class Proposer:
                     pause = note(locate(each), each, Block(BlockKind.PAUSED, PAUSED_FOLDER))
                     yield pause.ref, pause._replace(state=State.PAUSED)
             yield from ((ref, e) for ref, e in case.lacking.items() if e and e.state is not State.SYNCED)
+            # Until the state says so too, they go on counting as absent.
+            yield from ((ref, self.removals.absent(ref)) for ref in case.dropped)
             yield from ((locate(each), note(locate(each), each, block)) for each, block in case.notes())
-            for each in case.wanted.objects if case.wanted and review.is_contested(case) else ():
-                reason = f"node {review.unsaved[case.name].node} applied a later {case.name}, and could not store it"
-                yield (
-                    locate(each),
-                    note(locate(each), each, Block(BlockKind.STORE, reason))._replace(state=State.STALE),
-                )
         for path, job in self._directory.charts.items():
             if job.block and job.block.kind is not BlockKind.PENDING and path in self._directory.files:
                 chart, addon = job.file.chart, job.file.addon

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from addonmgr.core.addon import removal
 from addonmgr.core.addon.behind import ThisNode, has_held
+from addonmgr.core.addon.state import Copy, fingerprint
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Mode, Ref
 from addonmgr.core.object.catalog import Desired
@@ -24,6 +25,9 @@ _GATHER = 0.2
 """Files that were removed together are pruned together, and so in order."""
 _SAY_AFTER = 2.0
 """A file that is being written or rendered is reported after this long."""
+_NEVER_HELD = (
+    "this node's directory never held it; copy its manifest here, or pass --authoritative to prune it"
+)
 
 
 @dataclass(slots=True)
@@ -32,6 +36,7 @@ class _Lack:
     """Its file, mode and addon."""
     is_deleted: bool
     """As far as its manifest tells."""
+    noticed: float
     since: float | None
     """None while its manifest may not really be gone."""
     watched: bool
@@ -54,7 +59,7 @@ class Removals:
         self._lifted, self._busy_since, self._was_held = -math.inf, math.inf, False
 
     def track(self, ref: Ref, now: float) -> set[str]:
-        """To be told of each object whose manifest or record may have changed. Returns the addons concerned."""
+        """For each object whose manifest or record may have changed. Returns the addons concerned."""
         running, old = self._running, self._lacks.pop(ref, None)
         for name in old.addons if old else ():
             self.by_addon[name].discard(ref)
@@ -74,7 +79,7 @@ class Removals:
         addons = {running.addon_of(record)} if record else {each.addon for each in claims}
         file, mode = self._files.get(ref, known.file), known.mode or ""
         about = Outcome(ref, State.KEPT, file=file, mode=mode, addon=min(addons))
-        lack = old or _Lack(about, False, now, ref in self._files)
+        lack = old or _Lack(about, False, now, now, ref in self._files)
         is_same = old and (old.about, old.addons) == (about, addons)
         lack.about, lack.addons, lack.is_deleted = (
             about,
@@ -89,10 +94,16 @@ class Removals:
     def file_of(self, ref: Ref) -> str:
         return self._lacks[ref].about.file
 
+    def absent(self, ref: Ref) -> Outcome:
+        """How an object stands from the start of its delay until the cluster has it as dropped."""
+        message = f"its manifest is gone; waiting {self._settings.prune_delay:g}s for it to come back"
+        block = Block(BlockKind.DELAY, message)
+        return self._lacks[ref].about._replace(state=State.ABSENT, message=message, block=block)
+
     def judge(
         self, cases: Iterable[Case], me: ThisNode, leader: str | None, unknown: Block | None, now: float
     ) -> None:
-        """Fills in why each object stays. `leader` is None unless this is a follower."""
+        """Fills in why each object stays, and what the node lacks. Only a follower has a `leader`."""
         cases = list(cases)
         hold = self._hold(now)
         unapplied: defaultdict[str, list[Unapplied]] = defaultdict(list)
@@ -113,9 +124,23 @@ class Removals:
         is_large = removal.is_large(deleted)
         for case in cases:
             self._wait(case, me, leader, is_large, now)
+            case.copy = case.copy._replace(lacks=self._told_lacks(case, me, now))
         if is_large and any(case.dropped for case in cases):
             for ref in deleted:
                 self._lacks[ref].large = True
+
+    def _told_lacks(self, case: Case, me: ThisNode, now: float) -> tuple[str, ...] | None:
+        """To the other nodes, an object is still held until the delay is over: a copy may be under way."""
+        addon, told, gone = case.built.addon, case.stored.copies.get(me.node, Copy()), []
+        for ref in case.lacking if addon or not case.is_current else ():
+            lack = self._lacks[ref]
+            due = self._delay.due(lack.noticed)
+            if now < due and told.holds(ref) and has_held(case.stored, ref, me):
+                self.due = min(self.due, due + _GATHER)
+            elif not self._directory.doubt(lack.about.file):
+                gone.append(ref)
+        count = max(len(case.lacking), len(case.wanted.objects) if case.wanted else 0)
+        return tuple(map(fingerprint, gone)) if addon or len(gone) < count else None
 
     def _hold(self, now: float) -> str:
         directory = self._directory
@@ -152,8 +177,7 @@ class Removals:
         if reason := mistyped(ref, about.file, unapplied):
             return _kept(about, Block(BlockKind.DOUBT, reason))
         if not is_held:
-            reason = "this node's directory never held it; copy its manifest here, or pass --authoritative to prune it"
-            return _kept(about, Block(BlockKind.OTHER_NODES, reason))
+            return _kept(about, Block(BlockKind.OTHER_NODES, _NEVER_HELD))
         if unknown:
             return about._replace(state=State.HELD, message=unknown.message, block=unknown)
         if case.block and case.block.kind is not BlockKind.PENDING:
@@ -174,9 +198,6 @@ class Removals:
         )
         blocks = (removal.awaited_node(case.stored, case.name, ref, each, others) for ref, each in removals)
         awaited = next(filter(None, blocks), None)
-        delay = Block(
-            BlockKind.DELAY, f"its manifest is gone; waiting {settings.prune_delay:g}s for it to come back"
-        )
         for ref in refs:
             lack = self._lacks[ref]
             due = max(self._delay.due(lack.since or 0.0), self._lifted + settings.prune_delay)
@@ -189,7 +210,7 @@ class Removals:
                 continue
             else:
                 self.is_waiting = True
-            case.lacking[ref] = lack.about._replace(state=State.ABSENT, message=delay.message, block=delay)
+            case.lacking[ref] = self.absent(ref)
 
 
 def _kept(about: Outcome, block: Block) -> Outcome:

@@ -1,13 +1,14 @@
-"""One look at the addons of the directory that may differ from the cluster's: which are taken, and why not."""
+"""One look at the addons here that may differ from the cluster's: which are taken, and why not."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from addonmgr.core.addon.value import Addon
 from addonmgr.core.addon.behind import Proposal, ThisNode, behind, why_behind
-from addonmgr.core.addon.state import Copy, SetState, fingerprint
+from addonmgr.core.addon.state import Copy, SetState
+from addonmgr.core.addon.take import in_folder
+from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Manifest, Problem, Ref, within
 from addonmgr.engine.addons.case import Case
@@ -59,7 +60,7 @@ class Review:
                 case.block = block
 
     def unknown(self, *, behind_too: bool) -> Block | None:
-        """A source that could hold any object. What has the files of the wanted revision holds what that does."""
+        """A source that could hold any object. The files of the wanted revision are known to hold its own."""
         known = {
             c.local for c in self.cases.values() if c.is_current or (c.files_are_behind and not behind_too)
         }
@@ -101,7 +102,7 @@ class Review:
                     path, doubt if is_pending else withheld(file.doubt.file or path, file.doubt.line)
                 )
         if sum(len(each.content) for file in files.values() for each in file.manifests) > LARGEST:
-            error = f"its manifests are more than {LARGEST >> 20} MiB, which is too much to store: split the addon"
+            error = f"its manifests are more than {LARGEST >> 20} MiB, too much to store: split the addon"
             self.problems.append(Problem(name, 0, error))
             return Built(None, {name: withheld(name)})
         cut = dict(self._cut_files(name))
@@ -119,8 +120,9 @@ class Review:
         lost = {self.removals.file_of(ref): ref for ref in lacking}
         for path in sorted(suspects & lost.keys()):
             error = (
-                "it looks cut off, as by a full disk: its size is a multiple of 4,096 bytes, its last line does "
-                f"not end, and it has lost {lost[path]}; copy it again, or add a final newline to confirm it"
+                "it looks cut off, as by a full disk: its size is a multiple of 4,096 bytes, its last line "
+                f"does not end, and it has lost {lost[path]}; "
+                "copy it again, or add a final newline to confirm it"
             )
             self.problems.append(Problem(path, 0, error))
             yield path, Block(BlockKind.SETTINGS, "withheld, as its file looks cut off", path)
@@ -150,7 +152,8 @@ class Review:
             self.running.addons.get(name),
         )
         lacking = sorted(self.removals.by_addon.get(name, ()))
-        case = Case(name, local, stored, wanted, inputs, Copy(), built, lacking=dict.fromkeys(lacking))
+        copy = self.copy_of(name, digest_of(inputs.items()))
+        case = Case(name, local, stored, wanted, inputs, copy, built, lacking=dict.fromkeys(lacking))
         revision = stored.stored(stored.wanted)
         if revision and addon and not built.blocks:
             case.is_current = addon.revision == revision.revision
@@ -168,11 +171,6 @@ class Review:
             case.changed = {catalog.locate(e): e for e in addon.objects if not (wanted and wanted.has(e))}
         if wanted and not case.is_current and directory.addons:
             case.has_moved = self._has_moved(case, wanted)
-        lacks = () if case.is_current and not addon else lacking
-        lacks = [ref for ref in lacks if not directory.doubt(self.removals.file_of(ref))]
-        holds_some = addon or len(lacks) < len(lacking) or (wanted and len(lacks) < len(wanted.objects))
-        copy = self.copy_of(name, digest_of(inputs.items()))
-        case.copy = copy._replace(lacks=tuple(map(fingerprint, lacks)) if holds_some else None)
         return case
 
     def _has_moved(self, case: Case, wanted: Addon) -> bool:
@@ -204,7 +202,8 @@ class Review:
                 case.files_are_behind = behind(
                     f"node {note.node} applied a later {case.name}, and could not store it"
                 )
-        proposal = Proposal(case.name, case.copy, case.inputs)
+        inputs = {**in_folder(case.inputs, case.local, case.name), **case.inputs}
+        proposal = Proposal(case.name, case.copy, inputs)
         case.files_are_behind = case.files_are_behind or why_behind(self.state, proposal, me)
         if case.files_are_behind:
             return case.files_are_behind

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from addonmgr.core.addon.state import Release, SetState
+from addonmgr.core.addon.state import Release, SetState, fingerprint
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Manifest, Ref, Rendering, within
@@ -102,14 +102,25 @@ class Running:
     def addon_of(self, record: Record) -> str:
         return self.state.name_now(record.addon)
 
+    def is_leaving(self, ref: Ref, record: Record) -> bool:
+        """By the state. A record alone may be one that another process has just pruned."""
+        is_noted = (
+            ref in self.state.dropped or fingerprint(ref) in self.state.addon(self.addon_of(record)).added
+        )
+        return is_noted and not record.released and ref not in self.hooks
+
     def around(self, folder: str) -> list[str]:
         """The addons that a folder holds, or is a part of."""
         return [n for n in self.state.addons if within(f"{n}/", folder) or within(folder, n)]
 
     def last_applied(self, ref: Ref, record: Record) -> tuple[bool, Manifest | None]:
         """Whether the stored revisions have been searched yet, and the manifest that the object has."""
-        revisions = self._store.revisions
-        ids = [each.id for each in reversed(self.state.addon(self.addon_of(record)).revisions)]
+        revisions, state = self._store.revisions, self.state.addon(self.addon_of(record))
+        stored = (self._store.state.stored or self.state).addon(record.addon)
+        if self._store.state_error and state.serial != stored.serial:
+            # Another process may have applied a later one, and could not record that either.
+            return True, None
+        ids = [each.id for each in reversed(state.revisions)]
         for addon in filter(None, map(revisions.loaded.get, ids)):
             if manifest := addon.find(record.digest, ref.namespace):
                 return True, manifest
@@ -131,8 +142,14 @@ class Running:
                 if deletes or isinstance(error, NewerFormat):
                     raise
             now = store.state
-            is_same = now.addon(addon).serial == planned.addon(addon).serial
+            is_same = now is planned or _stage(now, addon) == _stage(planned, addon)
             if not is_same or (ref in now.dropped) != (ref in planned.dropped):
                 raise Outdated("another revision has been taken")
 
         return check
+
+
+def _stage(state: SetState, name: str) -> tuple[object, ...]:
+    """What decides which manifests an addon's objects are to have."""
+    addon, releases = state.addon(name), state.releases.values()
+    return addon.serial, addon.running, [each.awaits_pre_hooks for each in releases if each.addon == name]

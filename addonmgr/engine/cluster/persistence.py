@@ -67,7 +67,7 @@ class Persistence:
     @property
     def saved(self) -> bool:
         inventory = self._store.inventory
-        is_cleaning = self._clean.pending and not self._clean.error
+        is_cleaning = any(each.pending and not each.error for each in (self._clean, self._load))
         return not (
             self._commit.pending
             or is_cleaning
@@ -160,7 +160,7 @@ class Persistence:
         self._loaded, self._is_news = self._loaded or not self._load.pending, True
 
     def _write_state(self) -> None:
-        """On a worker thread. While Secrets are refused, a leader or `sync` goes on with the change in memory."""
+        """On a worker thread. While Secrets are refused, a leader or `sync` keeps the change in memory."""
         (base, new), store, started = self._change, self._store, self._scheduler.now()
         try:
             store.state.save(base, new, _LONG_PATIENCE if store.state_error else PATIENCE)
@@ -180,9 +180,12 @@ class Persistence:
 
     def _unsaved(self, new: SetState) -> dict[str, Unsaved]:
         stored, node = self._store.state.stored or SetState(), self._settings.me.node
+        names = {new.name_now(name): name for name in stored.addons}
+        # Under the names that the other nodes know.
+        addons = {names.get(name, name): addon for name, addon in new.addons.items()}
         return {
             name: Unsaved(node, stored.addon(name).serial, addon.copies.get(node, Copy()).files)
-            for name, addon in new.addons.items()
+            for name, addon in addons.items()
             if addon.serial > stored.addon(name).serial and not self._store.is_migrating
         }
 

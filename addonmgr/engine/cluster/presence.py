@@ -80,14 +80,16 @@ class Presence:
 
     def unsaved(self, state: SetState) -> dict[str, Unsaved]:
         """By addon, what a node has applied over the revision that this state has."""
-        notes = (each for seen in self._seen.values() for each in seen.unsaved.items())
-        return {name: note for name, note in notes if note.serial >= state.addon(name).serial}
+        return {name: note for seen in self._seen.values() for name, note in _in_force(seen, state)}
 
     def announce(self, unsaved: Mapping[str, Unsaved]) -> None:
         """On a worker thread, before those addons are applied."""
+        seen = self._seen.get(self._name("unsaved", self._settings.me.node))
+        # What an earlier process on this node has applied still stands.
+        earlier = {name: note for name, note in seen.unsaved.items() if name not in unsaved} if seen else {}
         try:
             if self._watch and unsaved:
-                self._write("unsaved", unsaved)
+                self._write("unsaved", {**unsaved, **earlier})
         except Refused:
             # Where Leases are refused too, no daemon leads, and only `sync` can bring the cure.
             if self._settings.daemon:
@@ -101,7 +103,7 @@ class Presence:
             name: seen.version
             for name, seen in self._seen.items()
             if (seen.unsaved or (seen.written < long_ago and name not in in_use))
-            and not any(note.serial >= state.addon(addon).serial for addon, note in seen.unsaved.items())
+            and not any(_in_force(seen, state))
         }
 
     def step(self, now: float, *, may_beat: bool) -> None:
@@ -156,3 +158,8 @@ class Presence:
 
     def _fail(self, error: KubeError) -> None:
         self.ready, self._error = True, error
+
+
+def _in_force(seen: Seen, state: SetState) -> Iterator[tuple[str, Unsaved]]:
+    notes = ((state.name_now(name), note) for name, note in seen.unsaved.items())
+    return ((name, note) for name, note in notes if note.serial >= state.addon(name).serial)
