@@ -1,19 +1,34 @@
 """A world's directories and ConfigMaps, in the terms that the tests use."""
 
+import base64
 import json
 import shutil
+from itertools import groupby
 from typing import NamedTuple
 
-from addonmgr.core import shard
+from addonmgr.store.documents import LABEL, unpack
+from addonmgr.store.inventory import SHARDS
+from tests.simulation.programs import LOGIN, NOT_YAML
 from tests.simulation.server import REFUSED, copy
 from tests.simulation.world import Process, World
 from tests.support.objects import MODE, config_map
+
+VARS = "--vars-file"
+"""Stands for a node's vars file among its files."""
 
 
 class Spec(NamedTuple):
     version: int = 1
     mode: str = "Reconcile"
     is_refused: bool = False
+    uses_variable: bool = False
+
+    @property
+    def data(self):
+        more = ({REFUSED: ""} if self.is_refused else {}) | (
+            {"level": "${level}"} if self.uses_variable else {}
+        )
+        return {"version": str(self.version)} | more
 
 
 def text_of(objects):
@@ -21,12 +36,41 @@ def text_of(objects):
     if isinstance(objects, str):
         return objects
     specs = {name: spec if isinstance(spec, Spec) else Spec(spec) for name, spec in objects.items()}
-    data = {
-        n: {"version": str(s.version)} | ({REFUSED: ""} if s.is_refused else {}) for n, s in specs.items()
-    }
     return "".join(
-        json.dumps(config_map(name, data[name], mode=spec.mode)) + "\n" for name, spec in specs.items()
+        json.dumps(config_map(name, spec.data, mode=spec.mode)) + "\n" for name, spec in specs.items()
     )
+
+
+def variables(level):
+    return {VARS: f"level: {level}"}
+
+
+def settings(**keys):
+    return json.dumps(keys)
+
+
+def chart(version=1, value=1, objects=None, folder="web", patch=0, level="0", **more):
+    """See programs.py for what helm makes of it."""
+    if patch:
+        more["patches"] = [{"target": {"kind": "ConfigMap"}, "patch": {"data": {"patch": str(patch)}}}]
+    return {
+        f"{folder}/addonmgr.yaml": settings(helm={"chart": "chart", "values": {"level": level}}, **more),
+        f"{folder}/chart/Chart.yaml": json.dumps({"name": "web", "version": str(version)}),
+        f"{folder}/chart/values.yaml": json.dumps({"value": str(value)}),
+        f"{folder}/chart/templates/all.yaml": objects or {"web": 1},
+    }
+
+
+def kustomization(objects, overlay=1, folder="mesh"):
+    return {
+        f"{folder}/addonmgr.yaml": settings(kustomize="."),
+        f"{folder}/kustomization.yaml": json.dumps({"resources": ["base.yaml"], "overlay": str(overlay)}),
+        f"{folder}/base.yaml": objects,
+    }
+
+
+def encrypted(objects):
+    return json.dumps({"text": text_of(objects), "sops": {"mac": "ENC[AES256_GCM,data:]"}})
 
 
 class Fleet(World):
@@ -48,13 +92,13 @@ class Fleet(World):
         for name in nodes:
             node = self.nodes[name]
             for file, objects in changes.items():
-                path = node.path / file
+                path = node.vars_file if file == VARS else node.path / file
                 if objects is None:
                     path.unlink(missing_ok=True)
                     self.files[name].pop(file, None)
                 else:
                     path.parent.mkdir(parents=True, exist_ok=True)
-                    path.write_text(text_of(objects))
+                    path.write_text(NOT_YAML * ("/templates/" in file and objects != "") + text_of(objects))
                     self.files[name][file] = objects
             node.files_changed()
 
@@ -63,7 +107,7 @@ class Fleet(World):
             self.put([name], dict.fromkeys(self.files[name]) | files)
 
     def remove_directory(self, name):
-        self.replace(name, {})
+        self.replace(name, {file: text for file, text in self.files[name].items() if file == VARS})
         shutil.rmtree(self.nodes[name].path, ignore_errors=True)
 
     def start(self, nodes, **options):
@@ -94,9 +138,31 @@ class Fleet(World):
 
     @property
     def recorded(self):
-        secrets = self.server.list("secrets", "", {"labelSelector": shard.INVENTORY_LABEL})
-        shards = (shard.decode(secret)[1] for secret in secrets)
-        return {ref.name for records in shards for ref, record in records.items() if not record.gone}
+        shards = (secret for name, secret in self.stored.items() if name in SHARDS)
+        contents = (unpack(base64.b64decode(secret["data"]["inventory"])) for secret in shards)
+        return {row[3] for content in contents for row in content["objects"]}
+
+    @property
+    def stored(self):
+        """The set's own Secrets."""
+        secrets = self.server.list("secrets", "", {"labelSelector": LABEL})
+        return {secret["metadata"]["name"].split(".", 2)[2]: secret for secret in secrets}
+
+    @property
+    def password(self):
+        return self.server.objects["secrets"]["default", LOGIN]["data"]["password"]
+
+    @property
+    def hooks(self):
+        """The chart's version and value, for each hook that has run."""
+        made = (new for _, plural, old, new in self.writes if plural == "jobs" and not old)
+        return [(int(job["spec"]["chart"]), int(job["spec"]["value"])) for job in made]
+
+    def history(self, name, field="version"):
+        """Each value that a node has given it."""
+        written = (new for _, plural, _, new in self.writes if plural == "configmaps" and new)
+        values = (each["data"].get(field) for each in written if each["metadata"]["name"] == name)
+        return [int(value) for value, _ in groupby(values) if value]
 
     def edit(self, name, annotations=None):
         """By hand: without annotations, of the field `version`."""

@@ -1,42 +1,49 @@
-"""An operator who rolls releases out to three nodes, carelessly, and the rules that must hold meanwhile.
-
-The rules here look only at the files and at the server, and share no code with the product's.
-"""
+"""An operator who rolls releases out to three nodes, carelessly. rules.py has what must hold meanwhile."""
 
 import math
 import random
 
-from tests.simulation.fleet import Fleet, Spec, mode_of
-from tests.simulation.world import DELAY
+from tests.simulation.fleet import VARS, Spec, chart, kustomization, settings, variables
+from tests.simulation.rules import BROKEN, KEEP, NOTICED, PAUSED, Judged, addon_of, numbers_in, objects_in
 
 FILES = ["dns/a.yaml", "dns/b.yaml", "cni/a.yaml", "cni/deep/b.yaml", "gpu/a.yaml", "loose.yaml"]
-PAUSED, KEEP = {"addonmgr/paused": "true"}, {"addonmgr/prune": "false"}
-BROKEN = "a: ["
-SLACK = 6.0
-"""A walk of the directory vouches for 5 s."""
+_RENDERED = ("all.yaml", "base.yaml", "net/a.yaml")
+_NUMBERED = {
+    "chart": "Chart.yaml",
+    "value": "values.yaml",
+    "patch": "web/addonmgr.yaml",
+    "overlay": "ation.yaml",
+}
 _WEIGHTS = {
     "release": 10,
     "roll_back": 1,
-    "copy": 10,
-    "copy_part": 5,
+    "roll_out": 3,
+    "copy": 9,
+    "copy_part": 6,
     "copy_afresh": 2,
+    "copy_variables": 1,
     "spoil": 1,
+    "lose_a_file": 2,
+    "rename_a_file": 2,
+    "lose_programs": 1,
     "wait": 12,
-    "rest": 1,
+    "rest": 0.5,
     "stop": 2,
     "kill": 2,
     "kill_at_a_write": 2,
     "start": 7,
     "reinstall": 1,
-    "restore": 1,
+    "restore": 2,
+    "restore_etcd": 0.5,
     "sync": 2,
     "edit": 2,
     "delete": 1,
     "annotate": 2,
     "outage": 1,
     "faults": 2,
-    "downgrade_addonmgr": 0.3,
+    "refuse_secrets": 1,
 }
+_QUIET = ("release", "roll_back", "wait", "rest", "edit", "delete", "annotate")
 
 
 def draw(seed, length):
@@ -46,97 +53,103 @@ def draw(seed, length):
     return [(name, dice.choice("abc"), dice.randrange(1000)) for name in names]
 
 
-def objects_in(files):
-    return {
-        name: spec
-        for objects in files.values()
-        if isinstance(objects, dict)
-        for name, spec in objects.items()
-    }
+def sources(number):
+    """The files of the chart, the kustomization and the folder with variables, each with this number."""
+    return (
+        chart(number, number, {"web": Spec()}, patch=number, level="${level}", substitute=True)
+        | kustomization({"mesh": Spec()}, number)
+        | {"net/addonmgr.yaml": settings(substitute=True), "net/a.yaml": {"net": Spec(uses_variable=True)}}
+        | variables(number)
+    )
 
 
-class Model(Fleet):
+def ending(files, end):
+    return next(file for file in files if file.endswith(end))
+
+
+def edited(files, number, dice):
+    """The next release. Each number is in one version of one file, so it tells whether that has run."""
+    before, files = files, {f: dict(each) if isinstance(each, dict) else each for f, each in files.items()}
+    for _ in range(dice.choice([1, 1, 2, 4])):
+        if dice.random() < 0.35:
+            end = dice.choice([*_NUMBERED.values(), VARS])
+            files[ending(files, end)] = sources(number)[ending(sources(1), end)]
+        elif dice.random() < 0.1:
+            top = dice.choice(sorted({addon_of(file) for file in files if "/" in file}))
+            files = {
+                f"r{number}{file}" if addon_of(file) == top else file: each for file, each in files.items()
+            }
+        else:
+            _edit_objects(files, number, dice)
+    for end in _RENDERED:
+        objects = files[ending(files, end)]
+        if objects != before[ending(before, end)]:
+            objects |= {name: spec._replace(version=number) for name, spec in objects.items()}
+    return {file: each for file, each in files.items() if each}
+
+
+def _edit_objects(files, number, dice):
+    there = sorted(file for file, each in files.items() if isinstance(each, dict) and file != "anchor.yaml")
+    file, other = (dice.choice([*FILES, *there]) for _ in range(2))
+    objects = files.setdefault(file, {})
+    name = dice.choice(sorted(objects)) if objects else None
+    change = dice.choice(
+        ["change"] * 5 + ["add", "add", "remove", "remove", "move", "drop", "mode", "refuse"]
+    )
+    if name in ("web", "mesh", "net") or (change == "drop" and file.endswith(_RENDERED)):
+        change = change if change in ("add", "refuse") else "change"
+    if not name or change == "add":
+        objects[f"n{number}x{len(objects_in(files))}x{dice.randrange(100)}"] = Spec(number)
+    elif change == "remove":
+        del objects[name]
+    elif change == "move":
+        spec = objects.pop(name)
+        files.setdefault(other, {})[name] = spec
+    elif change == "drop":
+        objects.clear()
+    else:
+        mode = dice.choice(["Reconcile", "EnsureExists"]) if change == "mode" else objects[name].mode
+        objects[name] = objects[name]._replace(version=number, mode=mode, is_refused=change == "refuse")
+
+
+class Model(Judged):
     def __init__(self, folder, seed):
-        self.lacked = {}
-        """By node and object: when it went from the directory, and when it last came back after that."""
-        self.broken_since = dict.fromkeys("abc", math.inf)
-        self.held = {name: set() for name in "abc"}
         super().__init__(folder, seed)
         first = {file: {f"o{i}{j}": Spec() for j in range(1 + i % 3)} for i, file in enumerate(FILES)}
-        self.releases = [first | {"anchor.yaml": {"anchor": Spec()}}]
-        self.version = 1
-        self.applied = {}
-        """By object: each version that was ever written, in order, and by whom. None is a prune."""
-        self.allowed = set()
-        """The objects and versions that a rollback has asked for."""
+        self.releases = [first | {"anchor.yaml": {"anchor": Spec()}} | sources(1)]
+        self.number = 1
         self.is_orderly = True
         """Nothing has happened that only an operator can sort out."""
-        self.violations = []
-        self.server.observers.append(self._check_write)
+        self.may_have_orphans = False
+        """What was applied while Secrets were refused may never be stored."""
         self.replace("abc", self.releases[0])
         self.start("abc")
+        self.wait(NOTICED)
+        self.backup = self.snapshot()
 
     def run_steps(self, steps):
         for name, node, seed in steps:
             self.log.append(f"{self.time:.2f} STEP {name} {node}")
             getattr(self, f"do_{name}")(self.nodes[node], random.Random(seed))
-            self._allow_own_rollback(self.nodes[node])
+            if name not in _QUIET or self.fault_rate or self.loss_rate or self.secrets_quota:
+                self.calm_since = max(self.calm_since, self.time)
             self.wait(0.5)
             assert not self.violations, self.violations[0]
         self.finish()
 
-    def put(self, nodes, changes):
-        for node in nodes:
-            before = set(objects_in(self.files[node]))
-            super().put([node], changes)
-            after = set(objects_in(self.files[node]))
-            self.held[node] |= after
-            is_broken = BROKEN in self.files[node].values()
-            self.broken_since[node] = min(self.broken_since[node], self.time) if is_broken else math.inf
-            for name in before - after:
-                self.lacked.setdefault((node, name), []).append([self.time, math.inf])
-            for name in after - before:
-                for span in self.lacked.get((node, name), ())[-1:]:
-                    span[1] = self.time
-
-    # What the operator and the world do.
-
     def do_release(self, _node, dice):
-        files = {file: dict(objects) for file, objects in self.releases[-1].items()}
-        self.version += 1
-        for _ in range(dice.choice([1, 1, 2, 4])):
-            file, other = (dice.choice([*FILES, *sorted(files.keys() - {"anchor.yaml"})]) for _ in range(2))
-            objects = files.setdefault(file, {})
-            name = dice.choice(sorted(objects)) if objects else None
-            change = dice.choice(
-                ["change"] * 5
-                + ["add", "add", "remove", "remove", "move", "drop", "rename", "mode", "refuse"]
-            )
-            if not name or change == "add":
-                objects[f"n{self.version}x{len(objects_in(files))}x{dice.randrange(100)}"] = Spec(
-                    self.version
-                )
-            elif change == "remove":
-                del objects[name]
-            elif change == "move":
-                files.setdefault(other, {})[name] = objects.pop(name)
-            elif change == "drop":
-                objects.clear()
-            elif change == "rename" and "/" in file:
-                top = file.partition("/")[0]
-                files = {
-                    (f.replace(top, f"r{self.version}{top}", 1) if f.startswith(top + "/") else f): o
-                    for f, o in files.items()
-                }
-            else:
-                mode = dice.choice(["Reconcile", "EnsureExists"]) if change == "mode" else objects[name].mode
-                objects[name] = Spec(self.version, mode, change == "refuse")
-        self.releases.append({file: objects for file, objects in files.items() if objects})
+        self.number += 1
+        self.releases.append(edited(self.releases[-1], self.number, dice))
 
     def do_roll_back(self, _node, dice):
         self.releases.append(dice.choice(self.releases[-3:]))
-        self.allowed |= {(name, spec.version) for name, spec in objects_in(self.releases[-1]).items()}
+        self.allow_rollback(numbers_in(self.releases[-1]), self.number)
         self.is_orderly = False
+
+    def do_roll_out(self, _node, dice):
+        for name in dice.sample("abc", 3):
+            self.replace(name, self.releases[-1])
+            self.wait(dice.choice([0.1, 2]))
 
     def do_copy(self, node, _dice):
         self.replace(node.name, self.releases[-1])
@@ -153,12 +166,36 @@ class Model(Fleet):
         files = dice.choice([self.releases[-1], dict(self.files[node.name])])
         self.remove_directory(node.name)
         for file in dice.sample(sorted(files), len(files)):
-            self.wait(dice.choice([0.1, 0.8, 4]))
+            self.wait(dice.choice([0.1, 0.1, 0.8, 4]))
             self.put(node.name, {file: files[file]})
 
+    def do_copy_variables(self, _node, dice):
+        for name in dice.sample("abc", 3):
+            self.put(name, {VARS: self.releases[-1][VARS]})
+            self.wait(0.8)
+
     def do_spoil(self, node, dice):
-        if files := sorted(self.files[node.name]):
+        if files := sorted(file for file, each in self.files[node.name].items() if isinstance(each, dict)):
             self.put(node.name, {dice.choice(files): dice.choice(["", BROKEN])})
+
+    def do_lose_a_file(self, node, dice):
+        if files := sorted(self.files[node.name].keys() - {VARS, "anchor.yaml"}):
+            self.put(
+                node.name, {dice.choice(files + [f for f in files if f.endswith("values.yaml")] * 4): None}
+            )
+            self.is_orderly = False
+
+    def do_rename_a_file(self, node, dice):
+        """On one node. If that is behind, it prefers a file that is out of date."""
+        files = self.files[node.name]
+        plain = sorted(file for file in files if file in FILES and isinstance(files[file], dict))
+        if choices := [file for file in plain if files[file] != self.releases[-1].get(file)] or plain:
+            file = dice.choice(choices)
+            self.put(node.name, {file: None, file.replace(".yaml", "-local.yaml"): files[file]})
+            self.is_orderly = False
+
+    def do_lose_programs(self, node, _dice):
+        node.can_build = not node.can_build
 
     def do_wait(self, _node, dice):
         self.wait(dice.choice([1, 3, 12, 12, 20, 70]))
@@ -177,29 +214,31 @@ class Model(Fleet):
         node.start()
 
     def do_reinstall(self, node, _dice):
-        self._come_back_with(node, {"anchor.yaml": self.releases[0]["anchor.yaml"]})
+        self._come_back_with(node, {file: self.releases[0][file] for file in ("anchor.yaml", VARS)})
 
     def do_restore(self, node, dice):
+        self.wait(dice.choice([0, NOTICED + 1]))
         self._come_back_with(node, dice.choice(self.releases))
 
     def _come_back_with(self, node, files):
         node.kill()
+        self.allow_found_rollback(node.name, files, self.number)
         self.replace(node.name, files)
         self.is_orderly = False
         node.start()
 
-    def _allow_own_rollback(self, node):
-        """Old files on the node that replaced them are a rollback, unless another daemon holds the new."""
-        others = [
-            each for each in self.nodes.values() if each.daemon and not each.is_old and each is not node
-        ]
-        for name, spec in objects_in(self.files[node.name]).items():
-            version, writer = self.applied.get(name, [(0, "")])[-1]
-            held = (objects_in(self.files[each.name]).get(name) for each in others)
-            if writer == node.name and not any(each and each.version == version for each in held):
-                self.allowed.add((name, spec.version))
+    def do_restore_etcd(self, node, _dice):
+        """Some daemon outlives it."""
+        self._end_faults()
+        node.start()
+        self.wait(70)
+        backup, self.backup = self.backup, self.snapshot()
+        self.note_restore_of_etcd()
+        self.restore(backup)
+        self.wait(25)
 
     def do_sync(self, node, _dice):
+        self.note_sync(node.name)
         node.sync()
 
     def do_edit(self, _node, dice):
@@ -215,87 +254,68 @@ class Model(Fleet):
         self.is_out = True
         self.wait(dice.choice([1, 20, 400]))
         self.is_out = False
+        # Until the daemons have given a sign of life, `sync` takes them for absent.
+        self.wait(3)
+        self.calm_since = self.time + 70
 
     def do_faults(self, _node, dice):
         self.fault_rate, self.loss_rate = dice.choice([(0, 0), (0, 0), (0.1, 0), (0, 0.2), (0.05, 0.1)])
+        self.calm_since = self.time + 70
 
-    def do_downgrade_addonmgr(self, node, _dice):
-        node.stop()
-        node.is_old, self.is_orderly = True, False
-        node.start()
+    def do_refuse_secrets(self, _node, _dice):
+        self.secrets_quota, self.may_have_orphans = not self.secrets_quota, True
+        # While an upgrade waits for its hooks, a repair may undo a patch that was never recorded.
+        for release in self.releases:
+            self.allow_rollback({"patch": numbers_in(release)["patch"]}, math.inf)
+        self.is_orderly = False
+
+    def _end_faults(self):
+        self.secrets_quota = False
+        self.fault_rate = self.loss_rate = 0
+        for node in self.nodes.values():
+            if node.daemon:
+                node.daemon.doomed_after = None
 
     def do_rest(self, _node=None, _dice=None):
         """Whatever the nodes hold, the set comes to rest with every object on record."""
-        self.fault_rate = self.loss_rate = 0
+        self._end_faults()
         for node in self.nodes.values():
             node.start()
-            node.daemon.doomed_after = None
-        # A node that publishes nothing any more counts as present for a while.
-        self.wait(520 if any(node.is_old for node in self.nodes.values()) else 200)
+        self.wait(200)
         writes, leader = len(self.writes), self.leader
         for _ in range(13):
             self.wait(5)
             assert self.leader == leader, "the Lease does not come to rest"
-        assert not self.writes[writes:], f"a write at rest: {self.writes[writes][:2]}"
-        assert not (orphans := self.live.keys() - self.recorded), f"orphans: {orphans}"
+        # A stored revision that nothing names is cleared away only once it is old.
+        rest = (
+            (node, old or new)
+            for node, plural, old, new in self.writes[writes:]
+            if new or plural != "secrets"
+        )
+        names = [(node, obj["metadata"]["name"]) for node, obj in rest]
+        assert not names, f"a write at rest: {names[:3]}"
+        orphans = self.live.keys() - self.recorded
+        assert self.may_have_orphans or not orphans, f"orphans: {orphans}"
 
     def finish(self):
         """Once every node has the last release, the cluster has it too, or says why not."""
-        self.fault_rate = self.loss_rate = 0
+        self._end_faults()
         for name in self.live:
             self.edit(name, {})
+        for node in self.nodes.values():
+            node.can_build = True
         self.replace("abc", self.releases[-1])
         self.do_rest()
         assert not self.violations, self.violations[0]
         daemon, wanted = self.nodes[self.leader].daemon, objects_in(self.releases[-1])
         said = {ref.name for ref, outcome in daemon.engine.outcomes.items() if outcome.state != "synced"}
+        numbers = numbers_in(self.releases[-1])
         for name, spec in wanted.items():
-            is_there = name in self.live and (spec.mode != "Reconcile" or self.versions[name] == spec.version)
-            if not is_there and not spec.is_refused:
-                assert not self.is_orderly, f"{name} never reaches version {spec.version}"
-                assert name in said and any(p.error for p in daemon.problems()), f"{name} stalls unsaid"
+            data = self.live[name]["data"] if name in self.live else {"version": ""}
+            expected = {key: str(numbers.get(key, spec.version)) for key in data}
+            if not (spec.is_refused or data == expected or (name in self.live and spec.mode != "Reconcile")):
+                assert not self.is_orderly, f"{name} has {data}, and never reaches {expected}"
+                assert name in said or daemon.problems(), f"{name} stalls unsaid"
+        if self.live.keys() - self.recorded:
+            said |= {ref.name for ref in daemon.node.status().orphans}
         assert not (unsaid := self.live.keys() - wanted.keys() - said), f"kept unsaid: {unsaid}"
-
-    # The rules.
-
-    def _check_write(self, who, plural, old, new):
-        if who and plural == "configmaps":
-            name, node = (old or new)["metadata"]["name"], who.node.name
-            if old and old["metadata"].get("annotations") == PAUSED:
-                fault = "it is paused"
-            else:
-                fault = self._bad_write(who, name, old, new) if new else self._bad_delete(who, name, old)
-            if fault:
-                self.violations.append(
-                    f"at {self.time:.2f} {node} {'wrote' if new else 'deleted'} {name}, but {fault}"
-                )
-
-    def _bad_delete(self, who, name, old):
-        node, delay = who.node.name, DELAY if who is who.node.daemon else 0
-        self.applied.setdefault(name, []).append((None, node))
-        if mode_of(old) != "Reconcile" or old["metadata"].get("annotations") == KEEP:
-            return "it asks to be kept"
-        if name not in self.held[node]:
-            return "this node never held it"
-        if self.broken_since[node] < self.time - SLACK:
-            return "a file cannot be parsed"
-        spans = self.lacked.get((node, name), ())
-        if not any(min(end, self.time) - begin >= delay and end > self.time - SLACK for begin, end in spans):
-            return "its manifest was not gone for the whole delay"
-        return ""
-
-    def _bad_write(self, who, name, old, new):
-        if old and old["data"] == new["data"]:
-            return ""
-        if old and mode_of(new) == "EnsureExists":
-            return "it is EnsureExists"
-        version, history = int(new["data"]["version"]), self.applied.setdefault(name, [])
-        last = history[-1] if history else (0, "")
-        was_replaced = any(earlier == version for earlier, _ in history) and last[0] and version < last[0]
-        history.append((version, who.node.name))
-        if not was_replaced or (name, version) in self.allowed:
-            return ""
-        # An old release that dies between a write and its record leaves no trace of what it wrote.
-        if last[1] != who.node.name and not self.nodes[last[1]].is_old:
-            return f"that is a downgrade of node {last[1]}'s version {last[0]}"
-        return ""

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from datetime import UTC, datetime
 
 import jsonpatch
@@ -13,6 +14,7 @@ KINDS = {
     "secrets": "Secret",
     "pods": "Pod",
     "leases": "Lease",
+    "jobs": "Job",
     "widgets": "Widget",
 }
 REFUSED = "refused"
@@ -26,7 +28,14 @@ def _group(name, *plurals):
 
 DISCOVERY = {
     "/api": {"items": [_group("", "configmaps", "secrets", "pods")]},
-    "/apis": {"items": [_group("coordination.k8s.io", "leases"), _group("example.com", "widgets")]},
+    "/apis": {
+        "items": [
+            _group("coordination.k8s.io", "leases"),
+            _group("batch", "jobs"),
+            _group("example.com", "widgets"),
+        ]
+    },
+    "/version": {"gitVersion": "v1.34.0"},
 }
 
 
@@ -44,8 +53,9 @@ def selects(query, namespace, obj):
         key, _, value = term.replace("!=", "=").lstrip("!").partition("=")
         if (labels.get(key) == value if value else key in labels) == ("!" in term):
             return False
-    name = query.get("fieldSelector", "").partition("metadata.name=")[2]
-    return namespace in ("", metadata["namespace"]) and name in ("", metadata["name"])
+    _, operator, name = re.search(r"(metadata.name)(!?=)([^,]*)|$", query.get("fieldSelector", "")).groups()
+    is_named = not operator or (metadata["name"] == name) == (operator == "=")
+    return is_named and namespace in ("", metadata["namespace"])
 
 
 def copy(value):
@@ -98,6 +108,7 @@ class Server:
             new["metadata"] |= {
                 "namespace": namespace,
                 "uid": old["metadata"]["uid"] if old else self._next(),
+                "creationTimestamp": old["metadata"].get("creationTimestamp") if old else self._stamp(),
             }
             new["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"] if old else ""
             if REFUSED in new.get("data", {}):
@@ -109,8 +120,11 @@ class Server:
     def _next(self):
         return str(next(self._versions))
 
+    def _stamp(self):
+        return datetime.fromtimestamp(int(self._clock()), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
     def _written(self, method, content_type, old, body):
-        stamp = datetime.fromtimestamp(int(self._clock()), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        stamp = self._stamp()
         fields = {"f:data": {f"f:{key}": {} for key in body.get("data", {})}}
         entry = {"manager": "addonmgr", "operation": "Update", "time": stamp, "fieldsV1": fields}
         if "merge" in content_type:

@@ -5,10 +5,12 @@ import os
 
 import pytest
 
+from addonmgr.core.addon import behind
 from addonmgr.core.prune import rules
+from addonmgr.core.prune.delay import PruneDelay
 from tests.simulation.model import Model, draw
 
-FIRST, LAST = map(int, os.environ.get("ADDONMGR_TEST_SEEDS", "0-11").split("-"))
+FIRST, LAST = map(int, os.environ.get("ADDONMGR_TEST_SEEDS", "0-39").split("-"))
 LENGTH = 60
 
 
@@ -42,21 +44,83 @@ def test_the_rules_hold_after_every_step(folders, seed):
 
 
 def without(rule):
-    return "addonmgr.core.prune.rules.RULES", tuple(each for each in rules.RULES if each is not rule)
+    return {"core.prune.rules.RULES": tuple(each for each in rules.RULES if each is not rule)}
 
 
+def whoever_held_it_may_go_back(addon, name, copy, me, rule=behind._may_not_go_back):
+    return None if addon.copies.get(me.node, copy).held == addon.serial else rule(addon, name, copy, me)
+
+
+def always(value):
+    return lambda *_, **__: value
+
+
+ALL_IS_KNOWN = {"engine.addons.review.Review.unknown": always(None)}
 GUARDS = {
-    "EnsureExists is never pruned": (*without(rules.is_ensured), "it asks to be kept", 19),
-    "a node prunes only what it held": (*without(rules.was_never_here), "never held it", 8),
-    "the prune delay": ("addonmgr.core.prune.delay.Returns.due", lambda _, since: since, "whole delay", 0),
-    "a broken file holds pruning": ("addonmgr.source.directory.Directory.hold", lambda _: "", "parsed", 7),
-    "an earlier revision is behind": ("addonmgr.core.behind.conflicts", lambda *_: [], "downgrade", 1),
+    "rule 1": ({"core.addon.behind._may_not_go_back": whoever_held_it_may_go_back}, "downgrade"),
+    "rule 2, the order of files": ({"core.addon.behind.files_go_back": always(False)}, "downgrade"),
+    "rule 2, replaced manifests": ({"engine.addons.review.marks_of": always(())}, "downgrade"),
+    "rule 2, never held": (
+        dict.fromkeys(["core.addon.behind.has_held", "engine.addons.removals.has_held"], always(True)),
+        "no node that held it",
+    ),
+    "rule 3": ({"core.addon.removal.awaited_node": always(None)}, "still holds it"),
+    "a file that cannot be parsed": (
+        {"source.directory.Directory.hold": always("")} | ALL_IS_KNOWN,
+        "parsed",
+    ),
+    "a source that cannot be built": (ALL_IS_KNOWN, "be built"),
+    "the prune delay": ({"engine.addons.removals.PruneDelay": lambda _: PruneDelay(0)}, "whole delay"),
+    "EnsureExists is never pruned": (without(rules.is_ensured), "it asks to be kept"),
 }
-"""What to replace, by what, the words of the complaint, and a seed that is likely to show it."""
+"""What to replace, and the words of the complaint."""
+
+WAIT = "wait", "a", 0
+A_FALLS_SILENT = ("stop", "a", 0), ("outage", "a", 5)
+LIKELY = {
+    "rule 1": [("release", "a", 821), ("roll_out", "a", 782), WAIT, ("restore", "b", 64)],
+    "rule 2, the order of files": [
+        ("release", "a", 29),
+        ("copy", "a", 0),
+        WAIT,
+        ("release", "a", 227),
+        ("copy_part", "b", 782),
+        WAIT,
+    ],
+    "rule 2, replaced manifests": [
+        ("release", "a", 779),
+        ("copy", "a", 0),
+        *A_FALLS_SILENT,
+        ("rename_a_file", "b", 483),
+        ("sync", "b", 0),
+    ],
+    "rule 2, never held": [
+        ("release", "a", 771),
+        ("copy", "a", 0),
+        *A_FALLS_SILENT,
+        ("lose_a_file", "b", 839),
+        ("sync", "b", 0),
+    ],
+    "rule 3": [WAIT, ("lose_a_file", "b", 137), WAIT],
+    "a file that cannot be parsed": [("spoil", "a", 96), ("lose_a_file", "a", 499), WAIT, WAIT],
+    "a source that cannot be built": [("lose_a_file", "a", 867), ("lose_a_file", "a", 821), WAIT, WAIT],
+    "the prune delay": [("lose_a_file", "a", 137), WAIT],
+    "EnsureExists is never pruned": [
+        ("release", "a", 938),
+        ("roll_out", "a", 902),
+        ("lose_a_file", "a", 390),
+        WAIT,
+    ],
+}
+"""For each guard, steps that are likely to show its lack. If they do not, seeded ones are tried."""
 
 
-@pytest.mark.parametrize(("target", "replacement", "complaint", "likely"), GUARDS.values(), ids=GUARDS)
-def test_the_model_notices_a_missing_guard(folders, monkeypatch, target, replacement, complaint, likely):
-    monkeypatch.setattr(target, replacement)
-    failures = (failure(folders, seed, draw(seed, LENGTH)) for seed in (likely, *range(200)))
-    assert any(complaint in text.rpartition("\n")[2] for text in failures)
+@pytest.mark.parametrize("guard", GUARDS)
+def test_the_model_notices_a_missing_guard(folders, monkeypatch, guard):
+    replacements, complaint = GUARDS[guard]
+    runs = [(0, LIKELY[guard]), *((seed, draw(seed, LENGTH)) for seed in range(100))]
+    with monkeypatch.context() as patch:
+        for target, replacement in replacements.items():
+            patch.setattr(f"addonmgr.{target}", replacement)
+        caught = next((run for run in runs if complaint in failure(folders, *run).rpartition("\n")[2]), None)
+    assert caught and not failure(folders, *caught)

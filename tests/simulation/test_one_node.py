@@ -62,7 +62,8 @@ def test_removals_within_one_delay_count_together_against_the_limit(fleet):
     fleet.put("a", {"y.yaml": None})
     fleet.wait(10 * DELAY)
     assert fleet.deleted == [] and "sync --max-prune 0" in daemon.engine.hold
-    fleet.nodes["a"].sync()
+    assert fleet.nodes["a"].sync().hold and fleet.deleted == []
+    fleet.nodes["a"].sync(max_prune=0)
     fleet.wait(1)
     assert len(fleet.deleted) == 6 and not daemon.engine.hold
 

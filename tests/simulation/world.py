@@ -1,29 +1,29 @@
 """Nodes that run the real engine and election on a fake clock, in small steps of a seeded order."""
 
-import base64
-import gzip
-import json
 import math
 import random
 from collections import deque
 from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 from unittest import mock
 
 from addonmgr.core.identity import Identity
 from addonmgr.daemon.election import Election
 from addonmgr.engine import once, status
+from addonmgr.engine.addons.reader import Reader
 from addonmgr.engine.cluster.watches import Watches
 from addonmgr.engine.engine import Engine
-from addonmgr.engine.reader import Reader
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Fenced, KubeError, Refused, Unreachable
+from addonmgr.kube.kubeconfig import Kubeconfig
 from tests.simulation.server import Server, copy, parse, selects
 
 SET = "sim"
 DELAY = 10.0
 RESYNC = 60.0
+JOB_TAKES = 2.0
 _TICK = 0.0005
 _DEEPEST = 4
 _EPOCH = 1_800_000_000
@@ -36,12 +36,18 @@ class Killed(BaseException):
 class SimClient(Client):
     def __init__(self, process):
         with mock.patch("addonmgr.kube.client.Connection") as connection:
-            connection.return_value.configure_mock(server="sim", namespace="default", is_outdated=False)
+            connection.return_value = SimpleNamespace(
+                server="sim", namespace="default", is_outdated=False, kubeconfig=Kubeconfig(())
+            )
             super().__init__(None)
         self.process = process
 
     def server_time(self):
         return self.process.world.server_time()
+
+    def stream(self, *_request, **_options):
+        """No thread can block here, so whoever waits for a Job has to come back to it."""
+        raise Unreachable("the watch was cut")
 
     def request(self, method, path, query=None, *, body=None, content_type="", **options):
         process, world = self.process, self.process.world
@@ -54,13 +60,8 @@ class SimClient(Client):
             raise Fenced("not written: this node does not hold the Lease")
         if world.is_out:
             raise Unreachable("no answer from sim")
-        is_inventory = "kube-system/secrets" in path
-        if process.node.is_old and method == "GET" and path.endswith("/leases"):
-            raise Refused(403, "leases are forbidden")
-        if world.secrets_quota and is_inventory and method != "GET":
+        if world.secrets_quota and "kube-system/secrets" in path and method != "GET":
             raise Refused(403, "exceeded quota")
-        if process.node.is_old and is_inventory and body and "data" in body:
-            body = as_first_release_writes(body)
         fault = world.dice.random() < world.fault_rate and world.dice.choice(["500", "409", "lost", "lost"])
         if fault == "500" or (fault == "409" and method in ("PUT", "DELETE")):
             raise Refused(int(fault), "injected")
@@ -77,15 +78,6 @@ class SimClient(Client):
         if fault == "lost":
             raise Unreachable("the answer was lost")
         return answer
-
-
-def as_first_release_writes(secret):
-    if "inventory" not in secret["data"]:
-        return secret
-    content = json.loads(gzip.decompress(base64.b64decode(secret["data"]["inventory"])))
-    content["objects"] = [row[:5] for row in content["objects"]]
-    packed = base64.b64encode(gzip.compress(json.dumps(content).encode(), mtime=0)).decode()
-    return secret | {"data": secret["data"] | {"inventory": packed}}
 
 
 class SimWatch:
@@ -179,7 +171,7 @@ class Process:
             work(item)
 
     def deliver(self, until):
-        self.world.run(until, lambda: self.inbox)
+        self.world.run(max(until, self.now() + _TICK), lambda: self.inbox)
         while self.inbox:
             self.inbox.popleft()()
 
@@ -200,7 +192,8 @@ class Process:
 
     def settings(self, purpose, **more):
         me = Identity(SET, self.node.name, more.pop("authoritative", False))
-        return Settings(purpose, me, self.node.path, **more)
+        vars_file = self.node.vars_file if self.node.vars_file.exists() else None
+        return Settings(purpose, me, self.node.path, vars_file=vars_file, **more)
 
 
 build = partial(Engine, watches=SimWatches, reader=SimReader)
@@ -219,7 +212,6 @@ class Daemon(Process):
 
     def _elect(self):
         self.after(self.election.step(), self._elect)
-        self.election.behind = self.engine.behind()
 
     def actions(self):
         return super().actions() + [self._turn] * bool(self.inbox or self.due <= self.now())
@@ -230,10 +222,13 @@ class Daemon(Process):
             self.inbox.popleft()()
         if self.election.leads() != engine.active:
             engine.deactivate() if engine.active else engine.activate()
+        engine.leader = self.election.other_leader
         if now >= self._resync_due:
             self._resync_due = now + RESYNC
             engine.resync()
         engine.step(now)
+        self.election.should_migrate = engine.should_migrate
+        self.election.old_daemons_have_stopped = engine.store.has_stopped_old_daemons
         self.due = min(engine.due, self._resync_due)
 
     def problems(self):
@@ -243,8 +238,9 @@ class Daemon(Process):
 class Node:
     def __init__(self, world, name, path):
         self.world, self.name, self.path = world, name, path
-        self.is_old = False
-        """It publishes nothing, and drops from the inventory what the first release does not know."""
+        self.vars_file = path.with_suffix(".vars")
+        self.can_build = True
+        """It has helm, kustomize, and the key for sops."""
         self._daemon = None
 
     @property
@@ -265,9 +261,15 @@ class Node:
             daemon.kill()
 
     def sync(self, **options):
+        return self._command(Purpose.SYNC, **options)
+
+    def status(self):
+        return self._command(Purpose.STATUS)
+
+    def _command(self, purpose, **options):
         process = Process(self)
         try:
-            settings = process.settings(Purpose.SYNC, **options)
+            settings = process.settings(purpose, **options)
             return once.converge(settings, process.client, scheduler=process, build=build)
         finally:
             process.kill()
@@ -278,17 +280,24 @@ class Node:
 
 
 class World:
+    current = None
+    """The last one that was made. The stand-ins for programs and clocks look here."""
+
     def __init__(self, folder, seed, names="abc"):
+        World.current = self
         self.dice = random.Random(seed)
         self.time = 1000.0
         self.server = Server(self.server_time)
         self.server.observers.append(self._tell_watches)
+        self.server.observers.append(self._run_job)
         self.processes = []
+        self.acting = None
         self.nodes = {name: Node(self, name, folder / name) for name in names}
         self.is_out = self.secrets_quota = False
         self.fault_rate = self.loss_rate = 0.0
         self.log = []
         self._depth = 0
+        self._kubelet = Process(Node(self, "kubelet", folder))
 
     def server_time(self):
         return _EPOCH + self.time
@@ -309,17 +318,38 @@ class World:
             for watch in process.watches:
                 watch.observe(plural, old, new)
 
+    def _run_job(self, _who, plural, old, new):
+        if plural == "jobs" and not old:
+            self._kubelet.after(JOB_TAKES, self._end_jobs)
+
+    def _end_jobs(self):
+        for job in self.server.list("jobs", "", {}):
+            if "status" not in job:
+                status = {"conditions": [{"type": "Complete", "status": "True"}]}
+                self.server.store(None, "jobs", job, copy(job) | {"status": status})
+
+    def snapshot(self):
+        return copy({plural: list(objects.items()) for plural, objects in self.server.objects.items()})
+
+    def restore(self, snapshot):
+        """Of etcd. No event tells of it, and each watch has to list again."""
+        for plural, objects in copy(snapshot).items():
+            self.server.objects[plural] = {tuple(key): obj for key, obj in objects}
+        self._kubelet.after(JOB_TAKES, self._end_jobs)
+        for watch in [watch for process in self.processes for watch in process.watches]:
+            watch.relist()
+
     def _act(self):
         ready = [(p, action) for p in self.processes if not p.busy for action in p.actions()]
         if ready:
             process, action = self.dice.choice(ready)
             self.time += _TICK
-            process.busy = True
+            process.busy, outer, self.acting = True, self.acting, process
             try:
                 with suppress(Killed):
                     action()
             finally:
-                process.busy = False
+                process.busy, self.acting = False, outer
         return bool(ready)
 
     def interleave(self, process, own_threads_too):

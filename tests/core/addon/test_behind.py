@@ -70,6 +70,8 @@ CASES = {
     "2: it finds unknown files": (verdict(STALE, NEW, seen="suspect", present="b"), BEHIND),
     "2: and no other node is present": (verdict(STALE, NEW, seen="suspect"), TAKEN),
     "2: and no other node is current": (verdict(STALE, NEW, seen="suspect", b=STALE, present="b"), TAKEN),
+    "2: it lacks a file": (verdict(STALE, {"b": "b2"}, present="b"), BEHIND),
+    "2: which no present node has": (verdict(STALE, {"b": "b2"}), TAKEN),
     "4: authoritative": (verdict(Copy(), OLD, lacks=[ADDED], stored_release=2, authoritative=True), TAKEN),
     "4: a higher release": (verdict(Copy(), OLD, lacks=[ADDED], stored_release=2, release=3), TAKEN),
     "4: the same release": (verdict(STALE, OLD, stored_release=2, release=2), BEHIND),

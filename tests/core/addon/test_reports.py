@@ -2,7 +2,6 @@
 
 import json
 import math
-import random
 from collections import Counter
 
 import pytest
@@ -181,13 +180,12 @@ def test_the_wait_for_the_next_revision_does_not_rewrite_the_health_of_the_last(
 
 
 def test_a_history_that_grows_too_large_keeps_each_addons_latest():
-    dice, addons = random.Random(0), {}
+    addons = {}
     for time in range(20):
-        images = ({("", dice.randbytes(300).hex()): None} for _ in range(150))
-        history.add(addons, [change(str(time), time, str(n), images=each) for n, each in enumerate(images)])
+        history.add(addons, [change(str(time), time, str(number)) for number in range(600)])
     history.trim(addons)
-    assert len(addons["0"]) < 20
-    assert [entries[-1]["revision"] for entries in addons.values()] == ["19"] * 150
+    assert sum(map(len, addons.values())) == 10_000
+    assert [entries[-1]["revision"] for entries in addons.values()] == ["19"] * 600
 
 
 @pytest.mark.parametrize("addon", ["net/cni", "My_Addon.yaml", "日本語", "a" * 300, "-", "bad\udcff", "a..b"])
