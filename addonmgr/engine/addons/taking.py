@@ -102,6 +102,10 @@ class Taking:
             after=after,
             leaving=case.lacking.keys(),
         )
+        if is_supplied and not case.stored.has_run:
+            # Nothing changes, so the nodes that held it before the migration still do.
+            serial = stored.serial if case.lacking else case.stored.serial
+            stored = replace(stored, serial=serial, added=case.stored.added)
         state = replace(state.with_addon(name, stored), dropped=state.dropped - after)
         if not addon:
             return state
