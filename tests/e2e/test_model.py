@@ -37,7 +37,8 @@ class Model:
             if isinstance(file, tuple):
                 self.stored[name] = file
             elif file is None and "broken" not in self.files.values():
-                if self.stored.pop(name, None) and live and live.mode == "Reconcile":
+                was_stored = self.stored.pop(name, None)
+                if was_stored and live and live.mode == "Reconcile":
                     del self.cluster[name]
             if name in self.stored:
                 mode, level = self.stored[name]
