@@ -15,8 +15,8 @@ class TokenBuckets:
         """From when it has a token."""
         return self._full_at.get(key, -math.inf) - (self._burst - 1) * self._refill
 
-    def spend(self, key: Hashable, now: float) -> None:
-        self._full_at[key] = max(self._full_at.get(key, now), now) + self._refill
+    def spend(self, key: Hashable, now: float, tokens: int = 1) -> None:
+        self._full_at[key] = max(self._full_at.get(key, now), now) + tokens * self._refill
 
     def forget(self, key: Hashable) -> None:
         self._full_at.pop(key, None)

@@ -72,6 +72,7 @@ class Documents:
         """What is known to exist."""
         self.formats: dict[str, int] = {}
         """Of each that was read."""
+        self.bytes_written = 0
         self._prefix = f"addonmgr.{set_name}."
         self._parts: dict[str, list[str]] = {}
 
@@ -162,6 +163,7 @@ class Documents:
         write, path = (self.client.replace, self._path(name)) if version else (self.client.create, self.path)
         metadata = write(path, secret, accept=METADATA, timeout=timeout, fenced=fenced)["metadata"]
         self.note(name, metadata)
+        self.bytes_written += sum(map(len, data.values()))
         return str(metadata["resourceVersion"])
 
     def delete(self, name: str) -> None:

@@ -1,11 +1,17 @@
 """What the cluster keeps of each addon, for how long, and what that is good for."""
 
+import base64
+import json
+import random
+
 import pytest
 
 from addonmgr.core.addon.retention import KEEP_FOR
+from addonmgr.engine.cluster import persistence
 from addonmgr.store.documents import LABEL
 from tests.simulation.fleet import Fleet, Spec, chart
 from tests.simulation.world import DELAY, JOB_TAKES, RESYNC, SET
+from tests.support.objects import config_map
 
 HOOKED = 3 + JOB_TAKES + 5
 """Long enough for the quiet, the hook and the apply."""
@@ -108,6 +114,20 @@ def test_a_stream_of_edits_leaves_a_bounded_number_of_secrets(fleet, nodes):
         sizes.append(len(revisions(fleet)))
     fleet.wait(1)
     assert fleet.versions["anchor"] == 99 and len(revisions(fleet)) == before + 4 and max(sizes) < 10
+
+
+def test_a_stream_of_large_edits_is_slowed_down_and_the_last_one_lands(fleet, monkeypatch):
+    monkeypatch.setattr(persistence, "BURST", 100_000)
+    restart(fleet)
+    noise = random.Random(1).randbytes(100_000).hex()
+    fleet.writes.clear()
+    for version in range(2, 102):
+        large = config_map("anchor", {"version": str(version), "noise": noise}, mode="Reconcile")
+        roll_out(fleet, {"anchor.yaml": json.dumps(large)}, 0.05, "a")
+    fleet.wait(1)
+    stored = (new["data"]["inventory"] for _, plural, _, new in fleet.writes if plural == "secrets" and new)
+    assert sum(len(base64.b64decode(each)) for each in stored) < 8 * persistence.BYTES_A_SECOND
+    assert fleet.versions["anchor"] == 101
 
 
 @pytest.mark.parametrize("survivor", "ab")

@@ -7,6 +7,7 @@ from functools import partial
 
 from addonmgr.core.addon.state import Copy, SetState
 from addonmgr.core.model import Json, Problem
+from addonmgr.core.token_bucket import TokenBuckets
 from addonmgr.engine.cluster.discovery import Discovery
 from addonmgr.engine.cluster.presence import Presence
 from addonmgr.engine.cluster.watches import Watches
@@ -21,6 +22,8 @@ from addonmgr.store.store import Store
 
 SAVE_EVERY = 10.0
 """During a bulk apply. Otherwise the inventory is saved at once."""
+BURST, BYTES_A_SECOND = 32_000_000, 250_000
+"""A daemon stores no more, since etcd keeps each version until a compaction, for up to 10 minutes."""
 _LONG_PATIENCE = 15.0
 
 
@@ -41,6 +44,7 @@ class Persistence:
         self._cleaned: object = None
         self._failing_since = math.inf
         self._saved_at = 0.0
+        self._budget, self._charged, self._paced_until = TokenBuckets(BURST, 1 / BYTES_A_SECOND), 0, -math.inf
         self._is_news, self._read_version = False, -1
         documents = store.documents
         self._watch = watches.start(documents.path, documents.selector, self) if settings.daemon else None
@@ -84,6 +88,8 @@ class Persistence:
         if error := store.write_error:
             remedy = "" if self._active else "; if files here mend that, run `addonmgr sync` here"
             yield Problem("", 0, error + remedy)
+        if self._scheduler.now() < self._paced_until + 60:
+            yield Problem("", 0, "files change so often that each change waits to be stored", error=False)
         for corruption in filter(None, (store.inventory.corruption, store.state.corruption)):
             yield Problem("", 0, corruption, error=False)
 
@@ -123,7 +129,7 @@ class Persistence:
             is_news, self._is_news = self._is_news or store.revisions.version != self._read_version, False
             self._read_version = store.revisions.version
             if new is not base or is_owed or (is_news and store.revisions.unstored(new.revision_ids)):
-                self._commit.ask()
+                self._commit.ask(self._budget.due(self) if self._settings.daemon else 0.0)
 
     def step(self, now: float, *, in_bulk: bool) -> None:
         store, inventory = self._store, self._store.inventory
@@ -190,7 +196,11 @@ class Persistence:
         }
 
     def _take_commit(self, _nothing: None) -> None:
-        store = self._store
+        store, now = self._store, self._scheduler.now()
+        spent, self._charged = store.documents.bytes_written - self._charged, store.documents.bytes_written
+        self._budget.spend(self, now, spent)
+        if self._settings.daemon and self._budget.due(self) > now:
+            self._paced_until = self._budget.due(self)
         store.state_error, self._failing_since = "", math.inf
         self._is_news = True
         store.is_migrating &= not store.state.state.generation
