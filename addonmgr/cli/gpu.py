@@ -100,7 +100,7 @@ def gpu(
     from addonmgr.cli import gpu_view
     from addonmgr.gpu.advice import Kubectl
     from addonmgr.gpu.nodes import Label
-    from addonmgr.gpu.report import Criteria, Report, assess
+    from addonmgr.gpu.report import Criteria, GpuReport, assess
     from addonmgr.gpu.smoke import SmokeTest
     from addonmgr.gpu.survey import survey
     from addonmgr.gpu.waiting import wait_until_usable
@@ -110,7 +110,7 @@ def gpu(
     criteria = Criteria(int(wait) if min_gpus is None else min_gpus, all_nodes, labels, confirmed=wait)
     kubectl = Kubectl(*with_kubectl_opts(**cluster)[:2])
 
-    def look() -> Report:
+    def look() -> GpuReport:
         return assess(survey(client), criteria, kubectl)
 
     try:

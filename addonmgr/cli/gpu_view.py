@@ -9,12 +9,12 @@ from rich.table import Column, Table
 
 from addonmgr.cli.terminal import console, print_json, say, text
 from addonmgr.core.text import some
-from addonmgr.gpu.nodes import State
-from addonmgr.gpu.report import Report, fold
-from addonmgr.gpu.smoke_pod import Outcome
+from addonmgr.gpu.nodes import GpuState
+from addonmgr.gpu.report import GpuReport, fold
+from addonmgr.gpu.smoke_pod import SmokeResult
 from addonmgr.kube.errors import KubeError, Refused, Unreachable
 
-_COLOURS = {State.WAITING: "red", State.READY: "green", State.DRA: "green"}
+_COLOURS = {GpuState.WAITING: "red", GpuState.READY: "green", GpuState.DRA: "green"}
 
 
 @contextmanager
@@ -34,7 +34,7 @@ def progress() -> Iterator[Callable[[str], None]]:
     yield log
 
 
-def show_report(report: Report, server: str, waited: float | None) -> None:
+def show_report(report: GpuReport, server: str, waited: float | None) -> None:
     say(f"GPUs of {server}")
     if report.nodes:
         console().print(_table(report))
@@ -46,7 +46,7 @@ def show_report(report: Report, server: str, waited: float | None) -> None:
         say(f"{verdict}: {'; '.join(report.failures)}.", "red")
 
 
-def _table(report: Report) -> Table:
+def _table(report: GpuReport) -> Table:
     columns = [Column(header, overflow="fold") for header in ("STATE", "NODES", "GPUS EACH", "PROBLEMS")]
     table = Table(*columns, box=None, pad_edge=False)
     for group in fold(report.nodes):
@@ -60,7 +60,7 @@ def _table(report: Report) -> Table:
     return table
 
 
-def _show_remedies(report: Report) -> None:
+def _show_remedies(report: GpuReport) -> None:
     """Below the table, which would wrap their commands. Each is worded for its first node."""
     problems: dict[str, tuple[str, list[str]]] = {}
     for entry in report.nodes:
@@ -73,12 +73,12 @@ def _show_remedies(report: Report) -> None:
             say(f"  {line}")
 
 
-def show_outcome(outcome: Outcome) -> None:
+def show_outcome(outcome: SmokeResult) -> None:
     for line in f"Smoke test {'passed' if outcome.passed else 'failed'}: {outcome.message}".split("\n"):
         say(line, "green" if outcome.passed else "red")
 
 
-def show_json(report: Report, outcome: Outcome | None, passed: bool) -> None:
+def show_json(report: GpuReport, outcome: SmokeResult | None, passed: bool) -> None:
     nodes = [
         {
             "name": entry.node.name,

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from addonmgr.core.addon import retention
-from addonmgr.core.addon.state import Node, Position, SetState
+from addonmgr.core.addon.state import NodeState, Position, SetState
 from addonmgr.core.model import GroupKind, Ref
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.order import is_custom
@@ -279,7 +279,7 @@ class Engine:
         if not self._tidy or self._tidy[0] is not state or self._tidy[1] != version:
             new = retention.tidied(state, self.prunes.unwanted, self.store.client.server_time())
             if silent := self.presence.silent(state):
-                new = replace(new, nodes={**new.nodes, **dict.fromkeys(silent, Node())})
+                new = replace(new, nodes={**new.nodes, **dict.fromkeys(silent, NodeState())})
             self._tidy = state, version, new
         return self._tidy[2]
 

@@ -8,7 +8,7 @@ from addonmgr.core.causes import folded
 from addonmgr.core.model import Problem, Ref, SourceFile, within
 from addonmgr.core.object.catalog import Catalog, Desired
 from addonmgr.core.object.outcome import Outcome, State
-from addonmgr.source.directory import Directory
+from addonmgr.source.directory import DirectoryScanner
 
 _CLUSTER_SCOPED = {
     "": ("Namespace", "Node", "PersistentVolume"),
@@ -62,8 +62,8 @@ def directories(
     vars_file: Path | None = None,
     *,
     renders_charts: bool = True,
-) -> list[Directory]:
-    directory = partial(Directory, vars_file=vars_file, renders_charts=renders_charts)
+) -> list[DirectoryScanner]:
+    directory = partial(DirectoryScanner, vars_file=vars_file, renders_charts=renders_charts)
     # The same files twice would make every object an admission control, which is never pruned.
     if (
         not admission_path

@@ -6,23 +6,23 @@ from collections.abc import Iterator
 from addonmgr.gpu.advice import Finding
 from addonmgr.gpu.context import NodeContext
 from addonmgr.gpu.memory import free_memory, raise_memory
-from addonmgr.gpu.nodes import DRA_DRIVER, State
+from addonmgr.gpu.nodes import DRA_DRIVER, GpuState
 from addonmgr.gpu.placement import Requirement, obstacles
 from addonmgr.gpu.workloads import PULL_FAILURES, Pod
 
 _NOT_ABOUT_MEMORY = re.compile(r"ephemeral|EmptyDir|Disk|inodes|\bpids\b|PIDPressure")
 
 
-def diagnose(context: NodeContext, state: State, all_nodes: bool) -> list[Finding]:
+def diagnose(context: NodeContext, state: GpuState, all_nodes: bool) -> list[Finding]:
     node = context.node
-    if state is State.SKIPPED:
+    if state is GpuState.SKIPPED:
         return []
-    if context.is_stale and node.ready and state is not State.NO_GPU:
+    if context.is_stale and node.ready and state is not GpuState.NO_GPU:
         return [stale_status()]
-    if state is State.DRA:
+    if state is GpuState.DRA:
         return list(nothing_published(context))
     # Many plugins run on every node, and fail harmlessly on those without a GPU.
-    if state is State.NO_GPU and not (all_nodes or node.capacity):
+    if state is GpuState.NO_GPU and not (all_nodes or node.capacity):
         return [finding for pod in context.plugin_pods for finding in out_of_memory(context, pod)]
     if not node.ready:
         return [node_not_ready(context)]

@@ -24,7 +24,7 @@ _MIG_PREFIX = "nvidia.com/mig-"
 _CONTROL_PLANE_LABELS = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
 
 
-class State(StrEnum):
+class GpuState(StrEnum):
     """In the order in which they are shown."""
 
     WAITING = "waiting"
@@ -139,15 +139,15 @@ def count_dra_devices(slices: Iterable[Json]) -> dict[str, int]:
     return devices
 
 
-def state_of(node: Node, extra_labels: Sequence[Label] = ()) -> State:
+def state_of(node: Node, extra_labels: Sequence[Label] = ()) -> GpuState:
     labelled = any(label.on(node.labels) for label in (*GPU_LABELS, *extra_labels))
     has_gpus = labelled or node.uses_dra or bool(node.allocatable or node.capacity)
     if node.cordoned or (not has_gpus and not _CONTROL_PLANE_LABELS.isdisjoint(node.labels)):
-        return State.SKIPPED
+        return GpuState.SKIPPED
     if node.ready and node.allocatable:
-        return State.READY
+        return GpuState.READY
     if node.ready and node.uses_dra:
-        return State.DRA
+        return GpuState.DRA
     if labelled or (has_gpus and not node.ready):
-        return State.WAITING
-    return State.NO_GPU
+        return GpuState.WAITING
+    return GpuState.NO_GPU

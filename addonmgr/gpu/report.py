@@ -8,7 +8,7 @@ from addonmgr.core.text import count
 from addonmgr.gpu.advice import Finding, Kubectl
 from addonmgr.gpu.causes import diagnose
 from addonmgr.gpu.context import NodeContext
-from addonmgr.gpu.nodes import Label, Node, State, state_of
+from addonmgr.gpu.nodes import GpuState, Label, Node, state_of
 from addonmgr.gpu.survey import Survey
 from addonmgr.gpu.workloads import Eviction, Pod
 
@@ -25,16 +25,16 @@ class Criteria:
 @dataclass(frozen=True, slots=True)
 class NodeReport:
     node: Node
-    state: State
+    state: GpuState
     findings: tuple[Finding, ...]
 
     @property
     def usable(self) -> int:
-        return self.node.gpus if self.state in (State.READY, State.DRA) else 0
+        return self.node.gpus if self.state in (GpuState.READY, GpuState.DRA) else 0
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class GpuReport:
     nodes: Sequence[NodeReport]
     """Problems first."""
     failures: Sequence[str]
@@ -47,11 +47,11 @@ class Report:
     @property
     def summary(self) -> str:
         states = Counter(report.state for report in self.nodes)
-        nodes = ", ".join(f"{states[state]} {state}" for state in State if states[state]) or "none"
+        nodes = ", ".join(f"{states[state]} {state}" for state in GpuState if states[state]) or "none"
         return f"{count(self.usable, 'GPU')} usable. Nodes: {nodes}."
 
 
-def assess(survey: Survey, criteria: Criteria, kubectl: Kubectl) -> Report:
+def assess(survey: Survey, criteria: Criteria, kubectl: Kubectl) -> GpuReport:
     pods: dict[str, list[Pod]] = defaultdict(list)
     evictions: dict[str, list[Eviction]] = defaultdict(list)
     for pod in survey.pods:
@@ -64,24 +64,24 @@ def assess(survey: Survey, criteria: Criteria, kubectl: Kubectl) -> Report:
         context = NodeContext(
             node, pods[node.name], evictions[node.name], survey.plugins, kubectl, survey.now
         )
-        if criteria.confirmed and state in (State.READY, State.DRA) and context.is_in_doubt:
-            state = State.WAITING
+        if criteria.confirmed and state in (GpuState.READY, GpuState.DRA) and context.is_in_doubt:
+            state = GpuState.WAITING
         # Two pods of one DaemonSet, as during a surge, would say the same twice.
         findings = {finding.message: finding for finding in diagnose(context, state, criteria.all_nodes)}
         reports.append(NodeReport(node, state, tuple(findings.values())))
-    order = list(State)
+    order = list(GpuState)
     reports.sort(key=lambda report: (not report.findings, order.index(report.state), report.node.name))
-    return Report(reports, _failures(reports, criteria))
+    return GpuReport(reports, _failures(reports, criteria))
 
 
 def _failures(reports: Sequence[NodeReport], criteria: Criteria) -> list[str]:
     states = Counter(report.state for report in reports)
     usable = sum(report.usable for report in reports)
     failures = []
-    if states[State.WAITING]:
-        failures.append(f"{count(states[State.WAITING], 'node')} waiting")
-    if criteria.all_nodes and states[State.NO_GPU]:
-        failures.append(f"{count(states[State.NO_GPU], 'node')} without a GPU (--all-nodes)")
+    if states[GpuState.WAITING]:
+        failures.append(f"{count(states[GpuState.WAITING], 'node')} waiting")
+    if criteria.all_nodes and states[GpuState.NO_GPU]:
+        failures.append(f"{count(states[GpuState.NO_GPU], 'node')} without a GPU (--all-nodes)")
     if usable < criteria.min_gpus:
         failures.append(f"fewer than {count(criteria.min_gpus, 'GPU')} usable (--min-gpus)")
     return failures

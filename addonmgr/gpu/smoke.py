@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from addonmgr.core.model import Json
 from addonmgr.gpu.advice import Kubectl
-from addonmgr.gpu.nodes import State
-from addonmgr.gpu.report import Report
-from addonmgr.gpu.smoke_pod import Outcome, outcome_of, progress_of, smoke_pod
+from addonmgr.gpu.nodes import GpuState
+from addonmgr.gpu.report import GpuReport
+from addonmgr.gpu.smoke_pod import SmokeResult, outcome_of, progress_of, smoke_pod
 from addonmgr.gpu.survey import PODS
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError, Refused
@@ -32,12 +32,12 @@ class SmokeTest:
     """Asked between requests. An exception in mid-request would leave it unknown whether the pod exists."""
     runtime_class: str | None = None
 
-    def run(self, report: Report) -> Outcome:
+    def run(self, report: GpuReport) -> SmokeResult:
         # Not generateName: if the answer to the create is lost, the name must be known all the same.
         name = f"addonmgr-gpu-smoke-{secrets.token_hex(4)}"
-        nodes = [entry.node for entry in report.nodes if entry.state is State.READY]
+        nodes = [entry.node for entry in report.nodes if entry.state is GpuState.READY]
         if (pod := smoke_pod(name, nodes, self.image, self.cap, self.timeout, self.runtime_class)) is None:
-            return Outcome(
+            return SmokeResult(
                 False,
                 "no ready node has an nvidia.com resource to ask for; "
                 "other makers' GPUs need --image, and those under DRA cannot be tested",
@@ -50,12 +50,14 @@ class SmokeTest:
             may_exist = not (isinstance(error, Refused) and error.status < 500)
             flags = ", --image and --runtime-class" if self.runtime_class else " and --image"
             remedy = "" if may_exist else f"; check --namespace{flags}"
-            outcome = Outcome(False, f"cannot create the pod in namespace {self.namespace}: {error}{remedy}")
+            outcome = SmokeResult(
+                False, f"cannot create the pod in namespace {self.namespace}: {error}{remedy}"
+            )
         finally:
             left = self._remove(name) if may_exist else ""
-        return Outcome(False, f"{outcome.message}\n{left}") if left else outcome
+        return SmokeResult(False, f"{outcome.message}\n{left}") if left else outcome
 
-    def _follow(self, name: str) -> Outcome:
+    def _follow(self, name: str) -> SmokeResult:
         deadline = time.monotonic() + self.timeout
         while not self.interrupted():
             try:
@@ -65,15 +67,15 @@ class SmokeTest:
                 standing = str(error)
             else:
                 if pod is None:
-                    return Outcome(False, "the pod was deleted before it finished")
+                    return SmokeResult(False, "the pod was deleted before it finished")
                 if outcome := outcome_of(pod, warning):
                     return outcome
                 standing = progress_of(pod, warning)
             if time.monotonic() >= deadline:
-                return Outcome(False, f"after {self.timeout:g} s (--timeout), {standing}")
+                return SmokeResult(False, f"after {self.timeout:g} s (--timeout), {standing}")
             self.progress(f"Smoke test: {standing}")
             time.sleep(POLL_SECONDS)
-        return Outcome(False, "interrupted")
+        return SmokeResult(False, "interrupted")
 
     def _latest_warning(self, pod: Json) -> str:
         if not pod["spec"].get("nodeName") or pod["status"].get("phase") != "Pending":

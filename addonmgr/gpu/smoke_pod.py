@@ -25,7 +25,7 @@ _HOPELESS = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class SmokeResult:
     passed: bool
     message: str
 
@@ -75,7 +75,7 @@ def smoke_pod(
     }
 
 
-def outcome_of(pod: Json, warning: str = "") -> Outcome | None:
+def outcome_of(pod: Json, warning: str = "") -> SmokeResult | None:
     """None while it is undecided. `warning` is the kubelet's latest Event of that type about the pod."""
     status, where = pod.get("status", {}), pod["spec"].get("nodeName", "no node")
     states = {report["name"]: report.get("state", {}) for report in status.get("containerStatuses", ())}
@@ -84,17 +84,17 @@ def outcome_of(pod: Json, warning: str = "") -> Outcome | None:
         if end["exitCode"] != 0:
             detail = (end.get("message") or end.get("reason") or "it left no message").strip()
             if end.get("reason") == "StartError":
-                return Outcome(False, f"the image {_image(pod)} cannot start on {where}: {detail}")
-            return Outcome(
+                return SmokeResult(False, f"the image {_image(pod)} cannot start on {where}: {detail}")
+            return SmokeResult(
                 False, f"container {name} exited with status {end['exitCode']} on {where}: {detail}"
             )
     if all(container["name"] in ended for container in pod["spec"]["containers"]):
-        return Outcome(True, f"{count(len(ended), 'container')}, each with one GPU, exited 0 on {where}")
+        return SmokeResult(True, f"{count(len(ended), 'container')}, each with one GPU, exited 0 on {where}")
     if status.get("phase") in ("Failed", "Succeeded"):
         detail = status.get("message") or status.get("reason") or "not every container ran"
-        return Outcome(False, f"the pod ended on {where}: {detail}")
+        return SmokeResult(False, f"the pod ended on {where}: {detail}")
     if _HOPELESS.search(reason := _why_waiting(pod, warning)):
-        return Outcome(False, f"the image {_image(pod)} cannot start on {where}: {reason}")
+        return SmokeResult(False, f"the image {_image(pod)} cannot start on {where}: {reason}")
     return None
 
 

@@ -3,13 +3,15 @@
 import time
 from collections.abc import Callable
 
-from addonmgr.gpu.report import Report
+from addonmgr.gpu.report import GpuReport
 from addonmgr.kube.errors import KubeError
 
 POLL_SECONDS = 1.0
 
 
-def wait_until_usable(look: Callable[[], Report], timeout: float, progress: Callable[[str], None]) -> Report:
+def wait_until_usable(
+    look: Callable[[], GpuReport], timeout: float, progress: Callable[[str], None]
+) -> GpuReport:
     """The last report. An error is raised only if it stands at the end: a new cluster passes through many."""
     deadline = time.monotonic() + timeout
     while True:

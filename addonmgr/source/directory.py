@@ -31,7 +31,7 @@ _IN_A_CHART = Block(BlockKind.DOUBT, "is part of a chart that is not rendered")
 _IN_A_KUSTOMIZATION = Block(BlockKind.DOUBT, "is part of a kustomization that is not built")
 
 
-class Directory:
+class DirectoryScanner:
     def __init__(
         self,
         root: Path,

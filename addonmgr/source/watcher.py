@@ -9,10 +9,10 @@ from collections.abc import Callable
 from enum import Enum, auto
 
 from addonmgr.core.model import SourceFile
-from addonmgr.source.directory import Directory
+from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.files.reading import WRITER_PATIENCE
 from addonmgr.source.files.vanishing import Vanishing
-from addonmgr.source.files.watches import Change, Watches
+from addonmgr.source.files.watches import FileEvent, Inotify
 
 SETTLE = 0.02
 """How long to wait for what usually follows, such as the rest of a new folder."""
@@ -35,14 +35,14 @@ class _State(Enum):
 class Watcher:
     """Watchdog's threads only record and call `wake`. One other thread calls everything here."""
 
-    def __init__(self, directory: Directory, wake: Callable[[], None]) -> None:
+    def __init__(self, directory: DirectoryScanner, wake: Callable[[], None]) -> None:
         self._directory = directory
         self._wake = wake
         self._lock = threading.Lock()
         self._pending: dict[str, tuple[float, _State]] = {}
         self._walk_due = math.inf
         self._last_event = 0.0
-        self._watches = Watches(self._record)
+        self._watches = Inotify(self._record)
         directory.look = self._watches.add
         directory.vanishing = Vanishing(SETTINGS_PATIENCE)
         directory.renderings.wake = wake
@@ -80,27 +80,27 @@ class Watcher:
     def close(self) -> None:
         self._watches.close()
 
-    def _record(self, path: str, change: Change) -> None:
+    def _record(self, path: str, change: FileEvent) -> None:
         with self._lock:
             self._last_event = now = time.monotonic()
             before = self._pending.get(path)
-            if change is Change.LOST:
+            if change is FileEvent.LOST:
                 # The event that would have ended a wait may be among the lost.
                 self._pending.clear()
                 self._walk_due = now
-            elif path in self._directory.strays and change is not Change.REMOVED:
+            elif path in self._directory.strays and change is not FileEvent.REMOVED:
                 if before and before[1] is _State.READY:
                     return
                 self._pending[path] = now + STRAY_INTERVAL, _State.READY
-            elif change is Change.WRITTEN:
+            elif change is FileEvent.WRITTEN:
                 self._pending[path] = now + WRITER_PATIENCE, _State.WRITING
                 if before and before[1] is _State.WRITING:
                     return
-            elif change is Change.CREATED:
+            elif change is FileEvent.CREATED:
                 self._pending[path] = now + _FIRST_WRITE, _State.CREATED
-            elif change is Change.COMPLETE:
+            elif change is FileEvent.COMPLETE:
                 self._pending[path] = now, _State.READY
-            elif change is Change.REMOVED or not before:
+            elif change is FileEvent.REMOVED or not before:
                 self._pending[path] = now + SETTLE, _State.READY
         self._wake()
 

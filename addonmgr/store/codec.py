@@ -8,7 +8,7 @@ from addonmgr.core.addon.state import (
     AddonState,
     Attempt,
     Copy,
-    Node,
+    NodeState,
     Position,
     Release,
     SetState,
@@ -129,7 +129,7 @@ def decode_state(stored: Json) -> SetState:
         {name: _decode_addon_state(addon) for name, addon in stored["addons"].items()},
         {name: decode_release(release) for name, release in stored["releases"].items()},
         frozenset(Ref(*ref) for ref in stored["dropped"]),
-        {name: Node(**node) for name, node in stored["nodes"].items()},
+        {name: NodeState(**node) for name, node in stored["nodes"].items()},
     )
 
 

@@ -40,7 +40,7 @@ class Timeline(NamedTuple):
         return [each for each in own if self.place(each) < self.place(revision)]
 
 
-class Holdings(NamedTuple):
+class NodeLease(NamedTuple):
     """What a daemon said of its directory."""
 
     revisions: Mapping[str, str] = {}
@@ -54,7 +54,7 @@ class Holdings(NamedTuple):
     """Likewise, of those that it had once held."""
 
 
-class Chart(NamedTuple):
+class StoredChart(NamedTuple):
     current: Json | None
     """The last rendering that was applied whole."""
     next: Json | None
@@ -135,7 +135,7 @@ def backup(documents: Documents, name: str) -> tuple[Json, str] | None:
     return None
 
 
-def leases(documents: Documents) -> tuple[Timeline, dict[str, Holdings]]:
+def leases(documents: Documents) -> tuple[Timeline, dict[str, NodeLease]]:
     """The node that wrote last is last. Daemons without the right to Leases wrote none of this."""
     timeline, nodes = Timeline(), {}
     try:
@@ -165,8 +165,8 @@ def _timeline(stored: Json) -> Timeline:
     )
 
 
-def _holdings(stored: Json) -> Holdings:
-    return Holdings(
+def _holdings(stored: Json) -> NodeLease:
+    return NodeLease(
         revisions={addon: revision for addon, (revision, *_) in stored["addons"].items()},
         current={addon for addon, (_, position, *_) in stored["addons"].items() if position == "current"},
         behind=set(stored["behind"]),
@@ -185,18 +185,20 @@ def chart_secrets(documents: Documents) -> dict[str, Json]:
     return {documents.name_of(each["metadata"]): each for each in found}
 
 
-def charts(documents: Documents) -> dict[str, Chart]:
+def charts(documents: Documents) -> dict[str, StoredChart]:
     """By the digest of each release's `namespace/name`."""
     secrets = chart_secrets(documents)
     found = {name.removeprefix("chart-"): _chart(name, secrets) for name in secrets if "." not in name}
     return {release: chart for release, chart in found.items() if chart.renderings}
 
 
-def _chart(name: str, secrets: Mapping[str, Json]) -> Chart:
+def _chart(name: str, secrets: Mapping[str, Json]) -> StoredChart:
     try:
         with damage_in(secrets[name]):
             stored = _unpacked(secrets[name]["data"]["gzip"])
-            chart = Chart(stored["current"], stored["next"], stored["installing"], stored["taken_over"], {})
+            chart = StoredChart(
+                stored["current"], stored["next"], stored["installing"], stored["taken_over"], {}
+            )
     except Corrupt as error:
         refusal = KubeError(f"{error}; delete it to render its chart afresh")
         refusal.permanent = True

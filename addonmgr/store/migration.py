@@ -13,7 +13,7 @@ from typing import NamedTuple
 from addonmgr.core.addon.state import (
     AddonState,
     Copy,
-    Node,
+    NodeState,
     Position,
     Release,
     SetState,
@@ -26,7 +26,7 @@ from addonmgr.core.model import Json, Ref, Rendering
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.store import codec, format1, history, leader
 from addonmgr.store.documents import Documents, is_conflict
-from addonmgr.store.format1 import Chart, Holdings, Timeline
+from addonmgr.store.format1 import NodeLease, StoredChart, Timeline
 from addonmgr.store.inventory import SHARDS
 from addonmgr.store.state import PATIENCE
 
@@ -63,7 +63,7 @@ def read(documents: Documents) -> Migrated:
         uses_vars_file=uses_vars_file,
         addons={name: _addon(name, own, timeline, daemons) for name, own in by_addon.items()},
         dropped=frozenset(ref for ref, row in rows.items() if row.get("released") and not row.get("gone")),
-        nodes=dict.fromkeys(nodes, Node()) | dict.fromkeys(daemons, Node(has_lease=True)),
+        nodes=dict.fromkeys(nodes, NodeState()) | dict.fromkeys(daemons, NodeState(has_lease=True)),
     )
     revisions: dict[str, Addon] = {}
     for release, chart in format1.charts(documents).items():
@@ -75,14 +75,14 @@ def read(documents: Documents) -> Migrated:
     return Migrated(state, revisions)
 
 
-def _addon(name: str, rows: Rows, timeline: Timeline, daemons: Mapping[str, Holdings]) -> AddonState:
+def _addon(name: str, rows: Rows, timeline: Timeline, daemons: Mapping[str, NodeLease]) -> AddonState:
     live = {ref: row for ref, row in rows.items() if not row.get("gone") and not row.get("released")}
     earlier = _earlier_revisions(name, rows, bool(live), timeline, daemons)
     writers = _last_writers(rows, timeline)
     holders = {node for row in live.values() for node in row.get("nodes", ())}
     copies = {}
     for node in sorted({*writers, *holders, *daemons}):
-        holdings = daemons.get(node, Holdings())
+        holdings = daemons.get(node, NodeLease())
         revision = holdings.revisions.get(name)
         if name in holdings.behind:
             position = Position.BEHIND
@@ -103,7 +103,7 @@ def _addon(name: str, rows: Rows, timeline: Timeline, daemons: Mapping[str, Hold
 
 
 def _earlier_revisions(
-    name: str, rows: Rows, has_objects: bool, timeline: Timeline, daemons: Mapping[str, Holdings]
+    name: str, rows: Rows, has_objects: bool, timeline: Timeline, daemons: Mapping[str, NodeLease]
 ) -> list[str]:
     """Than the one that runs, whether or not they were ever applied."""
     applied = {row.get("revision", "") for row in rows.values()} | {timeline.unrecorded.get(name, "")}
@@ -125,7 +125,7 @@ def _last_writers(rows: Rows, timeline: Timeline) -> list[str]:
     return sorted({row["replaced"][-1][1] for row in rows.values() if row.get("replaced")})
 
 
-def _copy(node: str, position: Position, live: Rows, holdings: Holdings) -> Copy:
+def _copy(node: str, position: Position, live: Rows, holdings: NodeLease) -> Copy:
     known = holdings.objects | holdings.dropped
     has_held_all = all(node in row.get("nodes", ()) or fingerprint(ref) in known for ref, row in live.items())
     held = _CURRENT if position is Position.CURRENT else _HELD
@@ -138,14 +138,14 @@ def _copy(node: str, position: Position, live: Rows, holdings: Holdings) -> Copy
     )
 
 
-def _owner(chart: Chart, rows: Rows, timeline: Timeline) -> str:
+def _owner(chart: StoredChart, rows: Rows, timeline: Timeline) -> str:
     """The records follow a renamed folder, but a first install has none while its hooks run."""
     objects = (Ref(*ref) for each in chart.renderings for ref in each["objects"])
     addons = Counter(rows[ref]["addon"] for ref in objects if ref in rows and not rows[ref].get("gone"))
     return addons.most_common(1)[0][0] if addons else timeline.addons.get(chart.latest["revision"], "")
 
 
-def _renderings(owner: str, release: str, chart: Chart) -> dict[str, Addon]:
+def _renderings(owner: str, release: str, chart: StoredChart) -> dict[str, Addon]:
     return {
         f"{release[:10]}-{each['id']}": Addon(
             owner, each["id"], charts=(Rendering(release, each["inputs"], text),), is_partial=True
@@ -156,7 +156,7 @@ def _renderings(owner: str, release: str, chart: Chart) -> dict[str, Addon]:
 
 
 def _with_chart(
-    addon: AddonState, chart: Chart, renderings: Mapping[str, Addon], timeline: Timeline
+    addon: AddonState, chart: StoredChart, renderings: Mapping[str, Addon], timeline: Timeline
 ) -> AddonState:
     for id_, value in renderings.items():
         addon = with_revision(addon, value, id_)
@@ -168,7 +168,7 @@ def _with_chart(
     return replacing(addon, timeline.before(revision, timeline.addons.get(revision, "")))
 
 
-def _release(owner: str, chart: Chart) -> Release:
+def _release(owner: str, chart: StoredChart) -> Release:
     latest = chart.latest
     progress = codec.decode_release({key: latest[key] for key in ("events", "passed", "attempt")})
     return progress._replace(

@@ -5,7 +5,7 @@ import base64
 import pytest
 import yaml
 
-from addonmgr.source.directory import Directory
+from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.render import helm
 from tests.source.samples import chart, encrypted, manifest, new_key, write
 from tests.support.cluster import eventually
@@ -27,7 +27,7 @@ def test_a_chart_sees_the_cluster_and_writes_nothing(cluster, namespace, group, 
 
     def render(templates, **how):
         files = chart(templates, f"namespace: {namespace}\nhelm: {{chart: chart}}")
-        (file,) = Directory(write(tmp_path, files), renders_charts=False).scan().values()
+        (file,) = DirectoryScanner(write(tmp_path, files), renders_charts=False).scan().values()
         made = file.parse(helm.template(file.chart, target, **how)).file.manifests
         return next(each.body()["data"] for each in made if each.name == "seen")
 

@@ -2,7 +2,7 @@ import math
 import threading
 import time
 
-from addonmgr.source.directory import Directory
+from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.files import reading
 from addonmgr.source.watcher import Watcher
 from tests.source.samples import by_name
@@ -13,7 +13,7 @@ class Loop:
 
     def __init__(self, root, **options):
         self.woken = threading.Event()
-        self.directory = Directory(root, **options)
+        self.directory = DirectoryScanner(root, **options)
         self.watcher = Watcher(self.directory, self.woken.set)
         self.deltas = [self.watcher.rescan(time.monotonic())]
 

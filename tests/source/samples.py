@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from addonmgr.core.model import Manifest
-from addonmgr.source.directory import Directory
+from addonmgr.source.directory import DirectoryScanner
 
 
 def manifest(name: str, rest: str = "", kind: str = "ConfigMap", api_version: str = "v1") -> str:
@@ -19,13 +19,13 @@ def write(root: Path, files: dict[str, str]) -> Path:
     return root
 
 
-def scanned(root: Path, files: dict[str, str] | None = None, *, admission: bool = False) -> Directory:
-    directory = Directory(write(root, files or {}), admission=admission)
+def scanned(root: Path, files: dict[str, str] | None = None, *, admission: bool = False) -> DirectoryScanner:
+    directory = DirectoryScanner(write(root, files or {}), admission=admission)
     directory.scan()
     return directory
 
 
-def by_name(directory: Directory) -> dict[str, Manifest]:
+def by_name(directory: DirectoryScanner) -> dict[str, Manifest]:
     return {m.name: m for file in directory.files.values() for m in file.manifests}
 
 
@@ -51,11 +51,11 @@ def update_volume(root: Path, version: str, files: dict[str, str]) -> None:
         old.rmdir()
 
 
-def bodies(directory: Directory) -> dict[str, dict]:
+def bodies(directory: DirectoryScanner) -> dict[str, dict]:
     return {name: each.body() for name, each in by_name(directory).items()}
 
 
-def only_error(directory: Directory, key: str = "app/addonmgr.yaml") -> str:
+def only_error(directory: DirectoryScanner, key: str = "app/addonmgr.yaml") -> str:
     """A failed rendering is one error, and its objects are unknown."""
     (problem,) = directory.problems()
     file = directory.files[key]

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from addonmgr.source import plain
-from addonmgr.source.directory import Directory
+from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.files import reading
 from addonmgr.source.open_rules import OpenRules
 from addonmgr.source.yaml import documents
@@ -181,7 +181,7 @@ def test_a_manifest_may_be_named_like_a_kustomization(tmp_path):
 def test_a_chart_is_read_but_not_rendered_for_the_engine(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     settings = "namespace: gpu\nhelm: {chart: chart, valuesFiles: [v.yaml], values: {b: 2}}\n"
-    directory = Directory(
+    directory = DirectoryScanner(
         write(tmp_path, chart({"a.yaml": "a"}, settings) | {"app/v.yaml": "a: 1"}), renders_charts=False
     )
     (file,) = directory.scan().values()
@@ -212,7 +212,7 @@ def test_a_chart_is_read_but_not_rendered_for_the_engine(tmp_path, monkeypatch):
 def test_a_stored_rendering_gets_the_present_settings(tmp_path):
     patches = "patches:\n- {target: {name: a}, patch: {data: {k: v}}}\n"
     patches += "- {target: {kind: ConfigMap, name: x}, patch: {}}"
-    directory = Directory(
+    directory = DirectoryScanner(
         write(tmp_path, chart({}, f"helm: {{chart: chart}}\n{patches}")), renders_charts=False
     )
     (file,) = directory.scan().values()

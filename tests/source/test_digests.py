@@ -3,7 +3,7 @@
 import pytest
 
 from addonmgr.core.model import digest
-from addonmgr.source.directory import Directory
+from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.files.reading import NOT_READ
 from addonmgr.source.files.vanishing import Vanishing
 from tests.source.samples import chart, encrypted, manifest, new_key, scanned, write
@@ -20,7 +20,7 @@ def keys(directory):
 
 
 def unrendered(root, files, **options):
-    directory = Directory(write(root, files), renders_charts=False, **options)
+    directory = DirectoryScanner(write(root, files), renders_charts=False, **options)
     directory.scan()
     return directory
 
@@ -107,7 +107,7 @@ def test_a_chart_is_unsettled_while_an_input_is_written_or_it_waits_for_quiet(tm
 @pytest.mark.parametrize(("folder", "unsettled"), [("x", {"x"}), (".", {"x", "b.yaml"})])
 def test_addons_are_unsettled_while_their_settings_may_return(tmp_path, folder, unsettled):
     files = {f"{folder}/addonmgr.yaml": "namespace: x\n", "x/a.yaml": manifest("a"), "b.yaml": manifest("b")}
-    directory = Directory(write(tmp_path, files))
+    directory = DirectoryScanner(write(tmp_path, files))
     directory.vanishing = Vanishing(patience=60)
     directory.scan()
     (tmp_path / folder / "addonmgr.yaml").unlink()

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from addonmgr.source import plain
-from addonmgr.source.directory import Directory
+from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.files import reading
 from tests.source.samples import by_name, manifest, repoint, scanned, update_volume, write
 
@@ -194,7 +194,7 @@ def test_a_volume_update_at_any_point_of_a_walk_loses_nothing(tmp_path, first_sc
     for step in range(1000):
         root = tmp_path / str(step)
         update_volume(root, "1", {"a.yaml": manifest("a"), "b.yaml": manifest("b")})
-        directory = Directory(root) if first_scan else scanned(root)
+        directory = DirectoryScanner(root) if first_scan else scanned(root)
         moved = {"a.yaml": manifest("b"), "c.yaml": manifest("a")}
         done = during_the_walk(
             directory, step, lambda root=root, moved=moved: update_volume(root, "2", moved)
@@ -211,7 +211,7 @@ def test_a_swap_of_the_root_at_any_point_of_a_walk_loses_nothing(tmp_path):
     for step in range(1000):
         old = write(tmp_path / f"{step}/root", {"x/a.yaml": manifest("a"), "y/b.yaml": manifest("b")})
         new = write(tmp_path / f"{step}/new", {"x/b.yaml": manifest("b"), "y/a.yaml": manifest("a")})
-        directory = Directory(old)
+        directory = DirectoryScanner(old)
         done = during_the_walk(directory, step, lambda o=old, n=new: (shutil.rmtree(o), n.rename(o)))
         directory.scan()
         assert set(by_name(directory)) == {"a", "b"} and not directory.hold()

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from addonmgr.source.directory import Directory
+from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.settings.images import images_in, mirrored, rewrite
 from tests.source.loop import Loop
 from tests.source.samples import bodies, by_name, manifest, scanned, write
@@ -86,7 +86,7 @@ def test_the_nearest_vars_win_and_the_watched_vars_file_wins_over_all(tmp_path):
 )
 def test_a_bad_vars_file_withholds_what_substitutes(tmp_path, name, text, message):
     files = {"x/addonmgr.yaml": VARS, "x/a.yaml": manifest("a"), "b.yaml": manifest("b")}
-    directory = Directory(write(tmp_path / "addons", files), vars_file=tmp_path / name)
+    directory = DirectoryScanner(write(tmp_path / "addons", files), vars_file=tmp_path / name)
     write(tmp_path, {} if text is None else {name: text})
     directory.scan()
     (problem,) = directory.problems()

@@ -4,7 +4,7 @@ from addonmgr.core.addon.state import (
     AddonState,
     Attempt,
     Copy,
-    Node,
+    NodeState,
     Position,
     Release,
     SetState,
@@ -94,5 +94,5 @@ STATE = SetState(
     addons={"app": ADDON_STATE, "new": AddonState()},
     releases={"release": RELEASE, "other": Release()},
     dropped=frozenset({CONFIG_MAP, JOB}),
-    nodes={"a": Node(True, 0), "b": Node()},
+    nodes={"a": NodeState(True, 0), "b": NodeState()},
 )

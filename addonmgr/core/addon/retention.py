@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
-from addonmgr.core.addon.state import AddonState, Node, SetState, fingerprint
+from addonmgr.core.addon.state import AddonState, NodeState, SetState, fingerprint
 from addonmgr.core.model import Ref
 from addonmgr.core.object.record import Record
 
@@ -59,7 +59,7 @@ def with_dropped(state: SetState, name: str, refs: Collection[Ref]) -> SetState:
     return replace(state.with_addon(name, replace(addon, added=added)), dropped=state.dropped.union(refs))
 
 
-def with_node(state: SetState, name: str, node: Node) -> SetState:
+def with_node(state: SetState, name: str, node: NodeState) -> SetState:
     """Past the limit, the node that came first goes, unless it runs a daemon."""
     nodes = {**state.nodes, name: node}
     by_age = sorted(nodes, key=lambda each: each == name or nodes[each].max_prune is not None)

@@ -153,7 +153,7 @@ class Release(NamedTuple):
         return any(event.startswith("pre") for event in self.events)
 
 
-class Node(NamedTuple):
+class NodeState(NamedTuple):
     has_lease: bool = False
     """Its daemon gives signs of life, so it can be present."""
     max_prune: int | None = None
@@ -176,7 +176,7 @@ class SetState:
     """By `Rendering.release`, so they stay when a folder is renamed."""
     dropped: frozenset[Ref] = frozenset()
     """The objects whose removal has passed the rules. Nothing else is ever pruned."""
-    nodes: Mapping[str, Node] = field(default_factory=dict)
+    nodes: Mapping[str, NodeState] = field(default_factory=dict)
 
     def addon(self, name: str) -> AddonState:
         return self.addons.get(name, NO_ADDON)

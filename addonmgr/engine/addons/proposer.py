@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from addonmgr.core.addon import retention
 from addonmgr.core.addon.behind import ThisNode
-from addonmgr.core.addon.state import Copy, Node, Position, SetState, is_lower
+from addonmgr.core.addon.state import Copy, NodeState, Position, SetState, is_lower
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Ref
 from addonmgr.core.object.decide import PAUSED_FOLDER
@@ -232,9 +232,9 @@ class Proposer:
             return state
         node = state.nodes.get(me.node)
         if settings.daemon:
-            node = Node(self._presence.is_enabled, settings.max_prune or 0)
+            node = NodeState(self._presence.is_enabled, settings.max_prune or 0)
         if not node or node != state.nodes.get(me.node):
-            state = retention.with_node(state, me.node, node or Node())
+            state = retention.with_node(state, me.node, node or NodeState())
         if settings.vars_file and not state.uses_vars_file:
             state = replace(state, uses_vars_file=True)
         is_stated = me.authoritative or is_lower(state.release, me.release)

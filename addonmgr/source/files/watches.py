@@ -22,7 +22,7 @@ _CONTENTS = _ENTRIES | In.IN_MODIFY | In.IN_CLOSE_WRITE | In.IN_EXCL_UNLINK
 _OUT_OF_WATCHES = (errno.ENOSPC, errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
-class Change(Enum):
+class FileEvent(Enum):
     CREATED = auto()
     WRITTEN = auto()
     COMPLETE = auto()
@@ -34,7 +34,7 @@ class Change(Enum):
 @dataclass(eq=False)
 class _Watch:
     folder: str
-    record: Callable[[str, Change], None]
+    record: Callable[[str, FileEvent], None]
     names: set[str] = field(default_factory=set)
     """The entries that matter; "" stands for all that a listing would use."""
     mask: int = 0
@@ -47,29 +47,29 @@ class _Watch:
             return
         is_input = not event.is_directory and (named or is_manifest_name(name) or is_settings_like(name))
         if event.is_delete or event.is_moved_from:
-            change = Change.REMOVED
+            change = FileEvent.REMOVED
         elif not is_input or event.is_attrib:
             if event.is_modify or event.is_close_write:
                 return
-            change = Change.OTHER
+            change = FileEvent.OTHER
         elif event.is_create:
-            change = Change.CREATED
+            change = FileEvent.CREATED
         else:
-            change = Change.WRITTEN if event.is_modify else Change.COMPLETE
+            change = FileEvent.WRITTEN if event.is_modify else FileEvent.COMPLETE
         self.record(join(self.folder, name), change)
 
     def on_watch_deleted(self, wd: WatchDescriptor) -> None:
-        self.record(self.folder, Change.OTHER)
+        self.record(self.folder, FileEvent.OTHER)
 
     def on_queue_overflow(self) -> None:
         """on_events_lost follows."""
 
     def on_events_lost(self) -> None:
-        self.record(self.folder, Change.LOST)
+        self.record(self.folder, FileEvent.LOST)
 
 
-class Watches:
-    def __init__(self, record: Callable[[str, Change], None]) -> None:
+class Inotify:
+    def __init__(self, record: Callable[[str, FileEvent], None]) -> None:
         self._record = record
         self._inotify: InotifyFD | None = None
         self._old: list[_Watch] = []

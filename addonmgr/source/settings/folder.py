@@ -11,7 +11,7 @@ from addonmgr.source.settings.variables import as_variables
 from addonmgr.source.yaml.documents import Document, documents
 
 if TYPE_CHECKING:
-    from addonmgr.source.settings.model import Settings
+    pass
 
 _STARTS_ADDON = re.compile(rb"""(?mi)(^|[{,] *|^\xef\xbb\xbf)["']?addon["']? *: *(true|yes|on|y)\b""")
 _NAMESPACE = re.compile(rb"""(?m)^(?:\xef\xbb\xbf)?namespace *: +["']?([a-z0-9-]{1,63})["']?(?=\s|$)""")
@@ -37,7 +37,7 @@ def folder_settings(data: bytes, file: str, *, admission: bool) -> FolderSetting
     return FolderSettings(nearest, problems=tuple(parsed))
 
 
-def _misplaced(settings: "Settings", folder: str, admission: bool) -> tuple[str, str] | None:
+def _misplaced(settings: "SettingsFile", folder: str, admission: bool) -> tuple[str, str] | None:
     """A key that cannot stand here, and why."""
     if admission and settings.depends_on:
         return (
@@ -59,7 +59,9 @@ def _misplaced(settings: "Settings", folder: str, admission: bool) -> tuple[str,
     return None
 
 
-def _as_folder_settings(settings: "Settings", document: Document, data: bytes, file: str) -> FolderSettings:
+def _as_folder_settings(
+    settings: "SettingsFile", document: Document, data: bytes, file: str
+) -> FolderSettings:
     nearest = {
         "addon": posixpath.dirname(file) if settings.addon else None,
         "release": settings.release,

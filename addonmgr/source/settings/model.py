@@ -162,7 +162,7 @@ def _selects_some(target: Target) -> Target:
     return target
 
 
-class Settings(_Model):
+class SettingsFile(_Model):
     """Settings for a folder of addons and the folders below it."""
 
     model_config = ConfigDict(title=SETTINGS_FILE)
@@ -215,10 +215,10 @@ _MODELS: dict[str | int, type[_Model]] = {
 
 
 def json_schema() -> Json:
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Settings.model_json_schema()}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **SettingsFile.model_json_schema()}
 
 
-def parse_settings(data: bytes, file: str) -> tuple[Settings, Document] | list[Problem]:
+def parse_settings(data: bytes, file: str) -> tuple[SettingsFile, Document] | list[Problem]:
     try:
         document, *more = list(documents(data)) or [Document({}, 0)]
     except Unreadable as error:
@@ -234,7 +234,7 @@ def parse_settings(data: bytes, file: str) -> tuple[Settings, Document] | list[P
             for key in document.repeated
         ]
     try:
-        return Settings.model_validate(document.value), document
+        return SettingsFile.model_validate(document.value), document
     except ValidationError as invalid:
         errors = invalid.errors(include_input=False)
         return [Problem(file, document.line_of(*error["loc"]), _explain(error)) for error in errors]
@@ -244,7 +244,7 @@ def _explain(error: ErrorDetails) -> str:
     path = [part for part in error["loc"] if part not in (_OPERATIONS, _MERGE)]
     if error["type"] == "extra_forbidden":
         key = str(path.pop())
-        model = next((_MODELS[part] for part in reversed(path) if part in _MODELS), Settings)
+        model = next((_MODELS[part] for part in reversed(path) if part in _MODELS), SettingsFile)
         known = {str(field.alias).lower(): str(field.alias) for field in model.model_fields.values()}
         near = difflib.get_close_matches(key.lower(), known, n=1)
         hint = f"did you mean {known[near[0]]!r}?" if near else f"the keys are {', '.join(known.values())}"

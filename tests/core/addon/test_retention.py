@@ -2,7 +2,7 @@ import pytest
 
 from addonmgr.core.addon import retention
 from addonmgr.core.addon.retention import KEEP_FOR, NODES, REMOVED_ADDONS, tidied
-from addonmgr.core.addon.state import AddonState, Copy, Node, Release, SetState, StoredRevision
+from addonmgr.core.addon.state import AddonState, Copy, NodeState, Release, SetState, StoredRevision
 from tests.core.values import RECORD, REF
 
 REVISIONS = (StoredRevision("r", "id", render_keys=("key",)),)
@@ -37,8 +37,8 @@ def test_the_addons_that_went_first_are_forgotten_unless_a_node_has_their_files(
 
 
 def test_nodes_that_keep_changing_their_name_push_out_no_daemon():
-    nodes = {"daemon": Node(has_lease=True, max_prune=0)}
+    nodes = {"daemon": NodeState(has_lease=True, max_prune=0)}
     full = SetState(addons={"dns": AddonState(copies={"daemon": Copy(), "0": Copy()})}, nodes=nodes)
     for number in range(2 * NODES):
-        full = retention.with_node(full, str(number), Node())
+        full = retention.with_node(full, str(number), NodeState())
     assert len(full.nodes) == NODES and list(full.addon("dns").copies) == ["daemon"]
