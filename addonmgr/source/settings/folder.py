@@ -11,7 +11,7 @@ from addonmgr.source.settings.variables import as_variables
 from addonmgr.source.yaml.documents import Document, documents
 
 if TYPE_CHECKING:
-    pass
+    from addonmgr.source.settings.model import SettingsFile
 
 _STARTS_ADDON = re.compile(rb"""(?mi)(^|[{,] *|^\xef\xbb\xbf)["']?addon["']? *: *(true|yes|on|y)\b""")
 _NAMESPACE = re.compile(rb"""(?m)^(?:\xef\xbb\xbf)?namespace *: +["']?([a-z0-9-]{1,63})["']?(?=\s|$)""")
