@@ -153,7 +153,11 @@ def _show_the_set(settings: Settings, report: Report, lease: Lease | None) -> No
     if report.complete:
         say(f"leader: {_leader(lease)}")
     for node in sorted(report.nodes, key=lambda node: node.name):
-        lags = {"behind on": node.behind, "cannot build": node.blocked}
+        lags = {
+            "behind on": node.behind,
+            "cannot build": node.blocked,
+            "may not yet remove objects of": node.lacking,
+        }
         state = "; ".join(f"{words} {some(addons)}" for words, addons in lags.items() if addons) or "current"
         say(f"node {node.name}: {state if node.present else 'not present'}")
     if report.behind:

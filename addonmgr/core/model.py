@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ RELEASE_NAMESPACE_ANNOTATION = "meta.helm.sh/release-namespace"
 PAUSED_ANNOTATION = "addonmgr/paused"
 LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 FIELD_MANAGER = "addonmgr"
+GIST = 6
 SETTINGS_FILE = "addonmgr.yaml"
 
 NAMESPACE: GroupKind = ("", "Namespace")
@@ -220,6 +222,11 @@ def merge_metadata(metadata: Json, more: dict[str, dict[str, str]]) -> Json:
 
 def digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=10).hexdigest()
+
+
+def file_version(data: bytes, content: str) -> str:
+    """`content` is its digest. The first `GIST` characters leave out comments and white space."""
+    return digest(b" ".join(re.sub(rb"#.*", b"", data).split()))[:GIST] + content[:GIST]
 
 
 def short_hash(text: str, key: bytes = b"") -> str:

@@ -162,7 +162,8 @@ class Daemon:
                     engine.discovery.refresh()
                 if self._reporter:
                     self._reporter.step(now)
-                self._report(self._status(engine, election), now, gathering=bool(engine.queue.untried))
+                gathering = bool(engine.queue.untried) or (engine.active and not engine.proposer.review)
+                self._report(self._status(engine, election), now, gathering=gathering)
                 self._end_the_first_pass(engine, now)
                 reporter_due = self._reporter.due if self._reporter else math.inf
                 wake = min(max(report_due, reporter_due), now + _HEARTBEAT, self._systemd.due)
@@ -208,8 +209,7 @@ class Daemon:
         problems += self._reporter.problems() if self._reporter and not obstacle else ()
         if election and election.error and not obstacle:
             problems.append(Problem("", 0, election.error))
-        if behind := status.behind(engine):
-            problems.append(Problem("", 0, f"this node {status.behind_in_words(behind)}", error=False))
+        problems += status.why_not_taken(engine)
         if not waiting_for and not self.settings.addon_path.exists():
             waiting_for = engine.directory.reading.hold
         idle = engine.idle
@@ -226,7 +226,7 @@ class Daemon:
             +engine.outcomes.states,
             problems,
             engine.hold,
-            len(behind),
+            len(status.behind(engine)),
             self._reporter.statuses if self._reporter else {},
             status.unrepaired(engine),
             status.waiting(engine),

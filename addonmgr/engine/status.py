@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from addonmgr.core.addon.lifecycle import Phase
-from addonmgr.core.addon.state import AddonState, Position
+from addonmgr.core.addon.state import AddonState, Position, SetState
 from addonmgr.core.block import BlockKind
 from addonmgr.core.model import SETTINGS_FILE, Problem
 from addonmgr.core.text import count, some
@@ -20,6 +20,8 @@ class NodeStatus(NamedTuple):
     """The addons that it is behind on, or lacks."""
     blocked: list[str]
     """Those that it cannot build."""
+    lacking: list[str]
+    """Those of which it lacks objects that have to stay for now."""
 
 
 def file_problems(engine: Engine) -> Iterator[Problem]:
@@ -73,6 +75,21 @@ def behind(engine: Engine) -> list[str]:
     return sorted(case.local for case in engine.proposer.cases if lags(case))
 
 
+def why_not_taken(engine: Engine) -> Iterator[Problem]:
+    """For the daemon's log. An error in this node's files has a problem of its own."""
+    stale = set(behind(engine))
+    for case in engine.proposer.cases:
+        block = case.waits_for
+        if block and block.kind is BlockKind.OTHER_NODES and not case.block:
+            stale.discard(case.local)
+            if not engine.active:
+                yield Problem("", 0, f"a removal from {case.local} waits: {block.message}", error=False)
+        elif case.position is Position.BLOCKED:
+            stale.discard(case.local)
+    if stale:
+        yield Problem("", 0, f"this node {behind_in_words(stale)}", error=False)
+
+
 def _lags(addon: AddonState, node: str, position: Position) -> bool:
     """Files that are broken or missing on every node put none of them behind."""
     if position is Position.BLOCKED:
@@ -108,16 +125,21 @@ def waiting(engine: Engine) -> dict[str, str]:
 
 def nodes(engine: Engine) -> list[NodeStatus]:
     """Those that run a daemon, as they have told the cluster."""
-    state, presence = engine.found, engine.presence
+    state = engine.found or SetState()
+
+    def at(node: str, position: Position) -> list[str]:
+        return sorted(name for name, addon in state.addons.items() if addon.position(node) is position)
+
     return [
         NodeStatus(
             name,
-            presence.is_present(name),
+            engine.presence.is_present(name),
             sorted(addon for addon, each in state.addons.items() if _lags(each, name, each.position(name))),
-            sorted(addon for addon, each in state.addons.items() if each.position(name) is Position.BLOCKED),
+            at(name, Position.BLOCKED),
+            at(name, Position.LACKING),
         )
-        for name, node in (sorted(state.nodes.items()) if state else ())
-        if state and node.has_lease
+        for name, node in sorted(state.nodes.items())
+        if node.has_lease
     ]
 
 

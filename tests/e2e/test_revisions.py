@@ -229,3 +229,18 @@ def test_one_command_drops_a_set(site):
     )
     left = (each for kind in ("Secret", "Lease") for each in site.cluster.list(kind, "kube-system"))
     assert not [each for each in left if site.name in each["metadata"]["name"]] and password(site)
+
+
+def test_a_chart_that_is_turned_off_inside_an_addon_keeps_its_password_while_it_has_an_object(site):
+    kept = manifest("data", "  annotations: {helm.sh/resource-policy: keep}\n")
+    install(site, {"a.yaml": PASSWORD, "b.yaml": kept}, folder="db/pg")
+    site.sync()
+    first = password(site)
+    site.settings("db/pg", helm={"chart": "chart"}, enabled=False)
+    for number in range(7):
+        site.write("db/a.yaml", level(number, "a"))
+        site.sync()
+    assert not site.get("Secret", "login") and site.get("ConfigMap", "data")
+    site.settings("db/pg", helm={"chart": "chart"})
+    site.sync()
+    assert password(site) == first

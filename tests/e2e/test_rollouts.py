@@ -102,7 +102,8 @@ def test_a_daemon_waits_with_a_small_removal_only_if_it_did_not_see_it(nodes):
     a.log.stop()
     a.remove("dns/a.yaml")
     a.daemon().wait_for("kept", "was not running")
-    assert a.sync().actions == {"dns": "pruned"}
+    a.sync()
+    assert not a.get("ConfigMap", "dns")
 
 
 def test_the_node_that_upgraded_is_restored_from_a_snapshot_and_repairs_what_it_brought(nodes):

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from addonmgr.core.addon import behind
+from addonmgr.core.addon import behind, removal
 from addonmgr.core.prune import rules
 from addonmgr.core.prune.delay import PruneDelay
 from tests.simulation.model import Model, draw
@@ -51,6 +51,10 @@ def whoever_held_it_may_go_back(addon, name, copy, me, rule=behind._may_not_go_b
     return None if addon.copies.get(me.node, copy).held == addon.serial else rule(addon, name, copy, me)
 
 
+def being_behind_is_no_reason_to_wait(addon, name, ref, lack, present, rule=removal.awaited_node):
+    return rule(addon, name, ref, lack._replace(was_behind=False), present)
+
+
 def always(value):
     return lambda *_, **__: value
 
@@ -61,12 +65,13 @@ GUARDS = {
     "rule 2, the order of files": ({"core.addon.behind.files_go_back": always(False)}, "downgrade"),
     "rule 2, replaced manifests": ({"engine.addons.review.marks_of": always(())}, "downgrade"),
     "rule 2, never held": (
-        dict.fromkeys(["core.addon.behind.has_held", "engine.addons.removals.has_held"], always(True)),
+        dict.fromkeys(["core.addon.behind.has_held", "engine.addons.removals.has_held"], always(True))
+        | {"core.addon.removal.awaited_node": being_behind_is_no_reason_to_wait},
         "no node that held it",
     ),
     "rule 3": ({"core.addon.removal.awaited_node": always(None)}, "still holds it"),
     "a file that cannot be parsed": (
-        {"source.directory.Directory.hold": always("")} | ALL_IS_KNOWN,
+        {"source.directory.DirectoryScanner.hold": always("")} | ALL_IS_KNOWN,
         "parsed",
     ),
     "a source that cannot be built": (ALL_IS_KNOWN, "be built"),

@@ -273,7 +273,8 @@ def test_named_changes_end_where_a_fresh_walk_does(tmp_path):
 def test_a_scan_imports_neither_watchdog_nor_without_settings_pydantic(tmp_path):
     code = (
         "import sys, pathlib; from addonmgr.source.directory import DirectoryScanner;"
-        "print(len(DirectoryScanner(pathlib.Path(sys.argv[1])).scan()), {'pydantic', 'watchdog'} & set(sys.modules))"
+        "files = DirectoryScanner(pathlib.Path(sys.argv[1])).scan();"
+        "print(len(files), {'pydantic', 'watchdog'} & set(sys.modules))"
     )
     write(tmp_path, {"a.yaml": manifest("a")})
     assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True) == "1 set()\n"

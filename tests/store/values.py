@@ -72,14 +72,21 @@ ADDON_STATE = AddonState(
     serial=3,
     wanted="r2",
     running="r1",
-    revisions=(StoredRevision("r1", "r1-a"), StoredRevision("r2", "r2-b", "l", ("key",), True, True, True)),
+    revisions=(
+        StoredRevision("r1", "r1-a"),
+        StoredRevision("r2", "r2-b", "l", ("key",), True, True, True, True),
+    ),
     by="a",
     release=0,
     inputs={"a.yaml": "i2"},
     order={"a.yaml": ("", "i1", "i2")},
     replaced=("r1", "m"),
     added={"f": 2},
-    copies={"a": Copy(), "b": Copy("files", Position.BEHIND, 2, ("f",), True, True), "c": Copy(lacks=())},
+    copies={
+        "a": Copy(),
+        "b": Copy("files", Position.BEHIND, 2, ("f",), True, True, ("app",)),
+        "c": Copy(lacks=()),
+    },
     former_names=("before",),
     gone_at=1.5,
 )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from addonmgr.core.addon.state import AddonState, Copy, Position, SetState, fingerprint, is_lower
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.model import Ref
+from addonmgr.core.model import GIST, Ref
 
 
 class ThisNode(NamedTuple):
@@ -76,10 +76,11 @@ def has_held(addon: AddonState, ref: Ref, me: ThisNode, *, is_wanted: bool = Tru
 
 
 def files_go_back(addon: AddonState, inputs: Mapping[str, str]) -> bool:
-    """A version that the cluster has never seen is a new one."""
+    """A version that the cluster has never seen is a new one, unless it is an old one with other comments."""
     for path, versions in addon.order.items():
         ours, theirs = inputs.get(path, ""), addon.inputs.get(path, "")
-        if theirs in versions and ours in versions[: versions.index(theirs)]:
+        older = versions[: versions.index(theirs)] if theirs in versions else ()
+        if ours in older or ours[:GIST] in {each[:GIST] for each in older} - {theirs[:GIST]}:
             return True
     return False
 

@@ -16,6 +16,8 @@ class Removal(NamedTuple):
     """A daemon found it at its start."""
     leaders: Collection[str] = ()
     """For a follower: the node that leads or, while that is not known, all that may."""
+    was_behind: bool = False
+    """The node has not held the wanted revision."""
 
 
 def is_large(addons: Mapping[Ref, str]) -> bool:
@@ -30,6 +32,8 @@ def awaited_node(
         what, nodes = "is part of a large removal", present
     elif removal.unseen:
         what, nodes = "went while this daemon was not running", present
+    elif removal.was_behind:
+        what, nodes = "went on a node that was behind", present
     else:
         what, nodes = "went on this follower", removal.leaders
     for node in sorted(nodes):

@@ -19,7 +19,11 @@ def tidied(state: SetState, left: Mapping[Ref, Record], now: float) -> SetState:
     occupied = {state.name_now(record.addon) for record in left.values()}
     leaving = {state.name_now(record.addon) for record in left.values() if not record.released}
     addons = {
-        name: addon if addon.wanted or name in occupied else _expiring(addon, now)
+        name: addon
+        if name in occupied
+        else _without_leftovers(addon)
+        if addon.wanted
+        else _expiring(addon, now)
         for name, addon in state.addons.items()
     }
     gone = [name for name, e in addons.items() if _is_forgettable(e)]
@@ -33,6 +37,12 @@ def tidied(state: SetState, left: Mapping[Ref, Record], now: float) -> SetState:
     }
     tidy = replace(state, addons=addons, releases=releases, dropped=state.dropped.intersection(left))
     return state if tidy == state else tidy
+
+
+def _without_leftovers(addon: AddonState) -> AddonState:
+    if not any(each.has_leftovers for each in addon.revisions):
+        return addon
+    return replace(addon, revisions=tuple(each._replace(has_leftovers=False) for each in addon.revisions))
 
 
 def _is_forgettable(addon: AddonState) -> bool:

@@ -18,6 +18,8 @@ class StoredRevision(NamedTuple):
     is_partial: bool = False
     has_run: bool = False
     was_healthy: bool = False
+    has_leftovers: bool = False
+    """It is the last that had some object or chart, which may still be in the cluster."""
 
 
 class Position(StrEnum):
@@ -47,6 +49,8 @@ class Copy(NamedTuple):
     """A daemon saw each change on the way from current files to these."""
     suspect: bool = False
     """The node was behind, and its daemon found these at its start."""
+    paused: tuple[str, ...] = ()
+    """The folders that these files pause, while an error keeps them from being taken."""
 
     def holds(self, ref: Ref) -> bool:
         return self.lacks is not None and fingerprint(ref) not in self.lacks

@@ -12,6 +12,8 @@ Value = TypeVar("Value")
 
 RAN = 5
 """How many of the revisions that ran are kept."""
+WITH_LEFTOVERS = 3
+"""How many more are kept, to repair what they have left in the cluster, and for its passwords."""
 VERSIONS = 20
 """How many are remembered of each input file."""
 REMOVED_FILES = 500
@@ -85,6 +87,8 @@ def taken(
 
     `before` and `after` are the wanted objects, and `leaving` those that left earlier."""
     serial, added = addon.serial + 1, dict(addon.added)
+    if before - after:
+        addon = addon.marking_wanted(has_leftovers=True)
     if before != after:
         known = set(map(fingerprint, before | leaving))
         added = dict.fromkeys(map(fingerprint, before - after), 1) | {
@@ -107,7 +111,9 @@ def started(addon: AddonState) -> AddonState:
 def _retained(addon: AddonState) -> AddonState:
     """The last revision stays in any case: it has a removed addon's passwords."""
     ran = [each.revision for each in addon.revisions if each.has_run][-RAN:]
-    kept = {addon.wanted, addon.running, addon.good, *ran, *(each.revision for each in addon.revisions[-1:])}
+    left = [each.revision for each in addon.revisions if each.has_leftovers][-WITH_LEFTOVERS:]
+    last = [each.revision for each in addon.revisions[-1:]]
+    kept = {addon.wanted, addon.running, addon.good, *ran, *left, *last}
     return replace(addon, revisions=tuple(each for each in addon.revisions if each.revision in kept))
 
 

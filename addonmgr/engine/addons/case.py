@@ -43,8 +43,8 @@ class Case:
     """What the directory asks for that the wanted revision does not."""
     lacking: dict[Ref, Outcome | None] = field(default_factory=dict)
     """The addon's objects that the directory lacks, each with why it stays. None lets it go."""
-    has_moved: bool = False
-    """Some wanted object is in another addon of the directory."""
+    moved: list[Ref] = field(default_factory=list)
+    """The wanted objects that are in another addon of the directory."""
     is_current: bool = False
     block: Block | None = None
     """Why its files are not taken."""
@@ -61,18 +61,17 @@ class Case:
         if self.is_current or self.block:
             return False
         if addon := self.built.addon:
-            only_removes = (
-                self.wanted and self.wanted.covers(addon) and self.wanted.revision != addon.revision
-            )
+            wanted = self.wanted
+            is_covered = wanted and wanted.revision != addon.revision and wanted.covers(addon)
+            # A chart that has lost a template may generate other values for the rest.
+            only_removes = is_covered or (addon.charts and self.inputs.items() < self.stored.inputs.items())
             return not (only_removes and (self.lacking or self.built.left_out)) or self._lets_go
         return self._lets_go if self.stored.wanted else bool(self.lacking) and not any(self.lacking.values())
 
     @property
     def _lets_go(self) -> bool:
         has_no_objects = not (self.lacking or self.inputs or (self.wanted and self.wanted.objects))
-        return bool(
-            self.has_moved or self.dropped or (has_no_objects and self.copy.held == self.stored.serial)
-        )
+        return bool(self.moved or self.dropped or (has_no_objects and self.copy.held == self.stored.serial))
 
     @property
     def waits_for(self) -> Block | None:
@@ -86,7 +85,10 @@ class Case:
         is_whole = not (self.built.addon and self.built.addon.is_partial)
         if (self.is_current or self.is_taken) and is_whole:
             return Position.CURRENT
-        return _POSITIONS.get(block.kind, Position.PENDING) if (block := self.waits_for) else Position.PENDING
+        position = _POSITIONS.get(block.kind) if (block := self.waits_for) else None
+        # A removal that waits for another addon's error is no error of this one.
+        is_removal = position is Position.BLOCKED and not (self.block or self.built.block)
+        return Position.LACKING if is_removal else position or Position.PENDING
 
     def notes(self) -> Iterator[tuple[Manifest, Block]]:
         """Why each manifest is not sent."""

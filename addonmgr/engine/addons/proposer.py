@@ -133,6 +133,10 @@ class Proposer:
                 )
                 self._due = min(self._due, still_at)
         review.check_neighbours()
+        for case in review.cases.values():
+            if case.wanted and case.block and case.block.kind is not BlockKind.BEHIND:
+                files = filter(self._directory.reader.paused, {each.file for each in case.wanted.objects})
+                case.copy = case.copy._replace(paused=tuple(sorted({f.rpartition("/")[0] for f in files})))
         self.removals.judge(review.cases.values(), review.me, leader, review.unknown(behind_too=True), now)
         self.unknown, self.notes = review.unknown(behind_too=False), dict(self._notes(review))
         for name, case in list(review.cases.items()):
@@ -206,13 +210,8 @@ class Proposer:
                 remembered.pop(case.name, None)
 
     def _notes(self, review: Review) -> Iterator[tuple[Ref, Outcome]]:
-        locate, paused = self._directory.catalog.locate, self._directory.reader.paused
+        locate = self._directory.catalog.locate
         for case in review.cases.values():
-            # A pause must not wait for an error to be mended.
-            for each in case.wanted.objects if case.wanted and case.position is Position.BLOCKED else ():
-                if paused(each.file):
-                    pause = note(locate(each), each, Block(BlockKind.PAUSED, PAUSED_FOLDER))
-                    yield pause.ref, pause._replace(state=State.PAUSED)
             yield from ((ref, e) for ref, e in case.lacking.items() if e and e.state is not State.SYNCED)
             # Until the state says so too, they go on counting as absent.
             yield from ((ref, self.removals.absent(ref)) for ref in case.dropped)
@@ -225,6 +224,23 @@ class Proposer:
                 about = Outcome(ref, state or State.BLOCKED, job.block.message, None, path, chart.origin.line)
                 if job.block.kind is not BlockKind.FOUNDATIONS or job.block.file:
                     yield ref, about._replace(addon=addon, block=job.block)
+        yield from self._pauses(review)
+
+    def _pauses(self, review: Review) -> Iterator[tuple[Ref, Outcome]]:
+        """A pause must not wait for an error to be mended, on whichever node."""
+        me, running = review.me.node, self._running
+        pauses = [(case.name, me, case.copy.paused) for case in review.cases.values() if case.copy.paused]
+        for name, addon in review.state.addons.items():
+            others = (each for each in addon.copies.items() if each[1].paused and each[0] != me)
+            pauses += [(name, node, copy.paused) for node, copy in others if copy.held == addon.serial]
+        for name, node, folders in pauses:
+            block = Block(
+                BlockKind.PAUSED, PAUSED_FOLDER if node == me else f"on node {node}, {PAUSED_FOLDER}"
+            )
+            for each in running.addons[name].objects if name in running.addons else ():
+                if each.file.rpartition("/")[0] in folders:
+                    pause = note(running.catalog.locate(each), each, block)
+                    yield pause.ref, pause._replace(state=State.PAUSED)
 
     def _with_this_node(self, state: SetState, me: ThisNode) -> SetState:
         settings, directory = self._settings, self._directory

@@ -9,7 +9,7 @@ from addonmgr.core.addon import removal
 from addonmgr.core.addon.behind import ThisNode, has_held
 from addonmgr.core.addon.state import Copy, fingerprint
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.model import Mode, Ref
+from addonmgr.core.model import Mode, Ref, within
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.decide import PAUSED_FOLDER
 from addonmgr.core.object.outcome import Outcome, State
@@ -191,11 +191,16 @@ class Removals:
         settings, refs = self._settings, case.dropped
         others = [] if me.authoritative else [*me.present, *me.unheard]
         leaders = [] if leader is None or me.authoritative else [leader] if leader else others
-        removals = (
-            (ref, removal.Removal(is_large or lack.large, settings.daemon and not lack.watched, leaders))
-            for ref in refs
-            if (lack := self._lacks[ref])
-        )
+        has_held_it = case.is_current or case.copy.held == case.stored.serial
+
+        def removal_of(lack: _Lack) -> removal.Removal:
+            # A node that has missed a move or a rename had the manifest in another addon.
+            is_current = has_held_it and within(f"{lack.about.file}/", case.name)
+            was_behind = not (is_current or me.outranks(case.stored))
+            unseen = settings.daemon and not lack.watched
+            return removal.Removal(is_large or lack.large, unseen, leaders, was_behind)
+
+        removals = ((ref, removal_of(self._lacks[ref])) for ref in refs)
         blocks = (removal.awaited_node(case.stored, case.name, ref, each, others) for ref, each in removals)
         awaited = next(filter(None, blocks), None)
         for ref in refs:

@@ -170,10 +170,10 @@ class Review:
         if addon and not case.is_current:
             case.changed = {catalog.locate(e): e for e in addon.objects if not (wanted and wanted.has(e))}
         if wanted and not case.is_current and directory.addons:
-            case.has_moved = self._has_moved(case, wanted)
+            case.moved = list(self._moved(case, wanted))
         return case
 
-    def _has_moved(self, case: Case, wanted: Addon) -> bool:
+    def _moved(self, case: Case, wanted: Addon) -> Iterator[Ref]:
         """What another addon wants already does not hurry a removal."""
         addon, catalog = case.built.addon, self.directory.catalog
         for each in wanted.objects:
@@ -185,8 +185,7 @@ class Review:
                     and case.local not in homes
                     and not (case.lacking and homes <= set(self._owners(ref)))
                 ):
-                    return True
-        return False
+                    yield ref
 
     def is_contested(self, case: Case) -> bool:
         """A node has applied another revision than the stored one, while Secrets were refused."""
@@ -194,7 +193,7 @@ class Review:
 
     def _own_block(self, case: Case) -> Block | None:
         addon, block, me = case.built.addon, case.built.block, self.me
-        if not case.inputs and self.directory.hold and not case.has_moved:
+        if not case.inputs and self.directory.hold and not case.moved:
             return Block(BlockKind.DIRECTORY, self.directory.hold)
         if self.is_contested(case) and not me.authoritative:
             note = self.unsaved[case.name]
@@ -211,7 +210,7 @@ class Review:
         if block and not (addon and may_be_partial and addon.revision != case.stored.wanted):
             return block
         lacks = [ref for ref in case.lacking if ref in self.running.catalog or not case.stored.wanted]
-        return why_behind(self.state, proposal._replace(marks=marks_of(case), lacks=lacks), me)
+        return why_behind(self.state, proposal._replace(marks=marks_of(case), lacks=lacks + case.moved), me)
 
     def _neighbours_blocks(self, case: Case) -> Iterator[Block]:
         for ref, manifest in case.changed.items():

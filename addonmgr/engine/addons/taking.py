@@ -7,7 +7,7 @@ from addonmgr.core.addon import retention, take
 from addonmgr.core.addon.behind import ThisNode, files_go_back
 from addonmgr.core.addon.state import Copy, Position, SetState, is_lower, manifest_mark
 from addonmgr.core.addon.value import Addon
-from addonmgr.core.model import Ref, Rendering, short_hash
+from addonmgr.core.model import Ref, Rendering, short_hash, within
 from addonmgr.core.object.order import is_foundation
 from addonmgr.engine.addons.case import Case
 from addonmgr.engine.addons.directory import Directory
@@ -89,7 +89,9 @@ class Taking:
             if not any(claim.digest == digest for claim in catalog.claims(ref))
         ]
         replaced += (wanted.outline, wanted.revision) if wanted else filter(None, [case.stored.wanted])
-        stored = take.with_inputs(state.addon(name), case.inputs)
+        # The settings above an addon, and the vars file, do not go with it.
+        shared = {path: each for path, each in case.stored.inputs.items() if not within(f"{path}/", name)}
+        stored = take.with_inputs(state.addon(name), case.inputs or shared)
         if addon:
             stored = take.with_revision(stored, addon, self._id_for(state, addon))
         # Whoever only supplies the files of what was applied under format 1 has not brought it.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from addonmgr.core.model import digest
+from addonmgr.core.model import digest, file_version
 from addonmgr.source.yaml.documents import Stray, Unreadable
 
 MAX_BYTES = 64 << 20
@@ -18,7 +18,7 @@ HEAD = 2 << 20
 """A file that is not small is read only if this much of it has the words that every manifest has."""
 WRITER_PATIENCE = 10.0
 """Seconds of quiet after which a file is read although its writer still has it open."""
-NOT_READ = "0" * 10
+NOT_READ = "0" * 12
 """Stands for the digest of a file whose bytes cannot be had."""
 
 # Two writes within one tick of the file system's clock leave the same times. FAT's tick is the longest.
@@ -39,6 +39,7 @@ class _Entry(Generic[T]):
     content: str = ""
     stamp: Stamp = ()
     """Empty unless any later write is sure to change it."""
+    version: str = NOT_READ
 
 
 class FileCache(Generic[T]):
@@ -80,9 +81,9 @@ class FileCache(Generic[T]):
         else:
             content = digest(data)
             value = old.value if old and old.content == content else parse(data)
-            entry = _Entry(value, context, content, stamp if settled else ())
+            entry = _Entry(value, context, content, stamp if settled else (), file_version(data, content))
         self._entries[key] = entry
-        self.digests[key] = entry.content[: len(NOT_READ)] or NOT_READ
+        self.digests[key] = entry.version
         return entry.value
 
     def keep_only(self, keys: Collection[str]) -> None:

@@ -7,6 +7,7 @@ import pytest
 from addonmgr.core.addon.behind import Proposal, ThisNode, files_go_back, why_behind
 from addonmgr.core.addon.state import AddonState, Copy, Position, SetState, fingerprint
 from addonmgr.core.block import BlockKind
+from addonmgr.core.model import digest, file_version
 from tests.core.values import REF
 
 ADDED = REF._replace(name="added")
@@ -39,6 +40,20 @@ TAKEN, BEHIND, WAITS = None, BlockKind.BEHIND, BlockKind.OTHER_NODES
 )
 def test_files_go_back_if_one_is_older_or_was_removed(inputs, goes_back):
     assert files_go_back(DNS, inputs) is goes_back
+
+
+@pytest.mark.parametrize(
+    ("text", "goes_back"),
+    [
+        (b"# note\nword: one", True),
+        (b"word: one  # note\r\n\r\n", True),
+        (b"word: two # note", False),
+        (b"word: three", False),
+    ],
+)
+def test_an_old_file_with_other_comments_is_still_old(text, goes_back):
+    one, two, ours = (file_version(each, digest(each)) for each in (b"word: one\n", b"word: two\n", text))
+    assert files_go_back(AddonState(inputs={"a": two}, order={"a": (one, two)}), {"a": ours}) is goes_back
 
 
 def verdict(a, inputs, *, b=CURRENT, by="b", seen=None, marks=(), lacks=(), stored_release=None, **me):

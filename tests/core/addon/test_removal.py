@@ -22,6 +22,8 @@ def test_a_removal_is_large_by_its_objects_or_its_addons(addons, expected):
         (SMALL._replace(leaders="b"), HOLDS, "b", True),
         (SMALL._replace(leaders="b"), LACKS, "b", False),
         (SMALL._replace(leaders="c"), HOLDS, "bc", False),
+        (SMALL._replace(was_behind=True), HOLDS, "b", True),
+        (SMALL._replace(was_behind=True), HOLDS, "", False),
         (SMALL._replace(unseen=True), HOLDS, "b", True),
         (SMALL._replace(unseen=True), HOLDS, "", False),
         (SMALL._replace(is_large=True), HOLDS, "b", True),
