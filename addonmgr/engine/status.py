@@ -76,14 +76,13 @@ def behind(engine: Engine) -> list[str]:
 
 
 def why_not_taken(engine: Engine) -> Iterator[Problem]:
-    """For the daemon's log. An error in this node's files has a problem of its own."""
+    """For the log. An error has a problem of its own, and a leader names each object that it keeps."""
     stale = set(behind(engine))
     for case in engine.proposer.cases:
         block = case.waits_for
-        if block and block.kind is BlockKind.OTHER_NODES and not case.block:
+        if block and block.kind is BlockKind.OTHER_NODES and not (case.block or engine.active):
             stale.discard(case.local)
-            if not engine.active:
-                yield Problem("", 0, f"a removal from {case.local} waits: {block.message}", error=False)
+            yield Problem("", 0, f"a removal from {case.local} waits: {block.message}", error=False)
         elif case.position is Position.BLOCKED:
             stale.discard(case.local)
     if stale:

@@ -177,7 +177,7 @@ def test_a_followers_removal_is_pruned_when_the_leader_stops_and_it_costs_no_wri
     a, b = nodes
     with publishing(b):
         b.remove("dns/a.yaml")
-    b.log.wait_for("problem", "lacks")
+    b.log.wait_for("problem", "a removal from dns waits", "node a")
     mark = a.cluster.mark()
     never(lambda: a.cluster.writes(mark), 3)
     upgrade(a, 2)
