@@ -225,8 +225,11 @@ def digest(data: bytes) -> str:
 
 
 def file_version(data: bytes, content: str) -> str:
-    """`content` is its digest. The first `GIST` characters leave out comments and white space."""
-    return digest(b" ".join(re.sub(rb"#.*", b"", data).split()))[:GIST] + content[:GIST]
+    """`content` is its digest. The first `GIST` characters leave out comments and white space.
+
+    Not in a file of over 1 MiB, which nobody edits by hand."""
+    bare = re.sub(rb"#.*", b"", data).translate(None, b" \t\r\n") if len(data) <= 1 << 20 else None
+    return (content if bare is None else digest(bare))[:GIST] + content[:GIST]
 
 
 def short_hash(text: str, key: bytes = b"") -> str:

@@ -324,9 +324,9 @@ def test_a_copy_that_stalls_generates_nothing_anew(site):
     first, whole = password(site), daemon.wait_for("addon ready")["revision"]
     site.remove("app/chart/templates/a.yaml")
     daemon.wait_for("absent", "login")
-    daemon.wait_for("addon ready", times=2)
     site.write("app/chart/templates/a.yaml", PASSWORD)
-    daemon.wait_for("addon ready", whole, times=2)
+    daemon.wait_for("resolved", "login")
+    assert {line["revision"] for line in daemon.logged("addon ready")} == {whole}
     assert site.sync().actions == {} and password(site) == first
 
 

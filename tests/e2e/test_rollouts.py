@@ -173,16 +173,21 @@ def test_a_follower_rolls_back_and_it_stays_so(nodes):
     assert a.sync().actions == {} and a.levels()["dns"] == 1
 
 
-def test_a_followers_removal_is_pruned_when_the_leader_stops_and_it_costs_no_write_at_rest(nodes):
+@pytest.mark.parametrize("falls_behind", [False, True])
+def test_a_followers_removal_is_pruned_when_the_leader_goes_and_costs_no_write_at_rest(nodes, falls_behind):
     a, b = nodes
     with publishing(b):
         b.remove("dns/a.yaml")
     b.log.wait_for("problem", "a removal from dns waits", "node a")
     mark = a.cluster.mark()
     never(lambda: a.cluster.writes(mark), 3)
-    upgrade(a, 2)
-    upgrade(a, 1)
+    if falls_behind:
+        upgrade(a, 2)
+        upgrade(a, 1)
     a.log.stop()
+    if falls_behind:
+        b.log.wait_for("kept", "a node that was behind")
+        fall_silent(a)
     b.log.wait_for("pruned", "dns")
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from addonmgr.core.model import digest
+from addonmgr.core.model import digest, file_version
 from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.files.reading import NOT_READ
 from addonmgr.source.files.vanishing import Vanishing
@@ -12,7 +12,7 @@ CHART_INPUTS = {"app/addonmgr.yaml", *(f"app/chart/{n}.yaml" for n in ("Chart", 
 
 
 def short(text):
-    return digest(text.encode())[:10]
+    return file_version(text.encode(), digest(text.encode()))
 
 
 def keys(directory):
