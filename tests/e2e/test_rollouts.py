@@ -188,7 +188,9 @@ def test_a_followers_removal_is_pruned_when_the_leader_goes_and_costs_no_write_a
     if falls_behind:
         b.log.wait_for("kept", "a node that was behind")
         fall_silent(a)
-    b.log.wait_for("pruned", "dns")
+        # A daemon that has just started gives the others 90 s more.
+        b.sync()
+    eventually(lambda: not b.get("ConfigMap", "dns"))
 
 
 def test_a_change_on_a_follower_is_applied_at_once_by_the_leader(nodes):
