@@ -18,14 +18,7 @@ def tidied(state: SetState, left: Mapping[Ref, Record], now: float) -> SetState:
     """`left` are the recorded objects that no addon wants, and `now` is by the API server's clock."""
     occupied = {state.name_now(record.addon) for record in left.values()}
     leaving = {state.name_now(record.addon) for record in left.values() if not record.released}
-    addons = {
-        name: addon
-        if name in occupied
-        else _without_leftovers(addon)
-        if addon.wanted
-        else _expiring(addon, now)
-        for name, addon in state.addons.items()
-    }
+    addons = {name: each if name in occupied else _vacated(each, now) for name, each in state.addons.items()}
     gone = [name for name, e in addons.items() if _is_forgettable(e)]
     for name in sorted(gone, key=lambda name: addons[name].gone_at)[:-REMOVED_ADDONS]:
         del addons[name]
@@ -39,7 +32,10 @@ def tidied(state: SetState, left: Mapping[Ref, Record], now: float) -> SetState:
     return state if tidy == state else tidy
 
 
-def _without_leftovers(addon: AddonState) -> AddonState:
+def _vacated(addon: AddonState, now: float) -> AddonState:
+    """Nothing that it has dropped is left in the cluster."""
+    if not addon.wanted:
+        return _expiring(addon, now)
     if not any(each.has_leftovers for each in addon.revisions):
         return addon
     return replace(addon, revisions=tuple(each._replace(has_leftovers=False) for each in addon.revisions))

@@ -80,8 +80,11 @@ class FileCache(Generic[T]):
             entry = _Entry(self._refuse(key, error))
         else:
             content = digest(data)
-            value = old.value if old and old.content == content else parse(data)
-            entry = _Entry(value, context, content, stamp if settled else (), file_version(data, content))
+            if old and old.content == content:
+                value, version = old.value, old.version
+            else:
+                value, version = parse(data), file_version(data, content)
+            entry = _Entry(value, context, content, stamp if settled else (), version)
         self._entries[key] = entry
         self.digests[key] = entry.version
         return entry.value
