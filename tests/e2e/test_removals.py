@@ -59,7 +59,8 @@ def test_a_prune_past_the_limit_is_held_whole_until_someone_consents(site):
     daemon.wait_for("pruning held", "sync --max-prune 0")
     assert "sync --max-prune 0" in site.command("sync", env=limit, code=1).err
     assert len(site.levels()) == 41
-    assert len(site.sync("--max-prune", "0", env=limit).actions) == 40
+    site.sync("--max-prune", "0", env=limit)
+    assert len(site.levels()) == 1
     daemon.wait_for("pruning resumed")
 
 

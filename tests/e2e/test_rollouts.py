@@ -128,7 +128,8 @@ def test_old_files_at_a_start_are_a_rollback_if_this_node_alone_had_the_new_ones
     eventually(lambda: b.log.logged("problem", "stale for, or lacks"))
     a.log.stop()
     a.write("dns/a.yaml", level(1, "dns"))
-    assert a.sync().actions == {"dns": "updated"}
+    a.sync()
+    assert a.levels()["dns"] == 1
     b.log.wait_for("resolved", "stale for, or lacks")
 
 
@@ -282,7 +283,8 @@ def test_a_higher_release_waits_with_a_large_removal_too(nodes):
     third.settings(release=1)
     third.write("new.yaml", level(1, "new"))
     done = third.sync()
-    assert done.actions == {"new": "created"} and "large removal" in done.objects["dns"]["message"]
+    assert "large removal" in done.objects["dns"]["message"]
+    assert third.levels() == {"shipped": 1, "dns": 1, "new": 1}
 
 
 def test_a_release_states_the_order_for_nodes_that_are_replaced(site):

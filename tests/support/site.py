@@ -36,6 +36,7 @@ class Done:
 
     @property
     def actions(self):
+        """What this run wrote itself. Beside a daemon, either may be first, so look at the cluster."""
         return {name: each["action"] for name, each in self.objects.items() if each["action"]}
 
 
