@@ -30,6 +30,8 @@ NAMESPACE: GroupKind = ("", "Namespace")
 SECRET: GroupKind = ("", "Secret")
 CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition")
 JOB: GroupKind = ("batch", "Job")
+CHART: GroupKind = ("helm.sh", "Chart")
+"""No server has this kind. It stands in reports for a chart as a whole."""
 
 
 class Mode(StrEnum):
@@ -239,3 +241,8 @@ def short_hash(text: str, key: bytes = b"") -> str:
 def within(file: str, folder: str) -> bool:
     """Whether a path from the directory's root lies in this folder or below. The root is ""."""
     return not folder or file.startswith(folder + "/")
+
+
+def overlaps(addon: str, folder: str) -> bool:
+    """Whether a folder holds this addon, or is a part of it."""
+    return within(f"{addon}/", folder) or within(folder, addon)

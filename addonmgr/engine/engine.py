@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from addonmgr.core.addon import retention
-from addonmgr.core.addon.state import NodeState, Position, SetState
+from addonmgr.core.addon.state import NodeState, SetState
 from addonmgr.core.model import GroupKind, Ref
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.order import is_custom
@@ -134,9 +134,8 @@ class Engine:
     @property
     def should_migrate(self) -> bool:
         """Old daemons stop at the migration, so it is best left to a node that has every addon."""
-        lagging = (Position.BEHIND, Position.LACKING, Position.BLOCKED)
         is_known = self.proposer.review and not self.directory.is_busy
-        return bool(is_known) and not any(case.position in lagging for case in self.proposer.cases)
+        return bool(is_known) and not any(case.position.is_stuck for case in self.proposer.cases)
 
     def activate(self) -> None:
         self.reconciler.active = self.rollouts.active = self._may_render.active = True

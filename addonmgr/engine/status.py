@@ -99,13 +99,13 @@ def _lags(addon: AddonState, node: str, position: Position) -> bool:
 
 def unrepaired(engine: Engine) -> list[str]:
     """The addons whose revision is lost, is from format 1, or was applied while Secrets were refused."""
-    review, stuck = engine.proposer.review, (Position.BEHIND, Position.LACKING, Position.BLOCKED)
+    review = engine.proposer.review
     if not review or (engine.store.is_migrating and engine.settings.daemon and not engine.active):
         return []
     unstored = (
         case.name
         for case in review.cases.values()
-        if case.position in stuck
+        if case.position.is_stuck
         and (
             review.is_contested(case)
             or (case.stored.added and not case.stored.inputs and not case.stored.has_run)

@@ -34,6 +34,11 @@ class Position(StrEnum):
     """They lack objects that it may not remove."""
     BEHIND = "behind"
 
+    @property
+    def is_stuck(self) -> bool:
+        """The files are not the wanted ones, and are not about to be."""
+        return self not in (Position.CURRENT, Position.PENDING)
+
 
 class Copy(NamedTuple):
     """One node's files of one addon."""

@@ -8,7 +8,7 @@ from addonmgr.core.addon import retention
 from addonmgr.core.addon.behind import ThisNode
 from addonmgr.core.addon.state import Copy, NodeState, Position, SetState, is_lower
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.model import Ref
+from addonmgr.core.model import CHART, Ref
 from addonmgr.core.object.decide import PAUSED_FOLDER
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine.addons.case import Case, note
@@ -220,7 +220,7 @@ class Proposer:
             if job.block and job.block.kind is not BlockKind.PENDING and path in self._directory.files:
                 chart, addon = job.file.chart, job.file.addon
                 state = {BlockKind.STORE: State.FAILED, BlockKind.BEHIND: State.STALE}.get(job.block.kind)
-                ref = Ref("helm.sh", "Chart", chart.namespace, chart.release)
+                ref = Ref(*CHART, chart.namespace, chart.release)
                 about = Outcome(ref, state or State.BLOCKED, job.block.message, None, path, chart.origin.line)
                 if job.block.kind is not BlockKind.FOUNDATIONS or job.block.file:
                     yield ref, about._replace(addon=addon, block=job.block)

@@ -10,7 +10,7 @@ from addonmgr.core.addon.state import Copy, SetState
 from addonmgr.core.addon.take import in_folder
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.model import Manifest, Problem, Ref, within
+from addonmgr.core.model import Manifest, Problem, Ref, overlaps, within
 from addonmgr.engine.addons.case import Case
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.addons.removals import Removals
@@ -224,8 +224,7 @@ class Review:
                 yield block
 
     def around(self, folder: str) -> list[Case]:
-        """The addons that a folder holds, or is a part of."""
-        return [e for e in self.cases.values() if within(f"{e.local}/", folder) or within(folder, e.local)]
+        return [case for case in self.cases.values() if overlaps(case.local, folder)]
 
     def held_up(self, folder: str, dependent: str) -> Block | None:
         """Why the files of a folder in another addon have yet to be taken."""

@@ -9,7 +9,7 @@ from addonmgr.core.addon.lifecycle import Move, Observed, Phase, next_step
 from addonmgr.core.addon.state import Release, SetState
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.model import Hook, Problem, Ref, Rendering, within
+from addonmgr.core.model import CHART, Hook, Problem, Ref, Rendering, within
 from addonmgr.core.object.order import is_foundation
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import some
@@ -273,7 +273,7 @@ class Rollouts:
         # An object that has only just become a hook still has an outcome of its own.
         if hook and hook in self._store.inventory:
             hook, message = None, f"{hook}: {message}"
-        ref = hook or Ref("helm.sh", "Chart", chart.namespace, chart.name)
+        ref = hook or Ref(*CHART, chart.namespace, chart.name)
         return Outcome(
             ref, state, message, None, chart.file, chart.line, addon=addon.name, block=Block(kind, message)
         )

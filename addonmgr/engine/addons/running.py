@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from addonmgr.core.addon.state import Release, SetState, fingerprint
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.model import Manifest, Ref, Rendering, within
+from addonmgr.core.model import Manifest, Ref, Rendering, overlaps
 from addonmgr.core.object.catalog import Catalog
 from addonmgr.core.object.order import is_foundation
 from addonmgr.core.object.record import Record
@@ -110,8 +110,7 @@ class Running:
         return is_noted and not record.released and ref not in self.hooks
 
     def around(self, folder: str) -> list[str]:
-        """The addons that a folder holds, or is a part of."""
-        return [n for n in self.state.addons if within(f"{n}/", folder) or within(folder, n)]
+        return [name for name in self.state.addons if overlaps(name, folder)]
 
     def last_applied(self, ref: Ref, record: Record) -> tuple[bool, Manifest | None]:
         """Whether the stored revisions have been searched yet, and the manifest that the object has."""
