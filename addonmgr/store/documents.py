@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import threading
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -42,6 +43,9 @@ class Listed(NamedTuple):
     created: float = 0.0
 
 
+_ABSENT = Listed("")
+
+
 def is_conflict(error: KubeError) -> bool:
     """Another process has written or deleted it since it was read."""
     return isinstance(error, Refused) and error.status in (404, 409) and not error.denied
@@ -75,23 +79,34 @@ class Documents:
         self.bytes_written = 0
         self._prefix = f"addonmgr.{set_name}."
         self._parts: dict[str, list[str]] = {}
+        self._lock = threading.Lock()
 
     def list_all(self) -> None:
-        found = self.client.items(self.path, self.selector, accept=METADATA_LIST)
-        self.listed = {self.name_of(each["metadata"]): _listed(each["metadata"]) for each in found}
+        before = dict(self.listed)
+        items = self.client.items(self.path, self.selector, accept=METADATA_LIST)
+        found = {self.name_of(each["metadata"]): each["metadata"] for each in items}
+        for name in {**before, **found}:
+            self.note(name, found.get(name), before.get(name, _ABSENT).version)
 
     def name_of(self, metadata: Json) -> str:
         return str(metadata["name"]).removeprefix(self._prefix)
 
     def version(self, name: str) -> str:
-        return self.listed.get(name, Listed("")).version
+        return self.listed.get(name, _ABSENT).version
 
-    def note(self, name: str, metadata: Json | None) -> None:
-        """Takes what a request or a watch has seen."""
-        if metadata:
-            self.listed[name] = _listed(metadata)
-        else:
-            self.listed.pop(name, None)
+    def note(self, name: str, metadata: Json | None, before: str | None = None) -> None:
+        """Takes what a watch has seen, or the answer to a request that was sent at the version `before`.
+
+        An answer can be older than an event that overtook it, and the watch will not tell of that again.
+        """
+        with self._lock:
+            if before not in (None, self.version(name)):
+                return
+            if metadata:
+                created = seconds(metadata.get("creationTimestamp"))
+                self.listed[name] = Listed(metadata["resourceVersion"], created)
+            else:
+                self.listed.pop(name, None)
 
     def is_part_in_use(self, name: str) -> bool:
         return name in self._parts.get(name.partition(".")[0], ())
@@ -101,8 +116,11 @@ class Documents:
 
     def read(self, name: str, decode: Callable[[Json], Value]) -> tuple[Value | None, str]:
         """With its version, which is empty if it does not exist. Raises Corrupt and NewerFormat."""
-        while secret := self.find(name):
-            self.note(name, secret["metadata"])
+        while True:
+            before, secret = self.version(name), self.find(name)
+            self.note(name, secret["metadata"] if secret else None, before)
+            if not secret:
+                return None, ""
             version = secret["metadata"]["resourceVersion"]
             try:
                 with damage_in(secret):
@@ -112,8 +130,6 @@ class Documents:
                 again = self._parts.get(name) and self.find(name, METADATA)
                 if not again or again["metadata"]["resourceVersion"] == version:
                     raise
-        self.note(name, None)
-        return None, ""
 
     def _content(self, name: str, secret: Json) -> bytes:
         data = {key: base64.b64decode(value) for key, value in secret["data"].items()}
@@ -161,8 +177,9 @@ class Documents:
             "data": {key: base64.b64encode(value).decode() for key, value in data.items()},
         }
         write, path = (self.client.replace, self._path(name)) if version else (self.client.create, self.path)
+        before = self.version(name)
         metadata = write(path, secret, accept=METADATA, timeout=timeout, fenced=fenced)["metadata"]
-        self.note(name, metadata)
+        self.note(name, metadata, before)
         self.bytes_written += sum(map(len, data.values()))
         return str(metadata["resourceVersion"])
 
@@ -179,7 +196,3 @@ class Documents:
 
     def _path(self, name: str) -> str:
         return SECRETS.path(NAMESPACE, self._prefix + name)
-
-
-def _listed(metadata: Json) -> Listed:
-    return Listed(metadata["resourceVersion"], seconds(metadata.get("creationTimestamp")))

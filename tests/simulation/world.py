@@ -71,8 +71,7 @@ class SimClient(Client):
             if process.doomed_after < 0:
                 process.kill()
                 raise Killed
-        if is_unlocked:
-            world.interleave(process, is_unlocked)
+        world.interleave(process, is_unlocked)
         if not process.alive:
             raise Killed
         if fault == "lost":
@@ -147,7 +146,7 @@ class Process:
         self.node, self.world, self.dice = node, node.world, node.world.dice
         self.alive, self.busy, self.started = True, False, self.now()
         self.inbox, self.jobs, self.timers, self.watches = deque(), [], [], []
-        self.due = math.inf
+        self.due, self.locks = math.inf, 0
         self.doomed_after = self.reader = None
         self.client = SimClient(self)
         self.world.processes.append(self)
@@ -184,7 +183,11 @@ class Process:
         for timer in [timer for timer in self.timers if timer[0] <= self.now()]:
             self.timers.remove(timer)
             self.jobs.append(timer[1])
-        return [lambda: self.jobs.pop(self.dice.randrange(len(self.jobs)))()] if self.jobs else []
+        # While one of its threads holds a lock, only those go on that need none.
+        jobs = [
+            job for job in self.jobs if not self.locks or isinstance(getattr(job, "__self__", 0), SimWatch)
+        ]
+        return [lambda: self.jobs.pop(self.jobs.index(self.dice.choice(jobs)))()] if jobs else []
 
     @property
     def next_time(self):
@@ -352,15 +355,17 @@ class World:
                 process.busy, self.acting = False, outer
         return bool(ready)
 
-    def interleave(self, process, own_threads_too):
-        """Others may act between any two requests of one task."""
+    def interleave(self, process, is_unlocked):
+        """Others may act while a request or its answer is on its way."""
         if process.busy and self._depth < _DEEPEST:
-            process.busy, self._depth = not own_threads_too, self._depth + 1
+            process.busy, self._depth = False, self._depth + 1
+            process.locks += not is_unlocked
             try:
-                while self.dice.random() < (0.6 if own_threads_too else 0.3) and self._act():
-                    pass
+                for _ in range(self.dice.choice([0, 0, 1, 2, 3, 8, 40])):
+                    self._act()
             finally:
                 process.busy, self._depth = True, self._depth - 1
+                process.locks -= not is_unlocked
 
     def run(self, until, done=lambda: False):
         steps = 0

@@ -68,6 +68,33 @@ def test_a_reader_starts_again_if_the_parts_are_replaced_under_it(opened, monkey
     assert reader.read("it", dict) == (document(2, seed=1), versions[1])
 
 
+@pytest.mark.parametrize(
+    ("request_", "use"),
+    [
+        ("find", lambda documents, _: documents.read("it", dict)),
+        ("items", lambda documents, _: documents.list_all()),
+        ("replace", lambda documents, version: documents.write("it", {"by": "us"}, version)),
+    ],
+)
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_an_answer_does_not_undo_an_event_that_overtook_it(opened, monkeypatch, request_, use, is_deleted):
+    ours, theirs = opened(), opened()
+    version, send = ours.write("it", {}, ""), getattr(ours.client, request_)
+
+    def answer_late(*args, **options):
+        answer = send(*args, **options)
+        answer = list(answer) if request_ == "items" else answer
+        theirs.write("it", {"by": "them"}, theirs.read("it", dict)[1])
+        if is_deleted:
+            theirs.delete("it")
+        ours.note("it", (theirs.find("it") or {}).get("metadata"))
+        return answer
+
+    monkeypatch.setattr(ours.client, request_, answer_late)
+    use(ours, version)
+    assert ours.version("it") == theirs.read("it", dict)[1]
+
+
 def test_a_lost_part_is_damage_and_can_be_mended(cluster, opened, names):
     version = opened().write("it", document(3), "")
     cluster.delete("Secret", names()[-1], "kube-system")
