@@ -97,7 +97,7 @@ class Engine:
     @property
     def has_tried_everything(self) -> bool:
         """Each object has an outcome, prunes included."""
-        if not (self.ready and self.reconciler.started and self.proposer.review):
+        if not (self._can_decide and self.reconciler.started and self.proposer.review):
             return False
         is_busy = self.proposer.is_busy or self.rollouts.is_busy
         is_planned = self.reconciler.settled and self.running.is_current and not is_busy
@@ -121,15 +121,19 @@ class Engine:
     def due(self) -> float:
         """When `step` has something to do even if nothing is posted."""
         due = [self.discovery.request.due, self.persistence.due, self.presence.due]
-        if self.ready and self._can_review:
+        if self._can_review:
             due += [self.proposer.due, self.directory.due, self.rollouts.due]
-        if self.ready and self.active and self.proposer.review:
+        if self._can_decide and self.active and self.proposer.review:
             due += [self.queue.due, self.prunes.search.due]
         return min(due)
 
     @property
+    def _can_decide(self) -> bool:
+        return self.ready and not self.persistence.is_catching_up
+
+    @property
     def _can_review(self) -> bool:
-        return self.running.is_current and not self.persistence.is_committing
+        return self._can_decide and self.running.is_current and not self.persistence.is_committing
 
     @property
     def should_migrate(self) -> bool:
@@ -181,6 +185,7 @@ class Engine:
     def step(self, now: float) -> None:
         if self.ready:
             self._follow(now)
+        if self._can_decide:
             if self._can_review:
                 self._propose(now)
             if self.active and self.proposer.review:
@@ -209,26 +214,19 @@ class Engine:
         if is_starting:
             # For the kinds that the server does not list just now.
             self._learn_scopes({ref.group_kind: bool(ref.namespace) for ref in inventory})
-        dropped = self.running.state.dropped
         changed, others, names = self.running.follow()
         if self.active and not is_starting:
             self.queue.reset(changed)
         self.reconciler.changed([*changed, *others])
         self.proposer.track([*changed, *others], names, now)
-        if any(
-            ref in inventory and ref not in self.catalog
-            for ref in others
-            if ref in dropped and ref not in self.running.state.dropped
-        ):
-            # Another process has pruned it.
-            self.persistence.reload()
         if names:
             self.reconciler.applies.recheck()
             self.prunes.reconsider()
         # A load brings the records just before the state that explains them.
-        for ref, by_another in (
-            () if self.persistence.is_loading and not is_starting else inventory.take_changes().items()
-        ):
+        recorded = {} if self.persistence.is_loading and not is_starting else inventory.take_changes()
+        if any(map(self.running.is_unexplained, (*changed, *others, *recorded))):
+            self.persistence.catch_up()
+        for ref, by_another in recorded.items():
             self.reconciler.track(ref)
             self.proposer.track([ref], (), now)
             self.reconciler.add([ref] * by_another)

@@ -189,7 +189,7 @@ class Reconciler:
             kept = Outcome(
                 ref, State.KEPT, "no stored revision has it", file=record.file, mode=record.mode, addon=addon
             )
-            self._conclude([self._notes.get(ref) or kept])
+            self._conclude(filter(None, [self.prunes.keep(self._notes.get(ref) or kept, record, now)]))
 
     def _conclude(self, outcomes: Iterable[Outcome]) -> None:
         """There is nothing to send for these objects."""
@@ -261,11 +261,11 @@ class Reconciler:
         if result.repair:
             self._outcomes.enter(result.repair)
         self._enter(outcome)
-        if ref in self.prunes:
+        if is_pruned := ref in self.prunes:
             self.track(ref)
             self.prunes.finished(result, now)
-            if self._settings.daemon and ref not in self.prunes:
-                self.add([ref])
+        if self._settings.daemon and ref not in self.prunes and (is_pruned or outcome.state is State.GONE):
+            self.add([ref])
 
     def _requeue(self, result: Result, now: float) -> None:
         """Decides whether and when the object is tried again, and others that may have waited for it."""

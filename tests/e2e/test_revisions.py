@@ -12,7 +12,7 @@ from tests.e2e.test_charts import PASSWORD, WORD, install, password, set_word, s
 from tests.e2e.test_hooks import hook
 from tests.source.samples import encrypted, manifest, new_key
 from tests.support.cluster import eventually, never
-from tests.support.nodes import positions, publishing, start, stored_state
+from tests.support.nodes import positions, publishing, recorded, start, stored_state
 from tests.support.objects import level
 
 pytestmark = pytest.mark.usefixtures("programs")
@@ -219,6 +219,24 @@ def test_a_lost_state_deletes_nothing_and_keeps_the_passwords(site):
     site.cluster.delete("Secret", f"addonmgr.{site.name}.state", "kube-system")
     site.remove("old.yaml")
     assert site.sync().actions == {} and password(site) == first and site.data("old")
+
+
+@pytest.mark.parametrize("by_daemon", [False, True])
+def test_a_record_that_no_revision_has_ends_with_its_object(site, by_daemon):
+    site.write("app/a.yaml", level(1))
+    site.write("old/a.yaml", level(1, "old"), level(1, "older"))
+    site.sync()
+    for name in (each["metadata"]["name"] for each in site.shards()):
+        if name.endswith(".state") or ".revision-" in name:
+            site.cluster.delete("Secret", name, "kube-system")
+    site.remove("old/a.yaml")
+    if by_daemon:
+        site.daemon().wait_for("kept", "never held")
+    site.delete("ConfigMap", "older")
+    if not by_daemon:
+        site.sync(code=None)
+    eventually(lambda: recorded(site) == {"settings", "old"})
+    assert site.data("old")
 
 
 def test_one_command_drops_a_set(site):

@@ -5,7 +5,7 @@ import pytest
 from addonmgr.engine import status
 from addonmgr.engine.cluster.presence import PRESENT_FOR
 from tests.simulation.fleet import Fleet, Spec, chart, encrypted, kustomization, settings, text_of, variables
-from tests.simulation.world import DELAY
+from tests.simulation.world import DELAY, RESYNC
 
 ANCHOR = {"anchor.yaml": {"anchor": 1}}
 TWENTY = {"big/a.yaml": {f"o{number}": 1 for number in range(20)}}
@@ -74,6 +74,28 @@ def test_a_large_removal_waits_for_the_others(fleet):
     assert fleet.deleted == []
     roll_out(fleet, "b", dict.fromkeys(TWENTY), DELAY + 2)
     assert len(fleet.deleted) == 20
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_node_keeps_up_with_a_removal_that_the_leader_and_sync_both_prune(tmp_path, seed):
+    fleet, said = Fleet(tmp_path, seed), set()
+    fleet.put("abc", ANCHOR | TWENTY)
+    fleet.start("abc")
+    daemons = [node.daemon for node in fleet.nodes.values()]
+    fleet.server.observers.append(lambda *_: said.update(p.message for d in daemons for p in d.problems()))
+
+    for name in fleet.dice.sample("abc", 3):
+        fleet.wait(fleet.dice.choice([0, 0.05, 0.2]))
+        fleet.put(name, dict.fromkeys(TWENTY))
+    fleet.wait(DELAY + fleet.dice.uniform(0, 0.4))
+    synced = fleet.nodes["a"].sync()
+    # A resync would make up for an event that was missed.
+    fleet.wait(RESYNC / 3)
+
+    assert len(fleet.deleted) == 20 and fleet.recorded == {"anchor"}
+    assert [node.behind for node in fleet.nodes["c"].status().nodes] == [[], [], []]
+    said |= {outcome.message for outcome in synced.outcomes} | set(fleet.log)
+    assert not [each for each in said if "never held" in each or "no stored revision" in each]
 
 
 def test_a_large_removal_waits_only_for_a_node_that_is_present(fleet):

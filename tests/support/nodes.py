@@ -11,7 +11,17 @@ from tests.support.cluster import eventually
 
 def stored_state(site):
     secret = site.cluster.get("Secret", f"addonmgr.{site.name}.state", "kube-system")
-    return json.loads(gzip.decompress(base64.b64decode(secret["data"]["inventory"]))) if secret else {}
+    return _content(secret) if secret else {}
+
+
+def recorded(site):
+    """The names of the objects in the stored inventory."""
+    shards = (each for each in site.shards() if each["metadata"]["name"].rpartition(".")[2].isdecimal())
+    return {row[3] for shard in shards for row in _content(shard)["objects"]}
+
+
+def _content(secret):
+    return json.loads(gzip.decompress(base64.b64decode(secret["data"]["inventory"])))
 
 
 def published(node):

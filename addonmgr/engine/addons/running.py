@@ -104,10 +104,15 @@ class Running:
 
     def is_leaving(self, ref: Ref, record: Record) -> bool:
         """By the state. A record alone may be one that another process has just pruned."""
-        is_noted = (
-            ref in self.state.dropped or fingerprint(ref) in self.state.addon(self.addon_of(record)).added
-        )
-        return is_noted and not record.released and ref not in self.hooks
+        return self._is_noted(ref, record) and not record.released and ref not in self.hooks
+
+    def is_unexplained(self, ref: Ref) -> bool:
+        """It has a record, and the state knows nothing of it."""
+        record = None if ref in self.catalog or ref in self.hooks else self._store.inventory.get(ref)
+        return bool(record and not self._is_noted(ref, record))
+
+    def _is_noted(self, ref: Ref, record: Record) -> bool:
+        return ref in self.state.dropped or fingerprint(ref) in self.state.addon(self.addon_of(record)).added
 
     def around(self, folder: str) -> list[str]:
         return [name for name in self.state.addons if overlaps(name, folder)]

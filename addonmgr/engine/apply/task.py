@@ -165,6 +165,9 @@ class ApplyTask:
             return self._rest(Rest(State.SYNCED))
         if live:
             self._respect_holder(live)
+        if not obj and not self._job.assume_absent:
+            # Another process may have pruned it, and then its record must not come back.
+            self._job.check(self._seen_at)
         if not self._settings.preview:
             self._record_ahead(creating=not obj)
         self._job.check(self._seen_at)

@@ -34,6 +34,7 @@ class Persistence:
         self._settings, self._store, self._presence, self._discovery = settings, store, presence, discovery
         self._scheduler = scheduler = watches.scheduler
         self._loaded, self._must_list, self._active = False, True, False
+        self._is_in_doubt = False
         self._load = Background(scheduler, self._read, self._take_load)
         self._save = Background(scheduler, store.inventory.save)
         self._commit = Background(scheduler, self._write_state, self._take_commit)
@@ -63,6 +64,10 @@ class Persistence:
     @property
     def is_loading(self) -> bool:
         return self._load.running
+
+    @property
+    def is_catching_up(self) -> bool:
+        return self._is_in_doubt and not self._load.error
 
     @property
     def is_committing(self) -> bool:
@@ -106,6 +111,11 @@ class Persistence:
     def reload(self) -> None:
         self._must_list = True
         self._load.ask()
+
+    def catch_up(self) -> None:
+        """The records and the state disagree. Either may be the older, so decisions wait for both."""
+        self._is_in_doubt = True
+        self.reload()
 
     def resync(self) -> None:
         store = self._store
@@ -164,6 +174,7 @@ class Persistence:
 
     def _take_load(self, _nothing: None) -> None:
         self._loaded, self._is_news = self._loaded or not self._load.pending, True
+        self._is_in_doubt &= self._must_list
 
     def _write_state(self) -> None:
         """On a worker thread. While Secrets are refused, a leader or `sync` keeps the change in memory."""

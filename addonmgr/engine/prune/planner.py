@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from addonmgr.core.block import Block
-from addonmgr.core.model import CRD, NAMESPACE, Ref
+from addonmgr.core.model import CRD, JOB, NAMESPACE, Ref
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.order import is_custom, prune_stage
 from addonmgr.core.object.outcome import Outcome, State
@@ -19,7 +20,7 @@ from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune import context, legacy
 from addonmgr.engine.prune.pods import Pods
-from addonmgr.engine.prune.task import PruneTask, kept, outcome_of
+from addonmgr.engine.prune.task import PruneTask, forget_if_gone, kept, outcome_of
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.runtime.lanes import Lane, Task
 from addonmgr.engine.settings import Settings
@@ -160,6 +161,23 @@ class PrunePlanner:
                     yield outcome
                 elif ref in self._queue.running or not candidate:
                     self._queue.add([ref])
+
+    def keep(self, stays: Outcome, record: Record, now: float) -> Outcome | None:
+        """For a record that no revision has. None if the queue is to find out whether its object exists."""
+        ref, running = stays.ref, self._running
+        resource = self._cache.discovery.served.preferred(ref.group_kind)
+        # These records say more than that an object exists.
+        is_needed = record.saved or ref.group_kind == JOB or stays.addon in running.lost
+        if is_needed or not (resource and running.is_unexplained(ref)):
+            return stays
+        if not self._cache.is_listed(resource):
+            self._queue.park(ref, ref.group_kind)
+        elif self._cache.get(ref)[1]:
+            return stays
+        elif not self._queue.backoff.must_wait(ref, now):
+            look = partial(forget_if_gone, self._progress.store, resource, stays, record)
+            self._queue.put(Task(ref, Lane.RETRY, prune_stage(ref.group_kind), look, now, stays.addon))
+        return None
 
     def _all_listed(self) -> bool:
         served = map(self._cache.discovery.served.preferred, {ref.group_kind for ref in self._going})

@@ -7,6 +7,7 @@ from addonmgr.core.model import CRD, JOB, NAMESPACE, Json, Ref
 from addonmgr.core.object.drift import content
 from addonmgr.core.object.live import Live, summarise
 from addonmgr.core.object.outcome import Action, Outcome, State
+from addonmgr.core.object.record import Record
 from addonmgr.core.object.redact import hide_values, scrub
 from addonmgr.core.prune.rules import SERVICE, Candidate, Keep, occupied_by, reason_to_keep
 from addonmgr.engine.outcomes import Result
@@ -17,7 +18,7 @@ from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import METADATA
 from addonmgr.kube.discovery import Served
 from addonmgr.kube.errors import KubeError, Refused
-from addonmgr.kube.resource import CRDS
+from addonmgr.kube.resource import CRDS, Resource
 from addonmgr.store.backup import Backup
 from addonmgr.store.store import Store
 
@@ -35,6 +36,18 @@ def outcome_of(candidate: Candidate, state: State, message: str = "") -> Outcome
 def kept(candidate: Candidate, keep: Keep) -> Outcome:
     message = keep.reason if candidate.legacy else f"it has no manifest, but {keep.reason}"
     return outcome_of(candidate, keep.state, message)._replace(block=keep.block)
+
+
+def forget_if_gone(store: Store, resource: Resource, stays: Outcome, record: Record) -> Result:
+    """For an object that may not be pruned. This deletes nothing but its record."""
+    ref = stays.ref
+    try:
+        if obj := store.client.find(resource.path(ref.namespace, ref.name)):
+            return Result(stays, True, summarise(obj))
+    except KubeError as error:
+        return Result(stays, error=error)
+    store.inventory.update(ref, lambda now: None if now == record else now)
+    return Result(Outcome(ref, State.GONE, addon=stays.addon), True, None)
 
 
 def _ports(ref: Ref, obj: Json) -> list[str]:
