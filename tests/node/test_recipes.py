@@ -117,7 +117,7 @@ def test_dropping_the_set_removes_its_records_and_keeps_its_pods(node):
     node.sh("systemctl stop addonmgr")
     assert records()
 
-    node.sh(documented("nodes", "Dropping a set").replace("SET", name))
+    node.sh(documented("revisions", "Dropping a set").replace("SET", name))
 
     assert records() == []
     node.sh("systemctl start addonmgr; addonmgr sync --wait --timeout 5m")
