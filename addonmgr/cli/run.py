@@ -1,5 +1,6 @@
 """`addonmgr run`: the daemon."""
 
+import os
 import re
 import signal
 import sys
@@ -68,9 +69,11 @@ def run(
     **options: Any,
 ) -> None:
     """Watch the directory and the cluster, and keep them in step."""
-    # Until the loop takes the signals over.
+    # Until the loop takes the signals over. An import may swallow or wrap an exception, so one is raised
+    # only where there is a sandbox to clear away.
+    end = sys.exit if options["sandbox"] else os._exit
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda _number, _frame: sys.exit(0))
+        signal.signal(number, lambda _number, _frame: end(0))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
     from addonmgr.cli.session import open_session

@@ -286,3 +286,23 @@ def test_switching_kubectls_context_does_not_move_the_daemon(site, proxy):
     site.write("a.yaml", config_map())
     daemon.wait_for("created")
     assert proxy.seen == []
+
+
+STOP_IN_AN_IMPORT = """
+import signal, sys
+
+class Stop:
+    def __set_name__(self, owner, name):
+        signal.raise_signal(signal.SIGTERM)
+
+def stop(event, args):
+    if event == "import" and args[0] == "addonmgr.daemon.loop":
+        type("Made", (), {"field": Stop()})
+
+sys.addaudithook(stop)
+"""
+
+
+def test_a_stop_while_it_is_still_loading_is_a_clean_one(site, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(STOP_IN_AN_IMPORT)
+    assert site.command("run", env={"PYTHONPATH": str(tmp_path)}).text == ""
