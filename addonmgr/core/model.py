@@ -66,6 +66,12 @@ class Policy:
     paused: bool = False
     depends_on: tuple[str, ...] = ()
     """Folders, as paths from the directory's root."""
+    rolls_back: bool = False
+    """`onFailure: rollback`."""
+    fail_after: float = 0.0
+    """In seconds. 0 stands for the default."""
+    rolls_back_past_hooks: bool = False
+    restarts_on_change: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,11 +134,11 @@ class Manifest:
 
 @dataclass(frozen=True, slots=True)
 class Hook:
-    """An object that a chart wants created around an install or an upgrade. It is not reconciled."""
+    """An object that a chart wants created around some event, such as an upgrade. It is not reconciled."""
 
     manifest: Manifest
     events: frozenset[str]
-    """Of pre-install, post-install, pre-upgrade and post-upgrade."""
+    """Such as pre-install or post-delete."""
     weight: int
     delete_policies: frozenset[str]
 
