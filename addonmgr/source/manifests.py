@@ -106,7 +106,7 @@ class Builder:
                     self._skip(each)
 
     def add(self, found: Found) -> None:
-        if (events := hooks.events(found.body)) and events <= hooks.NEVER_RUN:
+        if (events := hooks.events(found.body)) and events <= hooks.NOT_FOR_INSTALL:
             self.is_blank = False
             ref = identity(found.body, self.origin.scope.namespace)
             if not self._select(ref)[1]:

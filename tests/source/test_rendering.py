@@ -107,8 +107,22 @@ patches: [{target: {name: kept}, patch: {data: {k: v}}}]
     }
     assert [(h.manifest.name, h.events, h.weight, h.delete_policies) for h in file.hooks] == [
         ("early", {"pre-upgrade"}, -5, {"before-hook-creation"}),
-        ("late", {"post-install"}, 0, {"hook-succeeded"}),
+        ("late", {"post-install", "post-delete"}, 0, {"hook-succeeded"}),
+        ("post-rollback", {"post-rollback"}, 0, {"before-hook-creation"}),
+        ("pre-delete", {"pre-delete"}, 0, {"before-hook-creation"}),
     ]
+
+
+def test_hooks_may_share_a_name_with_each_other_and_with_an_object(tmp_path):
+    templates = {
+        "1.yaml": manifest("a"),
+        "2.yaml": hook("a", "pre-upgrade"),
+        "3.yaml": hook("a", "post-delete"),
+    }
+    directory = scanned(tmp_path, chart(templates))
+    file = directory.files[KEY]
+    assert ([each.name for each in file.manifests], directory.problems()) == (["a"], [])
+    assert sorted(event for each in file.hooks for event in each.events) == ["post-delete", "pre-upgrade"]
 
 
 @pytest.mark.parametrize(
@@ -116,6 +130,7 @@ patches: [{target: {name: kept}, patch: {data: {k: v}}}]
     [
         ('{{ fail "set a domain" }}', "templates/a.yaml:1:3): set a domain"),
         ("# nothing", "yields no objects"),
+        (hook("a", "pre-delete"), "yields no objects"),
         (manifest("''"), "of demo/templates/a.yaml: this ConfigMap has no name"),
         (manifest("a", 'data: {k: {{ repeat 200000 "x" }}}'), "printed more than"),
     ],

@@ -11,9 +11,9 @@ from addonmgr.core.prune.rules import PROTECTED
 
 HOOK = "helm.sh/hook"
 RUN = frozenset({"pre-install", "post-install", "pre-upgrade", "post-upgrade"})
-NEVER_RUN = frozenset(
-    {"test", "test-success", "test-failure", "pre-delete", "post-delete", "pre-rollback", "post-rollback"}
-)
+"""The events on the way to a new revision."""
+KEPT = RUN | {"pre-rollback", "post-rollback", "pre-delete", "post-delete"}
+NOT_FOR_INSTALL = (KEPT - RUN) | {"test", "test-success", "test-failure"}
 AWAITED = (JOB, ("", "Pod"))
 """A hook of any other kind has passed once it is created."""
 
@@ -33,7 +33,7 @@ def as_hook(manifest: Manifest, body: Any) -> Hook:
     with suppress(ValueError):
         weight = int(annotation(body, f"{HOOK}-weight"))
     policies = _words(annotation(body, f"{HOOK}-delete-policy")) or frozenset({"before-hook-creation"})
-    return Hook(manifest, events(body) & RUN, weight, policies)
+    return Hook(manifest, events(body) & KEPT, weight, policies)
 
 
 def result(ref: Ref, obj: Json) -> str | None:

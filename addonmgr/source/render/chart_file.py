@@ -147,7 +147,7 @@ class _ChartBuilder(Builder):
     def _prepare(self, document: Document) -> bool:
         """False for a hook that never runs."""
         body = document.value
-        if (events := hooks.events(body)) and not events & hooks.RUN:
+        if (events := hooks.events(body)) and not events & hooks.KEPT:
             return False
         metadata = body.get("metadata") if isinstance(body, dict) else None
         if (
@@ -162,10 +162,14 @@ class _ChartBuilder(Builder):
 
     def add(self, found: Found) -> None:
         body = found.body
-        if (events := hooks.events(body)) and not events & hooks.RUN:
+        if (events := hooks.events(body)) and not events & hooks.KEPT:
             return
-        as_made = deepcopy(body) if events else body
-        if manifest := self.build(found):
+        as_made, was_blank = deepcopy(body) if events else body, self.is_blank
+        manifest = self.build(found)
+        if events and not events & hooks.RUN:
+            # A chart with nothing to install may be half copied.
+            self.is_blank = was_blank
+        if manifest:
             if events:
                 # A hook is not reconciled, so it needs no mode.
                 manifest = replace(manifest, mode=manifest.mode or Mode.RECONCILE)
