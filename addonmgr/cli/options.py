@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import math
 import os
 import re
 from collections.abc import Callable
@@ -9,14 +8,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from addonmgr.cli.service import with_service_settings
+from addonmgr.core.duration import parse_duration
 
 if TYPE_CHECKING:
     from addonmgr.kube.client import Client
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_PART = r"(\d+(?:\.\d+)?)(ms|s|m|h)"
 
 
 class Duration(click.ParamType[float]):
@@ -26,14 +23,10 @@ class Duration(click.ParamType[float]):
         self.minimum = minimum
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value).strip()
-        text += "s" if text.replace(".", "", 1).isdecimal() else ""
-        seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
-        if not re.fullmatch(f"({_PART})+", text) or not math.isfinite(seconds):
-            self.fail(f"{value!r} is not a duration; write 30, 30s or 5m", param, ctx)
-        if seconds < self.minimum:
-            self.fail(f"{value!r} is too short; the least is {self.minimum:g}s", param, ctx)
-        return seconds
+        try:
+            return parse_duration(value, self.minimum)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
 
 
 DURATION = Duration()

@@ -40,7 +40,7 @@ _ENCRYPTED_VALUE = re.compile(r'(?<!\\)"' + re.escape(CIPHERTEXT.decode()))
 _STILL_ENCRYPTED = (
     "it holds a value that SOPS encrypted, in a file without its `sops` section: copy the whole file again"
 )
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
+encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 
 
 def parse_file(
@@ -203,6 +203,10 @@ class Builder:
             recreate=scope.recreate,
             paused=scope.paused,
             depends_on=scope.dependencies,
+            rolls_back=scope.rolls_back,
+            fail_after=scope.fail_after,
+            rolls_back_past_hooks=scope.rolls_back_past_hooks,
+            restarts_on_change=scope.restarts_on_change,
         )
         place = ref.kind, ref.name, ref.namespace, origin.file, line
         common: dict[str, Any] = {
@@ -224,14 +228,14 @@ class Builder:
                 from addonmgr.source.settings.images import rewrite
 
                 common["mirrored"] = rewrite(body, scope.mirrors)
-            if self._may_hold_ciphertext and _ENCRYPTED_VALUE.search(_encode(body)):
+            if self._may_hold_ciphertext and _ENCRYPTED_VALUE.search(encode(body)):
                 raise Invalid(_STILL_ENCRYPTED)
             mode, warnings = normalise(body, scope.mode)
         except Invalid as invalid:
             # Broken settings or a broken vars file may be all that is wrong with it.
             block = scope.error or Block(BlockKind.INVALID, self._hide(str(invalid)))
             return Manifest(api_version, *place, None, error=block, **common), []
-        content = _encode(body).encode()
+        content = encode(body).encode()
         runs_once = ref.group_kind == JOB and "ttlSecondsAfterFinished" in _mapping(body, "spec")
         # So that a node that has yet to get a new `ignore` is stale, and does not reset those fields.
         ignored = "" if runs_once else "".join(policy.ignore)

@@ -52,6 +52,21 @@ def test_the_nearest_file_wins_per_key_and_lists_add_up(tmp_path):
     assert directory.problems() == []
 
 
+def test_the_keys_for_failures_and_restarts_are_inherited(tmp_path):
+    outer = "onFailure: rollback\nfailAfter: 1m30s\nrollbackPastHooks: true\nrestartOnChange: true"
+    files = {
+        "addonmgr.yaml": outer,
+        "x/addonmgr.yaml": "onFailure: keep\nfailAfter: 5\nrollbackPastHooks: false\nrestartOnChange: false",
+        "x/a.yaml": manifest("a"),
+        "y/addonmgr.yaml": "mode: Reconcile",
+        "y/b.yaml": manifest("b"),
+    }
+    assert {name: each.policy for name, each in by_name(scanned(tmp_path, files)).items()} == {
+        "a": Policy(fail_after=5),
+        "b": Policy(rolls_back=True, fail_after=90, rolls_back_past_hooks=True, restarts_on_change=True),
+    }
+
+
 @pytest.mark.parametrize(
     ("text", "message", "line"),
     [
@@ -63,6 +78,15 @@ def test_the_nearest_file_wins_per_key_and_lists_add_up(tmp_path):
         (PATCH % ("name: ", "{}"), "target.name: it has no value", 2),
         ("paused: 'true'", "paused must be true or false", 1),
         ("handEdits: undo", "handEdits must be 'keep' or 'revert'", 1),
+        ("onFailure: undo", "onFailure must be 'keep' or 'rollback'", 1),
+        ("failAfter: soon", "failAfter: 'soon' is not a duration", 1),
+        ("failAfter: true", "failAfter: True is not a duration", 1),
+        ("failAfter: -5", "failAfter: -5 is not a duration", 1),
+        ("failAfter: [hunter2]", "failAfter: it must be a duration", 1),
+        ("failAfter: 0", "failAfter: 0 is too short; the least is 1s", 1),
+        ("failAfter: 500ms", "is too short", 1),
+        ("rollbackPastHooks: 1", "rollbackPastHooks must be true or false", 1),
+        ("restartOnChange: always", "restartOnChange must be true or false", 1),
         ("dependsOn: a", "dependsOn must be a list", 1),
         ("enabled: false\nmod: x", "did you mean 'mode'?", 2),
         ("- a", "the file must be a mapping", 1),

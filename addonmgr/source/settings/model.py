@@ -20,6 +20,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
+from addonmgr.core.duration import parse_duration
 from addonmgr.core.model import SETTINGS_FILE, Json, Mode, Problem
 from addonmgr.core.object.modes import parse_mode
 from addonmgr.source.settings.scope import RELEASE_NAME
@@ -57,6 +58,15 @@ def _inside(path: str) -> str:
     return normal
 
 
+def _seconds(value: object) -> float:
+    if not isinstance(value, (str, int, float)):
+        raise ValueError("it must be a duration, such as 90s or 2m")
+    return parse_duration(value, minimum=1)
+
+
+Duration = Annotated[
+    float, BeforeValidator(_seconds), WithJsonSchema({"type": ["string", "number"], "minimum": 1})
+]
 Inside = Annotated[str, AfterValidator(_inside)]
 ImagePrefix = Annotated[str, Field(pattern=_IMAGE_PREFIX)]
 Text = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]
@@ -195,6 +205,14 @@ class SettingsFile(_Model):
     """Whether fields that people added with kubectl stay. The default is keep."""
     recreate: bool | None = None
     """Delete and create an object again when only immutable fields stand in the way."""
+    restart_on_change: bool | None = None
+    """Roll a workload when a ConfigMap or Secret of its addon that it uses changes."""
+    on_failure: Literal["keep", "rollback"] | None = None
+    """Whether an upgrade that fails is rolled back. The default is keep."""
+    fail_after: Duration | None = None
+    """How long new pods may be failing before the upgrade has failed, such as 90s. The default is 2m."""
+    rollback_past_hooks: bool | None = None
+    """Roll back even if the upgrade ran a hook to its end, or changed a CRD's stored version."""
     depends_on: list[str] | None = None
     """Folders, as paths from the directory's root, that must be applied and healthy first."""
     paused: bool = False

@@ -81,6 +81,10 @@ class Scope:
     namespace: str = ""
     revert_hand_edits: bool = False
     recreate: bool = False
+    restarts_on_change: bool = False
+    rolls_back: bool = False
+    fail_after: float = 0.0
+    rolls_back_past_hooks: bool = False
     paused: bool = False
     enabled: bool = True
     rules: tuple[Rule, ...] = ()
