@@ -8,6 +8,7 @@ import tarfile
 import threading
 
 import pytest
+import yaml
 
 from addonmgr.source.render import program, renderings
 from tests.source.loop import Loop
@@ -22,6 +23,7 @@ from tests.source.samples import (
     scanned,
     write,
 )
+from tests.support.objects import deployment
 
 pytestmark = pytest.mark.usefixtures("programs")
 
@@ -123,6 +125,40 @@ def test_hooks_may_share_a_name_with_each_other_and_with_an_object(tmp_path):
     file = directory.files[KEY]
     assert ([each.name for each in file.manifests], directory.problems()) == (["a"], [])
     assert sorted(event for each in file.hooks for event in each.events) == ["post-delete", "pre-upgrade"]
+
+
+GENERATES = """
+resources: [web.yaml, own.yaml]
+configMapGenerator:
+- {name: varies, literals: ["k=${A}"]}
+- {name: fixed-name, literals: ["k=${A}"], options: {disableNameSuffixHash: true}}
+- {name: labelled, literals: ["k=$${A}"], options: {labels: {a: "${A:=x}"}}}
+- {name: defaulted, literals: ["k=${B:=b}"]}
+secretGenerator: [{name: login, literals: ["k=${A}"]}]
+"""
+
+
+def test_a_variable_renames_only_the_generated_object_whose_data_it_changes(tmp_path):
+    uses = deployment(container={"envFrom": [{"configMapRef": {"name": "varies"}}]})
+    files = {
+        "app/kustomization.yaml": GENERATES,
+        "app/web.yaml": yaml.safe_dump(uses),
+        "app/own.yaml": manifest("own-bcdfghkmt2", "data: {k: '${A}'}"),
+    }
+
+    def built(settings):
+        directory = scanned(tmp_path, files | {KEY: f"mode: Reconcile\nkustomize: .\n{settings}"})
+        found = bodies(directory)
+        (container,) = found["web"]["spec"]["template"]["spec"]["containers"]
+        return found, container["envFrom"][0]["configMapRef"]["name"]
+
+    unfilled, first = built("")
+    one, second = built("substitute: true\nvars: {A: one}")
+    two, third = built("substitute: true\nvars: {A: two}")
+    assert len({first, second, third}) == 3
+    assert unfilled.keys() - {first} == one.keys() - {second} == two.keys() - {third}
+    assert (one[second]["data"], two[third]["data"]) == ({"k": "one"}, {"k": "two"})
+    assert built("substitute: true\nvars: {A: one, UNUSED: x}") == (one, second)
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,21 @@
 """Builds a kustomization, after checking that all it reads is in its addon's folder."""
 
+import json
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from addonmgr.core.model import short_hash
+from addonmgr.core.object.normalise import mappings_at
 from addonmgr.source.files.unnamed import KUSTOMIZATIONS
 from addonmgr.source.interface import Failed, Parsed
 from addonmgr.source.manifests import Builder
 from addonmgr.source.render import program, sops
 from addonmgr.source.render.rendered import Snapshot, parse_rendering
+from addonmgr.source.settings.variables import Substitution
 from addonmgr.source.yaml.documents import Unreadable, documents
 from addonmgr.source.yaml.encrypted import sops_format
 
@@ -22,6 +27,8 @@ _HOLDERS = {"patches", "patchesjson6902", "replacements", "openapi", "configmapg
 _CHARTS = {"helmcharts", "helmchartinflationgenerator"}
 _REMOTE = re.compile(r"[\w+.-]+(://|::)|[\w.-]+@[\w.-]+[:/]|github\.com[:/]", re.IGNORECASE)
 _HOSTED = re.compile(r"[\w-]+(\.[\w-]+)+/.+/")
+_NAME_HASH = re.compile(r"-[245-9bcdfghkmt]{10}$")
+_AS_NAME_HASH = str.maketrans("013ae", "ghkmt")
 
 
 class Kustomization(Snapshot):
@@ -39,10 +46,30 @@ class Kustomization(Snapshot):
             except program.Exited as error:
                 said = sops.without_values(str(error), files) if sensitive else error
                 raise Failed(f"kustomize failed: {said}") from None
+        if self.origin.scope.substitute and b"${" in text:
+            # What cannot be read is reported below.
+            with suppress(Unreadable):
+                text = _rehashed(text, self.origin.scope.values, files.values())
         texts = [(self.key(name), data) for name, data in files.items()]
         return parse_rendering(
             text, Builder(replace(self.origin, sensitive=sensitive), texts), "kustomize", dict(texts)
         )
+
+
+def _rehashed(text: bytes, values: Mapping[str, str], inputs: Collection[bytes]) -> bytes:
+    """kustomize hashes a generated object's data before its variables are filled in. This hashes it after."""
+    for body in [document.value for document in documents(text)]:
+        if not isinstance(body, dict) or body.get("kind") not in ("ConfigMap", "Secret"):
+            continue
+        old = _NAME_HASH.search(str(next(mappings_at(body, "metadata"), {}).get("name")))
+        # A name that an input spells out was not generated.
+        if not old or any(old[0].encode() in data for data in inputs):
+            continue
+        data = [body.get(field) for field in ("data", "binaryData", "stringData")]
+        if (filled := Substitution(values).fill(data)) != Substitution({}).fill(data):
+            new = short_hash(json.dumps([old[0], filled], sort_keys=True)).translate(_AS_NAME_HASH)
+            text = text.replace(old[0].encode(), f"-{new}".encode())
+    return text
 
 
 class _Reading:
