@@ -8,6 +8,7 @@ from addonmgr.core.addon.version import version_of
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Hook, Manifest, Rendering, SourceFile, within
 from addonmgr.core.object.order import is_foundation
+from addonmgr.source.restarts import with_stamps
 
 
 class Built(NamedTuple):
@@ -75,6 +76,7 @@ def build(
         objects = [each for each in objects if not _needs(each, blocks) or (wanted and wanted.has(each))]
     if not (objects or hooks):
         return Built(None, blocks, tuple(left_out))
+    objects = with_stamps(objects, key, wanted)
     revision, outline = hashes(objects, hooks, charts, key)
     value = (
         version_of(name, files.values()),

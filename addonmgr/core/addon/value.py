@@ -36,12 +36,18 @@ class Addon:
     def _by_digest(self) -> dict[tuple[str, str], Manifest]:
         return {(each.digest, each.namespace): each for each in self.objects}
 
+    @cached_property
+    def _by_declared_digest(self) -> dict[tuple[str, str], Manifest]:
+        stamped = (each for each in self.objects if each.policy.restarts_on_change)
+        return {(declared_digest(each.digest), each.namespace): each for each in stamped}
+
     def find(self, digest: str, namespace: str) -> Manifest | None:
         return self._by_digest.get((digest, namespace)) or self._by_digest.get((digest, ""))
 
     def has(self, manifest: Manifest) -> bool:
-        """With the same content and settings, in whatever file."""
-        mine = self._by_digest.get((manifest.digest, manifest.namespace))
+        """With the same content and settings, in whatever file. It may be yet to get its stamp."""
+        key = manifest.digest, manifest.namespace
+        mine = self._by_digest.get(key) or self._by_declared_digest.get(key)
         return bool(mine and (mine.policy, mine.admission) == (manifest.policy, manifest.admission))
 
     def covers(self, other: "Addon") -> bool:
@@ -54,6 +60,16 @@ class Addon:
 
     def hooks_of(self, chart: Rendering, event: str) -> list[Hook]:
         return [hook for hook in self.hooks if hook.manifest.file == chart.file and event in hook.events]
+
+
+def stamped_digest(digest: str, stamp: str) -> str:
+    """Of a workload once `restartOnChange` has added this stamp to it."""
+    return f"{declared_digest(digest)}+{short_hash(stamp)}"
+
+
+def declared_digest(digest: str) -> str:
+    """Of the manifest as its file has it, with no stamp."""
+    return digest.partition("+")[0]
 
 
 def hashes(
@@ -70,10 +86,13 @@ def hashes(
     rest |= {(f"{chart.release} {chart.policy} {chart.upgrades}", "") for chart in charts}
     for each in objects:
         name = f"{each.kind}/{each.namespace}/{each.name} "
+        declared = declared_digest(each.digest)
         if each.file in rendered:
             rest.add(("rendered ", name + each.digest))
         else:
-            outline.add((name, each.digest) if each.sensitive else (name + each.digest, ""))
+            outline.add((name, declared) if each.sensitive else (name + declared, ""))
+            if stamp := each.digest.removeprefix(declared):
+                rest.add((name + stamp, ""))
         if each.admission or each.policy != _DEFAULT_POLICY:
             rest.add((f"{name}{each.policy} {each.admission}", ""))
     outlined = _hash(outline, key)

@@ -5,20 +5,31 @@ from typing import Any
 
 from addonmgr.core.model import SECRET, GroupKind, Json, Ref
 
+CONFIG_MAP: GroupKind = ("", "ConfigMap")
 USED_BY_PODS: dict[GroupKind, tuple[str, ...]] = {
-    ("", "ConfigMap"): ("configMap", "configMapRef", "configMapKeyRef"),
+    CONFIG_MAP: ("configMap", "configMapRef", "configMapKeyRef"),
     SECRET: ("secret", "secretName", "secretRef", "secretKeyRef", "nodePublishSecretRef", "imagePullSecrets"),
     ("", "ServiceAccount"): ("serviceAccountName",),
 }
 """The fields that name an object of each kind, at any depth."""
 
 
-def used_by(spec: Json, namespace: str) -> set[Ref]:
+def used_by(spec: Json | list[Any], namespace: str) -> set[Ref]:
     return {
         Ref(*kind, namespace, name)
         for kind, fields in USED_BY_PODS.items()
         for name in _names(spec, fields, is_reference=False)
     }
+
+
+def read_by(spec: Any, namespace: str) -> set[Ref]:
+    """The ConfigMaps and Secrets whose data reaches its containers."""
+    parts = (
+        [spec.get(key) for key in ("volumes", "containers", "initContainers")]
+        if isinstance(spec, dict)
+        else []
+    )
+    return used_by(parts, namespace)
 
 
 def _names(value: Any, fields: tuple[str, ...], is_reference: bool) -> Iterator[str]:

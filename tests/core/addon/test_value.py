@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from addonmgr.core.addon.value import Addon, hashes
+from addonmgr.core.addon.value import Addon, hashes, stamped_digest
 from addonmgr.core.model import Hook, Policy, Rendering
 from tests.core.values import manifest
 
@@ -89,3 +89,10 @@ def test_a_guess_at_a_secret_cannot_be_tested_without_the_key(made):
 )
 def test_what_only_removes(other, only_removes):
     assert addon().covers(other) is only_removes
+
+
+def test_a_stamp_is_in_the_revision_but_not_in_the_outline():
+    declared = replace(A, policy=Policy(restarts_on_change=True))
+    one, two = (replace(declared, digest=stamped_digest(A.digest, stamp)) for stamp in "12")
+    assert plain(one).revision != plain(two).revision and plain(one).outline == plain(A).outline
+    assert plain(one).has(declared) and plain(one).has(one) and not plain(one).has(two)
