@@ -100,8 +100,6 @@ def test_a_chart_may_depend_on_a_workload_in_its_own_addon(app, programs):
         app.path, chart({"a.yaml": manifest("a")}, "dependsOn: [app/base]\nhelm: {chart: chart}", "app/top")
     )
     app.daemon()
-    eventually(lambda: app.get("Deployment", "web"))
-    app.edit("Deployment", "web", {"status": {"observedGeneration": 1}}, subresource="status")
     eventually(lambda: app.get("ConfigMap", "a"))
     assert app.get("Deployment", "web")["metadata"]["generation"] == 1
 
