@@ -7,7 +7,7 @@ from addonmgr.cli.sync_view import document
 from addonmgr.cli.terminal import print_json, say
 from addonmgr.cli.yaml_lines import yaml_lines
 from addonmgr.core.block import BlockKind
-from addonmgr.core.model import CRD
+from addonmgr.core.model import CRD, Json
 from addonmgr.core.object.outcome import Action, Outcome
 from addonmgr.core.text import count
 from addonmgr.engine.report.run import Report
@@ -16,6 +16,7 @@ from addonmgr.engine.settings import Settings
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _LONG = 100
 _DELETES = (Action.PRUNED, Action.RECREATED)
+_PAUSED = "is paused, and ending the pause would do this:"
 _NO_ADDON = "(left by kube-addon-manager)"
 
 
@@ -23,6 +24,10 @@ def left_out(report: Report) -> list[Outcome]:
     """What is not changed or pruned only because of other nodes."""
     kinds = BlockKind.BEHIND, BlockKind.OTHER_NODES
     return [each for each in report.outcomes if each.block and each.block.kind in kinds]
+
+
+def _has_a_diff(outcome: Outcome) -> bool:
+    return bool(outcome.action or outcome.after)
 
 
 def _lines(outcome: Outcome) -> list[str]:
@@ -34,8 +39,9 @@ def _lines(outcome: Outcome) -> list[str]:
 
 
 def show_diffs(report: Report, *, fold: bool) -> None:
-    for outcome in (each for each in report.outcomes if each.action):
-        heading, lines = f"# {outcome.ref} would be {outcome.action}: {outcome.message}", _lines(outcome)
+    for outcome in filter(_has_a_diff, report.outcomes):
+        what = f"would be {outcome.action}: {outcome.message}" if outcome.action else _PAUSED
+        heading, lines = f"# {outcome.ref} {what}", _lines(outcome)
         is_whole_crd = outcome.ref.group_kind == CRD and not (outcome.before and outcome.after)
         if fold and is_whole_crd and len(lines) > _LONG:
             heading, lines = f"{heading} ({len(lines) - 3} lines, which --full shows)", []
@@ -61,9 +67,13 @@ def show_stat(report: Report) -> None:
         say(f"{count(objects, 'object')} in {count(len(changes), 'addon')} would change")
 
 
-def show_json(server: str, settings: Settings, report: Report) -> None:
-    result = document(server, settings, report, report.outcomes)
+def with_diffs(result: Json, report: Report) -> Json:
     for each, outcome in zip(result["objects"], report.outcomes, strict=True):
-        each["diff"] = "\n".join(_lines(outcome)) + "\n" if outcome.action else None
+        each["diff"] = "\n".join(_lines(outcome)) + "\n" if _has_a_diff(outcome) else None
+    return result
+
+
+def show_json(server: str, settings: Settings, report: Report) -> None:
+    result = with_diffs(document(server, settings, report, report.outcomes), report)
     changed = any(outcome.action for outcome in report.outcomes)
     print_json({"changed": changed, "leftOut": len(left_out(report))} | result)

@@ -8,6 +8,7 @@ import click
 from addonmgr.cli.diff import diff
 from addonmgr.cli.gpu import gpu
 from addonmgr.cli.history import history
+from addonmgr.cli.incident import pause, remove, resume, retry, rollback
 from addonmgr.cli.init import init
 from addonmgr.cli.render import images, render
 from addonmgr.cli.run import run
@@ -15,16 +16,18 @@ from addonmgr.cli.status import status
 from addonmgr.cli.sync import sync
 from addonmgr.cli.validate import schema, validate
 
+_USUAL = run, sync, diff, status, history, validate, render, images, gpu, init, schema
 _EXAMPLES = """\b
 Examples:
   addonmgr init addons                          start from the shipped addons
   addonmgr run --sandbox --addon-path addons    try them on a throwaway control plane
   addonmgr diff --addon-path addons             see what they would change in your cluster
+  addonmgr rollback dns                         undo an upgrade, from any machine
 """
 
 
 @click.group(
-    commands=[run, sync, diff, status, history, validate, render, images, gpu, init, schema],
+    commands=[*_USUAL, rollback, retry, pause, resume, remove],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog=_EXAMPLES,
 )

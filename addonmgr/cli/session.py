@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError
 from addonmgr.kube.kubeconfig import Kubeconfig
+from addonmgr.store.sets import find_sets
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Session:
     notices: Sequence[str] = ()
     hints: Sequence[str] = ()
     """Lines to paste from, which a log's quoting would spoil."""
+    is_named: bool = False
+    """The set's name was given, and does not just come from the path."""
 
 
 @contextmanager
@@ -64,7 +67,7 @@ def open_session(
     if not sandbox:
         kubeconfig, context, ignored = with_kubectl_opts(kubeconfig, context)
         notices = [f"ignored in KUBECTL_OPTS: {' '.join(ignored)}"] if ignored else []
-        yield Session(settings, Kubeconfig.find(kubeconfig, context), notices)
+        yield Session(settings, Kubeconfig.find(kubeconfig, context), notices, is_named=bool(name))
         return
 
     from addonmgr.sandbox.plane import Sandbox, SandboxError
@@ -100,21 +103,52 @@ def _fetch_renderers() -> Path:
         raise Failed(" ".join(str(error).split()), retry=True) from None
 
 
-def connect(session: Session, *, json: bool, error_code: int = 1) -> Client:
-    """Says where to. With `json`, standard output is left for the result."""
-    settings = session.settings
+def _client(session: Session, error_code: int) -> Client:
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
-        client = Client(session.kubeconfig)
+        return Client(session.kubeconfig)
     except KubeError as error:
         fail(error, error_code)
-    heading = f"server {client.server}, directory {settings.addon_path}, set {settings.me.set_name}"
-    say(heading, stderr=json or settings.purpose is Purpose.DIFF)
+
+
+def _greet(session: Session, heading: str, *, json: bool) -> None:
+    """With `json`, standard output is left for the result."""
+    say(heading, stderr=json or session.settings.purpose is Purpose.DIFF)
     for notice in session.notices:
         say(f"note: {notice}", stderr=True)
     for hint in session.hints:
         say(hint, stderr=True)
+
+
+def connect(session: Session, *, json: bool, error_code: int = 1) -> Client:
+    """Says where to."""
+    settings, client = session.settings, _client(session, error_code)
+    _greet(
+        session,
+        f"server {client.server}, directory {settings.addon_path}, set {settings.me.set_name}",
+        json=json,
+    )
     return client
+
+
+def connect_without_files(
+    session: Session, *, json: bool, needs_revisions: bool = False
+) -> tuple[Settings, Client]:
+    """For the set that is named, else that of the path, else the cluster's only one."""
+    settings, client, name = session.settings, _client(session, 1), session.settings.me.set_name
+    try:
+        sets = find_sets(client)
+    except KubeError as error:
+        fail(f"the sets of {client.server} cannot be read from its Secrets in kube-system: {error}")
+    if name not in sets and (session.is_named or len(sets) != 1):
+        has = f"it has {some(sorted(sets), 20)}; choose one with --name" if sets else "it has none"
+        fail(f"there is no set {name} in {client.server}: {has}", 2 if sets else 1)
+    only = "" if name in sets else ", the only one in this cluster"
+    name = name if name in sets else min(sets)
+    _greet(session, f"server {client.server}, set {name}{only}", json=json)
+    if needs_revisions and not sets[name]:
+        fail(f"set {name} has no stored revisions yet; upgrade addonmgr on its nodes first")
+    return replace(settings, me=replace(settings.me, set_name=name), has_files=False), client
 
 
 def walk(settings: Settings, client: Client, timeout: float = math.inf) -> Report:
@@ -132,9 +166,16 @@ def walk_once(
     return client, walk(session.settings, client, timeout)
 
 
+def as_addon_name(argument: str) -> str:
+    """A shell's completion leaves a slash after a folder."""
+    if not (name := argument.removeprefix("./").rstrip("/")):
+        raise click.BadParameter("it is empty", param_hint="ADDON")
+    return name
+
+
 def addon_named(argument: str, known: Collection[str], where: str) -> str:
-    """A shell's completion leaves a slash after a folder. One that is not known is bad usage."""
-    name = argument.removeprefix("./").rstrip("/")
+    """One that is not known is bad usage."""
+    name = as_addon_name(argument)
     if name not in known:
         fail(f"there is no addon {name!r} in {where}: it has {some(sorted(known), 20) or 'none'}", 2)
     return name

@@ -14,11 +14,13 @@ Exit codes: 0 converged; 1 something failed, or pruning was held; 2 bad usage.
 Examples:
   addonmgr sync --addon-path ./addons
   addonmgr sync --wait --timeout 10m
+  addonmgr sync dns --wait
   addonmgr sync --sandbox --addon-path ./addons -o json
 """
 
 
 @click.command(epilog=_EXAMPLES)
+@click.argument("addon", required=False)
 @set_options
 @sandbox_option
 @output_option
@@ -31,19 +33,20 @@ Examples:
     help="How long to wait for a chart's hooks, and with --wait for health.",
 )
 @option("--prune-legacy", is_flag=True, help="Also delete what kube-addon-manager would have pruned.")
-def sync(output: str, timeout: float, **options: Any) -> None:
-    """Apply and prune once, and say what changed."""
-    from addonmgr.cli.session import open_session, walk_once
+def sync(addon: str | None, output: str, timeout: float, **options: Any) -> None:
+    """Apply and prune once, all addons or only ADDON, and say what changed."""
+    from addonmgr.cli.session import addon_named, as_addon_name, open_session, walk_once
     from addonmgr.cli.sync_view import show_json, show_text
-    from addonmgr.core.object.outcome import State
     from addonmgr.engine.settings import Purpose
 
-    with open_session(Purpose.SYNC, **options) as session:
+    only = "" if addon is None else as_addon_name(addon)
+    with open_session(Purpose.SYNC, only=only, **options) as session:
         wait = session.settings.wait
         client, report = walk_once(session, json=output == "json", timeout=timeout)
-    unhealthy = report.unhealthy if wait else []
-    blocked = any(outcome.state is State.BLOCKED for outcome in report.outcomes)
-    converged = not (report.has_errors or report.hold or blocked or unhealthy)
+    if only and report.complete:
+        addon_named(only, report.known, str(session.settings.addon_path))
+    unhealthy = report.unready if wait else []
+    converged = report.has_converged and not unhealthy
     if output == "json":
         show_json(client.server, session.settings, report, converged=converged)
     else:

@@ -25,8 +25,8 @@ def show_text(report: Report, unhealthy: Sequence[Outcome], *, waited: bool = Fa
                 "red" if outcome.action is Action.PRUNED else "green",
             )
     show_troubles(report)
-    for group in grouped(unhealthy, health_words):
-        say(f"error: {subject(group)} {_is(group)} not ready: {health_words(group[0])}", "red", stderr=True)
+    for group in grouped(unhealthy, _why_unready):
+        say(f"error: {subject(group)} {_is(group)} not ready: {_why_unready(group[0])}", "red", stderr=True)
     tally = Counter(
         o.action
         if o.action and o.state is not State.FAILED
@@ -45,6 +45,10 @@ def _readiness(report: Report) -> str:
     unready = [each.name for each in addons if not each.is_healthy]
     ready = f"{len(addons) - len(unready)} of {count(len(addons), 'addon')} ready"
     return f"{ready} (not {some(unready)})" if unready else ready
+
+
+def _why_unready(outcome: Outcome) -> str:
+    return "it is paused, so its manifest is not applied" if outcome.is_put_off else health_words(outcome)
 
 
 def health_words(outcome: Outcome) -> str:

@@ -23,6 +23,10 @@ class BlockKind(Enum):
     """What it depends on is not applied and healthy yet."""
     FOUNDATIONS = auto()
     """A chart cannot be rendered until other objects of its own addon are applied."""
+    REFUSED = auto()
+    """The server has refused a dry run of its addon's upgrade."""
+    OUT_OF_SCOPE = auto()
+    """The command is about another addon."""
     HOOK = auto()
     """A hook has yet to pass."""
     HOOK_FAILED = auto()

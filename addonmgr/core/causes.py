@@ -56,7 +56,11 @@ def _is(outcome: Outcome, state: State, *kinds: BlockKind) -> bool:
 
 def is_withheld(outcome: Outcome) -> bool:
     """Not for a fault of its own, but for one in a file that bears on it."""
-    return _is(outcome, State.FAILED, BlockKind.SETTINGS)
+    return _is(outcome, State.FAILED, BlockKind.SETTINGS) or is_refused_upgrade(outcome)
+
+
+def is_refused_upgrade(outcome: Outcome) -> bool:
+    return outcome.block is not None and outcome.block.kind is BlockKind.REFUSED
 
 
 def _is_kept_in_doubt(outcome: Outcome) -> bool:

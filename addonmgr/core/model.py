@@ -29,6 +29,7 @@ SETTINGS_FILE = "addonmgr.yaml"
 NAMESPACE: GroupKind = ("", "Namespace")
 SECRET: GroupKind = ("", "Secret")
 CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition")
+CLAIM: GroupKind = ("", "PersistentVolumeClaim")
 JOB: GroupKind = ("batch", "Job")
 CHART: GroupKind = ("helm.sh", "Chart")
 """No server has this kind. It stands in reports for a chart as a whole."""
@@ -230,6 +231,10 @@ def merge_metadata(metadata: Json, more: dict[str, dict[str, str]]) -> Json:
 
 def digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=10).hexdigest()
+
+
+def release_id(namespace: str, name: str) -> str:
+    return digest(f"{namespace}/{name}".encode())
 
 
 def file_version(data: bytes, content: str) -> str:

@@ -29,6 +29,7 @@ def backoff(count: int, longest: float, first: float = FIRST_DELAY, dice: random
 class _Failures:
     count: int = 0
     due: float = 0.0
+    is_final: bool = False
 
 
 @dataclass(slots=True)
@@ -49,13 +50,14 @@ class Pacing(Generic[Key]):
     def failed(self, key: Key, now: float, at_least: float = 0.0) -> None:
         failures = self._failures.setdefault(key, _Failures())
         failures.count += 1
+        failures.is_final = False
         failures.due = self._alarm(key, now + max(at_least, self._delay(failures)))
 
     def refused(self, key: Key) -> None:
         """Trying again is pointless until something changes."""
         failures = self._failures.setdefault(key, _Failures())
         failures.count += 1
-        failures.due = math.inf
+        failures.due, failures.is_final = math.inf, True
 
     def succeeded(self, key: Key) -> None:
         self._failures.pop(key, None)
@@ -96,6 +98,9 @@ class Pacing(Generic[Key]):
         return {
             key: repairs.editors for key, repairs in self._repairs.items() if repairs.count > FREE_REPAIRS
         }
+
+    def is_refused(self, key: Key) -> bool:
+        return key in self._failures and self._failures[key].is_final
 
     def attempts(self, key: Key) -> int:
         return self._failures[key].count if key in self._failures else 0

@@ -131,6 +131,7 @@ class Reporter:
         self._throttle.offer(name, status)
 
     def _write(self, now: float) -> None:
+        self._history.record_commands()
         if self._engine.has_tried_everything:
             self._history.record_departures()
         for name, status in self._throttle.take(now):

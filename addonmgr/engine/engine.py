@@ -1,18 +1,21 @@
 """The one path from a directory to the cluster. Every command drives this loop."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from addonmgr.core.addon import retention
 from addonmgr.core.addon.state import NodeState, SetState
 from addonmgr.core.model import GroupKind, Ref
+from addonmgr.core.object.catalog import Catalog
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.order import is_custom
 from addonmgr.core.object.outcome import State
 from addonmgr.engine.addons.dependencies import Progress, RenderGate
 from addonmgr.engine.addons.directory import Directory
+from addonmgr.engine.addons.failures import Failures
 from addonmgr.engine.addons.proposer import Proposer
 from addonmgr.engine.addons.reader import Reader
+from addonmgr.engine.addons.requests import RequestEntry
 from addonmgr.engine.addons.rollouts import Rollouts
 from addonmgr.engine.addons.running import Running
 from addonmgr.engine.cluster.cache import Cache
@@ -68,7 +71,12 @@ class Engine:
         progress = Progress(self.running, self.store, self.queue, self.outcomes)
         self.reconciler = Reconciler(settings, progress, self.cache, self.directory, self.proposer)
         self.prunes = self.reconciler.prunes
-        self.rollouts = Rollouts(settings, scheduler, self.store, progress, self.reconciler.acted)
+        self.dry_runs = self.reconciler.applies.dry_runs
+        self.rollouts = Rollouts(
+            settings, scheduler, self.store, progress, self.dry_runs, self.reconciler.acted
+        )
+        self.failures = Failures(settings, scheduler, progress, self.rollouts)
+        self.request = RequestEntry(settings, self.running, self.store, self.presence)
         self._may_render = RenderGate(settings, self.proposer, progress, self.discovery)
         self._tidy: tuple[SetState, int, SetState] | None = None
         self.directory.reader.start(watching=settings.daemon)
@@ -81,7 +89,7 @@ class Engine:
     @property
     def obstacle(self) -> KubeError | None:
         """Why nothing can be done."""
-        error = self.persistence.error
+        error = self.request.error or self.persistence.error
         return error if error and error.permanent else self.discovery.outage or error
 
     @property
@@ -107,7 +115,8 @@ class Engine:
     def idle(self) -> bool:
         """Nothing is left but what waits for a retry, a delay or a change."""
         awaits_charts = not self.settings.daemon and (self.rollouts.working or self.directory.awaits_crds)
-        return self.has_tried_everything and self.queue.idle and not awaits_charts
+        is_undecided = not self.settings.daemon and (self.failures.is_busy or self.dry_runs.is_busy)
+        return self.has_tried_everything and self.queue.idle and not (awaits_charts or is_undecided)
 
     @property
     def saved(self) -> bool:
@@ -122,9 +131,9 @@ class Engine:
         """When `step` has something to do even if nothing is posted."""
         due = [self.discovery.request.due, self.persistence.due, self.presence.due]
         if self._can_review:
-            due += [self.proposer.due, self.directory.due, self.rollouts.due]
+            due += [self.proposer.due, self.directory.due, self.rollouts.due, self.failures.due]
         if self._can_decide and self.active and self.proposer.review:
-            due += [self.queue.due, self.prunes.search.due]
+            due += [self.queue.due, self.prunes.search.due, self.dry_runs.due]
         return min(due)
 
     @property
@@ -163,6 +172,7 @@ class Engine:
         self.cache.relist(at_once=at_once)
         self.queue.backoff.retry(self._scheduler.now(), refused=True)
         self.prunes.resync(at_once=at_once)
+        self.dry_runs.retry()
         self._tidy = None
         for job in self.directory.charts.values():
             job.retry(at_once=at_once)
@@ -185,7 +195,10 @@ class Engine:
     def step(self, now: float) -> None:
         if self.ready:
             self._follow(now)
-        if self._can_decide:
+        if self.request.is_pending:
+            if self._can_review:
+                self.persistence.offer(self.running.state, self.request.entered(self.running.state))
+        elif self._can_decide:
             if self._can_review:
                 self._propose(now)
             if self.active and self.proposer.review:
@@ -193,6 +206,7 @@ class Engine:
                 self.reconciler.step(now)
                 self._follow(now)
             self.rollouts.step(now, self.reconciler.leaving, self.proposer.undecided)
+            self.failures.step(now)
             if self._can_review:
                 self._propose(now)
                 self._offer()
@@ -208,9 +222,7 @@ class Engine:
         """Brings the engine up to date with what is stored."""
         inventory, is_starting = self.store.inventory, not self.reconciler.started
         self.found = self.found or self.store.state.state
-        self._moved(
-            self.catalog.move_to(inventory.namespace), self.directory.catalog.move_to(inventory.namespace)
-        )
+        self._relocate(lambda catalog: catalog.move_to(inventory.namespace))
         if is_starting:
             # For the kinds that the server does not list just now.
             self._learn_scopes({ref.group_kind: bool(ref.namespace) for ref in inventory})
@@ -238,8 +250,10 @@ class Engine:
         settings, here = self.settings, self.directory.catalog
         # A command watches only if it may have to wait: for health, or for a custom resource's finalizer.
         has_dependencies = here.dependencies or self.catalog.dependencies or self.directory.chart_dependencies
-        removed = (ref for ref in self.store.inventory if ref not in here)
-        may_wait = settings.wait or has_dependencies or any(is_custom(ref.group_kind) for ref in removed)
+        records = self.store.inventory.records().items()
+        removed = (ref for ref, each in records if ref not in here and settings.covers(each.addon))
+        has_finalizers = any(is_custom(ref.group_kind) for ref in removed)
+        may_wait = settings.wait or has_dependencies or has_finalizers
         self.cache.follow = settings.daemon or (bool(may_wait) and not settings.preview)
         self.reconciler.start()
 
@@ -265,7 +279,7 @@ class Engine:
         review, state = self.proposer.review, self.running.state
         if not review or review.state is not state or self.proposer.awaits_walk:
             return
-        new = self.rollouts.entered(self.proposer.proposed)
+        new = self.failures.entered(self.rollouts.entered(self.proposer.proposed))
         is_at_rest = not (self.in_bulk or self.proposer.is_busy or self.store.inventory.unsaved)
         if new is state and self.active and is_at_rest and not self.settings.preview:
             new = self._tidied(state)
@@ -274,20 +288,22 @@ class Engine:
     def _tidied(self, state: SetState) -> SetState:
         version = self.prunes.unwanted_version
         if not self._tidy or self._tidy[0] is not state or self._tidy[1] != version:
-            new = retention.tidied(state, self.prunes.unwanted, self.store.client.server_time())
+            now = self.store.client.server_time()
+            new = retention.tidied(state, self.prunes.unwanted, now, self.running.restored())
             if silent := self.presence.silent(state):
                 new = replace(new, nodes={**new.nodes, **dict.fromkeys(silent, NodeState())})
             self._tidy = state, version, new
         return self._tidy[2]
 
-    def _moved(self, wanted: list[Ref], here: list[Ref]) -> None:
-        self.reconciler.changed(wanted)
-        self.proposer.track(wanted, (), self._scheduler.now())
-        self.directory.moved(here)
+    def _relocate(self, move: Callable[[Catalog], list[Ref]]) -> None:
+        moved = list(dict.fromkeys((*move(self.catalog), *move(self.running.wanted_catalog))))
+        self.reconciler.changed(moved)
+        self.proposer.track(moved, (), self._scheduler.now())
+        self.directory.moved(move(self.directory.catalog))
 
     def _learn_scopes(self, fallback: dict[GroupKind, bool]) -> None:
         scopes = fallback | self.discovery.served.scopes()
-        self._moved(self.catalog.learn_scopes(scopes), self.directory.catalog.learn_scopes(scopes))
+        self._relocate(lambda catalog: catalog.learn_scopes(scopes))
 
     def _live_changed(self, ref: Ref, old: Live | None, new: Live | None) -> None:
         if old and (not new or new.uid != old.uid):
@@ -295,6 +311,7 @@ class Engine:
         elif new and new._replace(resource_version="") != (old and old._replace(resource_version="")):
             self.queue.backoff.nudge(ref, self._scheduler.now())
         if self.active:
+            self.dry_runs.reconsider(ref, new)
             self.queue.add([ref], urgent=True)
 
     def _listed(self, kind: GroupKind, dropped: Collection[Ref]) -> None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from addonmgr.core.addon.state import SetState, is_lower
+from addonmgr.core.causes import is_refused_upgrade
 from addonmgr.core.model import Problem, Ref
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine import status
@@ -67,9 +68,13 @@ def converge(
     try:
         _drive(engine, diagnoses, history, scheduler, timeout, watch)
         has_tried_everything = engine.has_tried_everything
+        if settings.wait and has_tried_everything and not settings.preview:
+            _vouch(engine, diagnoses, scheduler)
         engine.drain(_LAST_SAVE)
         if has_tried_everything and not settings.preview:
             history.record_departures()
+        if not settings.preview and engine.store.state.is_saved:
+            history.record_commands()
         _finish(engine, diagnoses, history, scheduler)
     finally:
         engine.close()
@@ -83,9 +88,13 @@ def converge(
     if history.error and not any(problem.error and not problem.file for problem in problems):
         problems.append(Problem("", 0, f"the history cannot be written: {history.error}", error=False))
     outcomes = (diagnoses.explained(_final(each, actions.get(ref))) for ref, each in sorted(last.items()))
-    told = [outcome for outcome in outcomes if outcome.action or outcome.state is not State.GONE]
+    told = [
+        outcome
+        for outcome in map(engine.request.credited, outcomes)
+        if outcome.action or outcome.state is not State.GONE
+    ]
     complete, found = engine.ready and not obstacle, engine.found or SetState()
-    return Report(
+    report = Report(
         told,
         problems,
         engine.hold,
@@ -93,10 +102,15 @@ def converge(
         complete,
         addons.all(told),
         status.nodes(engine),
-        find_orphans(engine) if complete and settings.purpose is Purpose.STATUS else [],
+        find_orphans(engine) if complete and settings.purpose is Purpose.STATUS and not settings.only else [],
         is_lower(engine.directory.reading.release, found.release),
         bool(found.nodes) and settings.me.node not in found.nodes,
+        found,
+        engine.running.state,
+        {*engine.directory.addons, *(name for name, each in found.addons.items() if each.serial)} - {""},
+        engine.request.left,
     )
+    return report.only(settings.only) if settings.only and complete else report
 
 
 def _drive(
@@ -116,7 +130,10 @@ def _drive(
         obstacle = engine.obstacle
         if obstacle and engine.directory.is_read and (obstacle.permanent or settings.preview):
             return
-        awaits_health = bool(outcomes.progressing) and (settings.wait or outcomes.states[State.BLOCKED])
+        own = (outcomes[ref] for ref in outcomes.progressing if settings.covers(outcomes[ref].addon))
+        awaits_health = settings.wait and any(not each.is_put_off for each in own)
+        if outcomes.progressing and outcomes.states[State.BLOCKED] and not awaits_health:
+            awaits_health = not all(is_refused_upgrade(outcomes[e]) for e in outcomes.in_state(State.BLOCKED))
         awaited = not settings.preview and (awaits_health or engine.prunes.awaits_finalizers)
         awaited = awaited or (settings.wait and engine.idle and diagnoses.doubts_health)
         if engine.idle and not engine.queue.backoff.retrying and engine.saved and not awaited:
@@ -142,6 +159,21 @@ def _drive(
             shown = now
             watch(engine)
         scheduler.deliver(min(engine.due, now + _TICK))
+
+
+def _vouch(engine: Engine, diagnoses: Diagnoses, scheduler: Scheduler) -> None:
+    """Each addon that has passed the wait is good."""
+    unwell = {each.addon for each in engine.outcomes.values() if diagnoses.explained(each).is_unhealthy}
+    names = engine.running.addons.keys() - unwell if diagnoses.is_current else ()
+    deadline = scheduler.now() + _LAST_SAVE
+    # Until a round has nothing more to store, as another process may write the state first.
+    while (now := scheduler.now()) < deadline and not engine.store.write_error:
+        if was_saved := engine.saved:
+            engine.rollouts.vouch_for(names)
+        engine.step(now)
+        if was_saved and engine.saved:
+            return
+        scheduler.deliver(now + _TICK)
 
 
 def _finish(engine: Engine, diagnoses: Diagnoses, history: History, scheduler: Scheduler) -> None:

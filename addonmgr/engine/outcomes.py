@@ -39,6 +39,8 @@ class Outcomes(dict[Ref, Outcome]):
         """Moves when any object's state or health does."""
         self.progress = 0
         """Moves with anything that is not just another try."""
+        self.changes = 0
+        """Counts the writes that are no repairs."""
         self._listener = listener
 
     def state(self, ref: Ref) -> State | None:
@@ -54,6 +56,7 @@ class Outcomes(dict[Ref, Outcome]):
             return
         self._remove(ref)
         self[ref] = outcome
+        self.changes += bool(outcome.action and not outcome.drift)
         self.states[outcome.state] += 1
         if outcome.state is not State.SYNCED:
             self.unsynced.add(ref)

@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from addonmgr.core.block import BlockKind
-from addonmgr.core.model import CRD, NAMESPACE, Ref
+from addonmgr.core.model import CLAIM, CRD, NAMESPACE, Mode, Ref
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.outcome import Outcome, State
-from addonmgr.core.object.record import Record
+from addonmgr.core.object.record import Record, is_applied
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.addons.proposer import Proposer
@@ -20,6 +20,7 @@ from addonmgr.engine.prune.planner import PrunePlanner
 from addonmgr.engine.runtime.lanes import Task
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.errors import Fenced, KubeError
+from addonmgr.kube.resource import STORAGE_CLASSES
 from addonmgr.store.leases import Unsaved
 
 _UNAPPLIED = (State.FAILED, State.WAITING, State.BLOCKED)
@@ -62,6 +63,7 @@ class Reconciler:
     def stop(self) -> None:
         """Tasks that are running go on, but their results no longer count."""
         self.active = False
+        self.applies.dry_runs.clear()
         self._queue.clear()
         for ref in self._outcomes:
             self.applies.forget(ref)
@@ -70,7 +72,8 @@ class Reconciler:
     def start(self) -> None:
         self.started = True
         self.changed(dict.fromkeys([*self._catalog, *self._inventory, *self._notes]))
-        self.prunes.search.ask()
+        if not self._settings.only:
+            self.prunes.search.ask()
 
     def add(self, refs: Iterable[Ref]) -> None:
         refs = list(refs)
@@ -120,6 +123,7 @@ class Reconciler:
     def step(self, now: float) -> None:
         self._wake_parked()
         self.prunes.search.step(now)
+        self.applies.dry_runs.step(now)
         for ref in self._queue.pop(now):
             self._plan(ref, now)
         while not self.applies.settled and (outcomes := self.applies.check_dependencies(now)) is not None:
@@ -144,15 +148,25 @@ class Reconciler:
         note, running = self._notes.get(ref), self._running
         if note and note.state is State.ABSENT:
             return self._settings.daemon
-        if ref in self._catalog or ref not in running.state.dropped:
+        if not (running.is_dropped(ref) and running.covers(running.addon_of(record))):
             return False
+        if undone_by := running.undone_by(ref):
+            return running.has_started(undone_by)
         is_back = ref in self._directory.catalog and not (note and note.state is State.STALE)
         return not is_back and (record.released or running.has_started(running.addon_of(record)))
 
     def _plan(self, ref: Ref, now: float) -> None:
         note, record, want = self._notes.get(ref), self._inventory.get(ref), self._catalog.desired(ref)
         addon = want.manifest.addon if want else record and self._running.addon_of(record)
-        if not self._settings.daemon and (addon in self._undecided or (note and note.state is State.ABSENT)):
+        if (addon or note) and not self._settings.covers(addon or (note and note.addon)):
+            # It is only looked at, and only for what depends on it.
+            is_awaited = want and self.applies.health.is_awaited(want)
+            self._conclude(filter(None, [self.applies.plan(want, now)] if want and is_awaited else ()))
+            if not is_awaited:
+                self._queue.cancel(ref)
+        elif not self._settings.daemon and (
+            addon in self._undecided or (note and note.state is State.ABSENT)
+        ):
             self._queue.park(ref, _UNDECIDED)
         elif addon and addon in self._unsaved:
             reason = f"node {self._unsaved[addon].node} applied a later {addon}, and could not store it"
@@ -206,6 +220,7 @@ class Reconciler:
             record = self._inventory.get(ref)
             if record and record.warnings and not (outcome.action or outcome.warnings):
                 outcome = outcome._replace(warnings=record.warnings)
+            outcome = self._with_its_cause(outcome, record)
         runs, note = outcome.state in (State.SYNCED, State.CUSTOMISED), self._note_for(outcome)
         # An error in the files here is more to the point than what became of the stored manifest.
         if not (note and (runs or note.state is State.FAILED)):
@@ -215,10 +230,23 @@ class Reconciler:
             self._outcomes.enter(outcome)
         self._outcomes.enter(note._replace(health=outcome.health, uid=outcome.uid, runs=runs))
 
+    def _with_its_cause(self, outcome: Outcome, record: Record | None) -> Outcome:
+        """For a manifest that a pause or a refused dry run keeps from being applied."""
+        want = self._catalog.desired(outcome.ref) if outcome.state in (State.PAUSED, State.BLOCKED) else None
+        if not want or is_applied(record, want):
+            return outcome
+        if outcome.state is State.BLOCKED:
+            return self.applies.dry_runs.explained(outcome)
+        return outcome._replace(
+            is_put_off=want.manifest.mode is Mode.RECONCILE or not (record and record.uid)
+        )
+
     def _note_for(self, outcome: Outcome) -> Outcome | None:
         ref = outcome.ref
-        if ref in self._notes or ref in self._catalog or ref not in self._running.state.dropped:
+        if ref in self._notes or ref in self._running.wanted_catalog or not self._running.is_dropped(ref):
             return self._notes.get(ref)
+        if self.applies.dry_runs.is_about_to_tell(outcome.addon):
+            return None
         message = "it has no manifest, but the upgrade that drops it has not started"
         return Outcome(ref, State.KEPT, message, file=outcome.file, mode=outcome.mode, addon=outcome.addon)
 
@@ -284,3 +312,8 @@ class Reconciler:
             backoff.repaired(ref, now, repair.editors)
         if outcome.action and ref.group_kind in (NAMESPACE, CRD):
             backoff.retry(now, refused=self._settings.daemon)
+        if outcome.action and ref.group_kind == STORAGE_CLASSES.group_kind:
+            claims = [each for each in self._outcomes.progressing if each.group_kind == CLAIM]
+            for claim in claims:
+                self.applies.forget(claim)
+            self.add(claims)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
 
+from addonmgr.core.addon.state import Verb
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import GroupKind
 
@@ -13,6 +14,20 @@ class Purpose(Enum):
     SYNC = auto()
     DIFF = auto()
     STATUS = auto()
+
+
+@dataclass(frozen=True)
+class Request:
+    """A command for one addon, as it was given."""
+
+    verb: Verb
+    by: str
+    reason: str = ""
+    to: str = ""
+    """For a rollback: a revision, the start of one, or a version."""
+    duration: float = 0.0
+    """Of a pause."""
+    runs_hooks: bool = True
 
 
 @dataclass(frozen=True)
@@ -31,11 +46,27 @@ class Settings:
     max_prune: int | None = None
     """A prune that would delete more objects is held. 0 is no limit, and None that of the set's daemons."""
     vars_file: Path | None = None
+    has_files: bool = True
+    """Otherwise no directory is read, and nothing is proposed."""
+    only: str = ""
+    """The one addon that is taken and written."""
+    request: Request | None = None
+    """It is entered in the state before anything else is done."""
+    removes: bool = False
+    """That addon's EnsureExists objects are pruned too, and no delete hook keeps any."""
+
+    def covers(self, addon: str | None) -> bool:
+        return self.only in ("", addon)
 
     @property
     def preview(self) -> bool:
         """Writes are sent as dry runs, and deletes not at all."""
         return self.purpose in (Purpose.DIFF, Purpose.STATUS)
+
+    @property
+    def retries_hooks(self) -> bool:
+        """`retry` and `rollback` clear the failure from the state instead, so any node may run the hook."""
+        return self.purpose is Purpose.SYNC and self.has_files
 
     @property
     def daemon(self) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from addonmgr.core.addon.commands import rollback_words
 from addonmgr.core.addon.lifecycle import Phase
 from addonmgr.core.addon.state import AddonState, Position, SetState
 from addonmgr.core.block import BlockKind
@@ -39,7 +40,12 @@ def problems(engine: Engine) -> Iterator[Problem]:
     else:
         yield from engine.persistence.problems()
         yield from engine.presence.problems()
-    if directory.is_read and not (directory.reading.hold or directory.files or engine.hold):
+    yield from upgrade_problems(engine)
+    if (
+        settings.has_files
+        and directory.is_read
+        and not (directory.reading.hold or directory.files or engine.hold)
+    ):
         yield Problem("", 0, f"the directory {settings.addon_path} holds no addons", error=False)
     if addons := unrepaired(engine):
         message = (
@@ -62,6 +68,17 @@ def problems(engine: Engine) -> Iterator[Problem]:
             f"to leave those fields to it, list them under `ignore` in {SETTINGS_FILE}"
         )
         yield Problem(engine.outcomes[ref].file, 0, message, error=False)
+
+
+def upgrade_problems(engine: Engine) -> Iterator[Problem]:
+    """Each has its addon for a file."""
+    settings = engine.settings
+    yield from engine.dry_runs.problems()
+    for name, addon in engine.running.state.addons.items():
+        if addon.why_no_rollback:
+            yield Problem(name, 0, addon.why_no_rollback, error=False)
+        if addon.rollback and not (settings.request or settings.daemon):
+            yield Problem(name, 0, rollback_words(name, addon), error=settings.purpose is not Purpose.DIFF)
 
 
 def behind(engine: Engine) -> list[str]:
@@ -116,8 +133,9 @@ def unrepaired(engine: Engine) -> list[str]:
 
 def waiting(engine: Engine) -> dict[str, str]:
     """For each addon that waits, a word for what it waits for."""
-    at_rest = (Phase.READY, Phase.VERIFYING, Phase.APPLYING)
+    at_rest = (Phase.READY, Phase.VERIFYING, Phase.APPLYING, Phase.DRY_RUN)
     words = {name: phase.value for name, phase in engine.rollouts.phases.items() if phase not in at_rest}
+    words |= {name: "rollback-held" for name, e in engine.running.state.addons.items() if e.why_no_rollback}
     blocks = ((case.local, case.waits_for) for case in engine.proposer.cases)
     return {name: block.kind.name.lower().replace("_", "-") for name, block in blocks if block} | words
 

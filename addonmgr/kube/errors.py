@@ -14,6 +14,7 @@ _MERGE_FAILED = re.compile(
     r"failed to (create typed|create manager|convert|merge|prune|compare)|invalid group/version"
 )
 _UNKNOWN_FIELD = re.compile(r"typed patch object.*field not declared in schema", re.DOTALL)
+_NO_RIGHTS = re.compile(r'is forbidden: User ".*" cannot \w+ resource')
 _TOO_LARGE = re.compile(r"request is too large|message larger than max")
 
 
@@ -72,6 +73,16 @@ class Refused(KubeError):
     def denied(self) -> bool:
         """By a webhook or an admission policy, whose author chooses the status and the words."""
         return is_denial(str(self))
+
+    @property
+    def is_outage(self) -> bool:
+        """The server could not judge the request, and no webhook or extension is why."""
+        is_its_own = "etcd" in str(self) and self.status >= 500
+        return not self.permanent and (self.status in (401, 429) or is_its_own)
+
+    @property
+    def lacks_rights(self) -> bool:
+        return self.status == 403 and bool(_NO_RIGHTS.search(str(self)))
 
     @property
     def raced(self) -> bool:

@@ -7,12 +7,14 @@ from typing import Any
 from addonmgr.core.addon.state import (
     AddonState,
     Attempt,
+    Command,
     Copy,
     NodeState,
     Position,
     Release,
     SetState,
     StoredRevision,
+    Verb,
 )
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Hook, Json, Manifest, Mode, Policy, Ref, Rendering
@@ -29,6 +31,7 @@ _MANIFEST_OPTIONS = (
     "chart_release",
 )
 _ADDON_STATE = tuple(AddonState.__dataclass_fields__)
+_COMMANDS = ("rollback", "pause", "command")
 _DEFAULT_POLICY = Policy()
 
 
@@ -137,6 +140,7 @@ def _encode_addon_state(addon: AddonState) -> Json:
     stored = {key: getattr(addon, key) for key in _ADDON_STATE}
     stored["revisions"] = list(map(_fields, addon.revisions))
     stored["copies"] = {node: _fields(copy) for node, copy in addon.copies.items()}
+    stored |= {key: _fields(stored[key]) for key in _COMMANDS if stored[key]}
     return {key: value for key, value in stored.items() if value or (key == "release" and value == 0)}
 
 
@@ -146,6 +150,8 @@ def _decode_addon_state(stored: Json) -> AddonState:
     fields["order"] = _arguments(stored.get("order", {}))
     copies = ((node, Copy(**_arguments(each))) for node, each in stored.get("copies", {}).items())
     fields["copies"] = {node: copy._replace(position=Position(copy.position)) for node, copy in copies}
+    for key in stored.keys() & _COMMANDS:
+        fields[key] = Command(**stored[key] | {"verb": Verb(stored[key]["verb"])})
     return AddonState(**fields)
 
 

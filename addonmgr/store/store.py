@@ -54,7 +54,7 @@ class Store:
         if not state.state.generation:
             self._begin(creates, has_lease)
         self.is_migrating &= not state.state.generation
-        wanted = {addon.wanted_id for addon in state.state.addons.values() if addon.wanted}
+        wanted = {id_ for e in state.state.addons.values() for id_ in (e.wanted_id, e.target_id) if id_}
         self._threads.parallel(
             self.revisions.read, sorted({*self.revisions.stale(wanted), *self.revisions.asked})
         )

@@ -4,8 +4,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from addonmgr.core.addon.state import Command
 from addonmgr.core.model import Json
 from addonmgr.core.object.outcome import Action, Outcome
+from addonmgr.core.timestamps import timestamp
 
 REVISIONS = 20
 COUNTS = ("created", "changed", "pruned")
@@ -30,6 +32,8 @@ class Change:
     health: str = ""
     in_force: bool = True
     """Otherwise it only adds to the revision's entry, if there is one."""
+    command: Command | None = None
+    """The last one since the revision was taken. Whoever tells of it first gives it its entry."""
 
     def count(self, outcome: Outcome) -> None:
         assert outcome.action
@@ -42,12 +46,14 @@ def add(addons: dict[str, list[Json]], changes: Iterable[Change]) -> bool:
     is_new = False
     for change in changes:
         entries = addons.get(change.addon, [])
+        if change.command and not any(each.get("at") == change.command.at for each in entries):
+            entries = [*entries, _for_command(change, change.command, entries)][-REVISIONS:]
+            addons[change.addon], is_new = entries, True
         if not (entry := _entry_for(entries, change)):
             # The removal of what it has never heard of is no news.
             if not (change.in_force and (change.revision or change.counts or entries)):
                 continue
-            entry = dict.fromkeys(_TEXTS, "") | dict.fromkeys(COUNTS, 0) | {"images": []}
-            entry |= {key: getattr(change, key) for key in ("revision", "time", "node", "version")}
+            entry = _new_entry(change)
             addons[change.addon] = [*entries, entry][-REVISIONS:]
             is_new = True
         if change.counts and not any(entry[key] for key in COUNTS):
@@ -65,6 +71,18 @@ def add(addons: dict[str, list[Json]], changes: Iterable[Change]) -> bool:
                 entry["healthyAt"] = entry["healthyAt"] or change.time
         is_new |= bool(change.counts)
     return is_new
+
+
+def _new_entry(change: Change) -> Json:
+    entry: Json = dict.fromkeys(_TEXTS, "") | dict.fromkeys(COUNTS, 0) | {"images": []}
+    return entry | {key: getattr(change, key) for key in ("revision", "time", "node", "version")}
+
+
+def _for_command(change: Change, command: Command, entries: list[Json]) -> Json:
+    entry = _new_entry(change) | {"time": min(timestamp(command.at), change.time), "at": command.at}
+    if entries and entries[-1]["revision"] == change.revision:
+        entry |= {key: entries[-1][key] for key in ("health", "healthSince", "healthyAt")}
+    return entry | {"command": command.verb.value, "by": command.by, "reason": command.reason}
 
 
 def _entry_for(entries: list[Json], change: Change) -> Json | None:

@@ -1,9 +1,9 @@
 """What the stored state lets go of, so that it stays bounded."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from addonmgr.core.addon.state import AddonState, NodeState, SetState, fingerprint
+from addonmgr.core.addon.state import AddonState, NodeState, SetState, Verb, fingerprint
 from addonmgr.core.model import Ref
 from addonmgr.core.object.record import Record
 
@@ -14,31 +14,40 @@ NODES = 32
 """Names that change at each start would otherwise fill the state."""
 
 
-def tidied(state: SetState, left: Mapping[Ref, Record], now: float) -> SetState:
-    """`left` are the recorded objects that no addon wants, and `now` is by the API server's clock."""
+def tidied(state: SetState, left: Mapping[Ref, Record], now: float, restored: Iterable[Ref] = ()) -> SetState:
+    """`left` are the recorded objects that no addon runs, and `restored` those that only a rollback does.
+
+    `now` is by the API server's clock.
+    """
     occupied = {state.name_now(record.addon) for record in left.values()}
     leaving = {state.name_now(record.addon) for record in left.values() if not record.released}
     addons = {name: each if name in occupied else _vacated(each, now) for name, each in state.addons.items()}
     gone = [name for name, e in addons.items() if _is_forgettable(e)]
     for name in sorted(gone, key=lambda name: addons[name].gone_at)[:-REMOVED_ADDONS]:
         del addons[name]
+    leaving |= {name for name, addon in addons.items() if addon.revisions and _is_being_removed(addon)}
     in_use = {key for addon in addons.values() for key in _keys_in_use(addon)}
     releases = {
         name: release
         for name, release in state.releases.items()
         if release.key in in_use or state.name_now(release.addon) in leaving
     }
-    tidy = replace(state, addons=addons, releases=releases, dropped=state.dropped.intersection(left))
+    dropped = state.dropped.intersection([*left, *restored])
+    tidy = replace(state, addons=addons, releases=releases, dropped=dropped)
     return state if tidy == state else tidy
 
 
 def _vacated(addon: AddonState, now: float) -> AddonState:
     """Nothing that it has dropped is left in the cluster."""
-    if not addon.wanted:
+    if not addon.target:
         return _expiring(addon, now)
     if not any(each.has_leftovers for each in addon.revisions):
         return addon
     return replace(addon, revisions=tuple(each._replace(has_leftovers=False) for each in addon.revisions))
+
+
+def _is_being_removed(addon: AddonState) -> bool:
+    return bool(addon.command and addon.command.verb is Verb.REMOVE)
 
 
 def _is_forgettable(addon: AddonState) -> bool:
@@ -47,9 +56,9 @@ def _is_forgettable(addon: AddonState) -> bool:
 
 def _keys_in_use(addon: AddonState) -> Iterator[str]:
     """A partial revision may lack a chart only for now."""
-    wanted = addon.stored(addon.wanted)
+    target = addon.stored(addon.target)
     for each in addon.revisions:
-        if each is wanted or (each.is_partial if not wanted else wanted.is_partial):
+        if each is target or (each.is_partial if not target else target.is_partial):
             yield from each.render_keys
 
 

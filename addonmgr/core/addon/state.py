@@ -20,6 +20,39 @@ class StoredRevision(NamedTuple):
     was_healthy: bool = False
     has_leftovers: bool = False
     """It is the last that had some object or chart, which may still be in the cluster."""
+    is_good: bool = False
+    """It has stayed healthy for a while, or `sync --wait` has passed on it."""
+    version: str = ""
+    later_hook: str = ""
+    """A hook that has run to its end since this revision last ran."""
+
+
+class Verb(StrEnum):
+    ROLLBACK = "rollback"
+    RETRY = "retry"
+    PAUSE = "pause"
+    RESUME = "resume"
+    REMOVE = "remove"
+
+
+ON_FAILURE = "onFailure"
+"""Who makes an automatic rollback."""
+
+
+class Command(NamedTuple):
+    """What someone has told the cluster to do with an addon, whatever its files say."""
+
+    verb: Verb
+    by: str
+    at: float
+    """By the API server's clock."""
+    reason: str = ""
+    until: float = 0.0
+    """When a pause ends, if it does."""
+    revision: str = ""
+    """To which a rollback goes."""
+    id: str = ""
+    """Names the Secret that holds what a rollback runs."""
 
 
 class Position(StrEnum):
@@ -68,7 +101,7 @@ class AddonState:
     wanted: str = ""
     """The last revision that was taken from a directory. Empty once the addon is removed."""
     running: str = ""
-    """The wanted one, except before an upgrade starts."""
+    """The wanted one, except before an upgrade starts and after a rollback."""
     revisions: tuple[StoredRevision, ...] = ()
     """The one that was taken last is last."""
     by: str = ""
@@ -87,6 +120,16 @@ class AddonState:
     former_names: tuple[str, ...] = ()
     gone_at: float = 0.0
     """When the last object of a removed addon went, by the API server's clock."""
+    awaits_dry_run: bool = False
+    """Nothing of the wanted revision is written until that has passed."""
+    is_return: bool = False
+    """The wanted revision had run before it was taken, so it waits for no dependency."""
+    rollback: Command | None = None
+    pause: Command | None = None
+    command: Command | None = None
+    """The last one since a revision was taken, for the history."""
+    why_no_rollback: str = ""
+    """The wanted revision has failed, and this is why `onFailure` holds back."""
 
     def stored(self, revision: str) -> StoredRevision | None:
         return next((each for each in self.revisions if each.revision == revision), None)
@@ -97,10 +140,27 @@ class AddonState:
         return stored.id if stored else ""
 
     @property
+    def target(self) -> str:
+        """The revision that is to run."""
+        return self.rollback.revision if self.rollback else self.wanted
+
+    @property
+    def target_id(self) -> str:
+        return self.rollback.id if self.rollback else self.wanted_id
+
+    @property
+    def has_started(self) -> bool:
+        return self.running == self.target and not self.awaits_dry_run
+
+    @property
     def good(self) -> str:
         """The last revision that proved healthy."""
-        healthy = (each for each in reversed(self.revisions) if each.was_healthy and not each.is_partial)
-        return next((each.revision for each in healthy), "")
+        return next((e.revision for e in reversed(self.revisions) if e.is_good and not e.is_partial), "")
+
+    def named(self, revision: str) -> str:
+        """For people, with its version."""
+        stored = self.stored(revision)
+        return f"{revision} ({stored.version})" if stored and stored.version else revision
 
     @property
     def is_installed(self) -> bool:
@@ -123,8 +183,8 @@ class AddonState:
         is_overtaken = copy.position is Position.CURRENT and copy.held != self.serial
         return Position.BEHIND if is_overtaken else copy.position
 
-    def marking_wanted(self, **facts: Any) -> "AddonState":
-        revisions = (e._replace(**facts) if e.revision == self.wanted else e for e in self.revisions)
+    def marking(self, revision: str, **facts: Any) -> "AddonState":
+        revisions = (e._replace(**facts) if e.revision == revision else e for e in self.revisions)
         return replace(self, revisions=tuple(revisions))
 
 
@@ -144,7 +204,7 @@ class Release(NamedTuple):
 
     addon: str = ""
     key: str = ""
-    """The render key that is wanted."""
+    """The render key that is to run. Empty once `remove` has begun."""
     applied: str = ""
     """The last one that was applied whole. Empty during the first install."""
     run: str = ""
@@ -156,6 +216,9 @@ class Release(NamedTuple):
     attempt: Attempt | None = None
     taken_over: bool = False
     """From Helm, whose own record may still be there."""
+    pre_delete: tuple[str, ...] = ()
+    """The chart's pre-delete hooks, by kind and name. With one, only `remove` prunes its objects."""
+    post_delete: tuple[str, ...] = ()
 
     @property
     def awaits_pre_hooks(self) -> bool:
@@ -205,7 +268,8 @@ class SetState:
 
     @cached_property
     def revision_ids(self) -> frozenset[str]:
-        return frozenset(each.id for addon in self.addons.values() for each in addon.revisions)
+        stored = (each for addon in self.addons.values() for each in (*addon.revisions, addon.rollback))
+        return frozenset(each.id for each in stored if each)
 
     @cached_property
     def renderings(self) -> dict[str, str]:

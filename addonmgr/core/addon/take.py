@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping, Set
 from dataclasses import replace
 from typing import TypeVar
 
+from addonmgr.core.addon.hooks import AWAITED
 from addonmgr.core.addon.state import AddonState, Release, SetState, StoredRevision, fingerprint
 from addonmgr.core.addon.value import Addon
-from addonmgr.core.model import SETTINGS_FILE, Ref, Rendering, within
+from addonmgr.core.model import SETTINGS_FILE, Hook, Ref, Rendering, within
 
 Value = TypeVar("Value")
 
@@ -22,6 +23,8 @@ MARKS = 2000
 FORMER_NAMES = 10
 INSTALL = ("pre-install", "post-install")
 UPGRADE = ("pre-upgrade", "post-upgrade")
+ROLLBACK = ("pre-rollback", "post-rollback")
+DELETE = ("pre-delete", "post-delete")
 
 
 def seen(addon: AddonState, inputs: Mapping[str, str]) -> AddonState:
@@ -70,7 +73,9 @@ def with_revision(addon: AddonState, new: Addon, id_: str) -> AddonState:
     """Its place is last. One that is stored already keeps what is known of it."""
     keys = tuple(chart.key for chart in new.charts)
     old = addon.stored(new.revision) or StoredRevision(new.revision, "")
-    stored = old._replace(id=id_, layout=new.layout, render_keys=keys, is_partial=new.is_partial)
+    stored = old._replace(
+        id=id_, layout=new.layout, render_keys=keys, is_partial=new.is_partial, version=new.version
+    )
     return replace(addon, revisions=(*(each for each in addon.revisions if each is not old), stored))
 
 
@@ -88,15 +93,24 @@ def taken(
     `before` and `after` are the wanted objects, and `leaving` those that left earlier."""
     serial, added = addon.serial + 1, dict(addon.added)
     if before - after:
-        addon = addon.marking_wanted(has_leftovers=True)
+        addon = addon.marking(addon.wanted, has_leftovers=True)
     if before != after:
         known = set(map(fingerprint, before | leaving))
         added = dict.fromkeys(map(fingerprint, before - after), 1) | {
             f: n for f, n in added.items() if f in known
         }
         added |= dict.fromkeys(map(fingerprint, after - before), serial) if addon.serial else {}
+    if revision != addon.wanted:
+        stored = addon.stored(revision)
+        is_return = bool(addon.target and stored and stored.has_run)
+        addon = replace(afresh(addon), command=None, is_return=is_return)
     addon = replace(addon, serial=serial, wanted=revision, by=node, added=added, gone_at=0.0)
-    return _retained(addon if revision else replace(addon, running=""))
+    return _retained(addon if addon.target else replace(addon, running=""))
+
+
+def afresh(addon: AddonState) -> AddonState:
+    """With nothing left of the last try at an upgrade."""
+    return replace(addon, rollback=None, awaits_dry_run=False, why_no_rollback="")
 
 
 def replacing(addon: AddonState, marks: Collection[str]) -> AddonState:
@@ -105,7 +119,13 @@ def replacing(addon: AddonState, marks: Collection[str]) -> AddonState:
 
 
 def started(addon: AddonState) -> AddonState:
-    return _retained(replace(addon.marking_wanted(has_run=True), running=addon.wanted))
+    return _retained(replace(addon.marking(addon.target, has_run=True, later_hook=""), running=addon.target))
+
+
+def past_hook(addon: AddonState, hook: str) -> AddonState:
+    """It has run to its end, and may have changed data that the other revisions need."""
+    others = (e if e.revision == addon.target else e._replace(later_hook=hook) for e in addon.revisions)
+    return replace(addon, revisions=tuple(others))
 
 
 def _retained(addon: AddonState) -> AddonState:
@@ -153,12 +173,25 @@ def with_rendering(
     An install that did not finish still owes its hooks, so they take the place of the upgrade's.
     """
     if release and release.key == chart.key:
-        return release._replace(addon=addon.name)
+        return release_of(addon, chart, release)
     old = release or Release(applied=chart.key if exists else "")
-    new = Release(addon.name, chart.key, old.applied, run, taken_over=old.taken_over)
+    new = release_of(addon, chart, Release(applied=old.applied, run=run, taken_over=old.taken_over))
     if chart.key == old.applied:
         return new
     owed = {*old.events, *(() if old.applied else INSTALL[1:] if exists else INSTALL)}
     due = (one if one in owed else other for one, other in zip(INSTALL, UPGRADE, strict=True))
     events = tuple(e for e in due if addon.hooks_of(chart, e) and (chart.upgrades or e in INSTALL))
     return new._replace(events=events) if events else new._replace(applied=chart.key)
+
+
+def release_of(addon: Addon, chart: Rendering, progress: Release) -> Release:
+    pre, post = (
+        tuple(f"{hook.manifest.kind} {hook.manifest.name}" for hook in _main(addon.hooks_of(chart, event)))
+        for event in DELETE
+    )
+    return progress._replace(addon=addon.name, key=chart.key, pre_delete=pre, post_delete=post)
+
+
+def _main(hooks: list[Hook]) -> list[Hook]:
+    """Without the accounts and roles that a Job needs."""
+    return [hook for hook in hooks if hook.manifest.group_kind in AWAITED] or hooks

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
-from addonmgr.core.model import CRD, JOB, GroupKind, Json
+from addonmgr.core.model import CLAIM, CRD, JOB, GroupKind, Json
 from addonmgr.core.text import count
 
 
@@ -17,6 +17,7 @@ class Condition(StrEnum):
 class Health(NamedTuple):
     condition: Condition
     message: str = ""
+    """For a healthy object, a note."""
     lacks_pods: bool = False
     """Its controller may have tried in vain to create a pod."""
 
@@ -52,13 +53,20 @@ def health(kind: GroupKind, obj: Json) -> Health:
         return _progressing("it is being deleted")
     # A controller that has never seen the object has written no observedGeneration at all.
     observed = status.get("observedGeneration", 0 if kind in _OBSERVED else generation)
-    if generation and str(observed) != str(generation):
+    if generation and (str(observed) != str(generation) or _has_old_verdict(kind, status, generation)):
         return _progressing(f"its controller has not seen generation {generation} yet")
     if reconciling := _condition(status, "Reconciling", "True"):
         return _progressing(_words(reconciling))
     if stalled := _condition(status, "Stalled", "True"):
         return Health(Condition.FAILED, _words(stalled))
     return _BY_KIND.get(kind, _ready_condition)(obj.get("spec") or {}, status)
+
+
+def _has_old_verdict(kind: GroupKind, status: Json, generation: int) -> bool:
+    """Many controllers put the generation in each condition, and not in the status."""
+    verdicts = _condition(status, "Ready", "True", "False", "Unknown"), _condition(status, "Stalled", "True")
+    seen = (each.get("observedGeneration") for each in verdicts if each and kind not in _BY_KIND)
+    return any(each and str(each) != str(generation) for each in seen)
 
 
 def _progressing(message: str, *, lacks_pods: bool = False) -> Health:
@@ -126,24 +134,35 @@ def _deployment(spec: Json, status: Json) -> Health:
 
 def _stateful_set(spec: Json, status: Json) -> Health:
     strategy = spec.get("updateStrategy", {})
-    if strategy.get("type") == "OnDelete":
-        return HEALTHY
+    if _is_on_delete(spec):
+        short = _replicas(spec, status, readyReplicas="ready")
+        return short or _on_delete(spec.get("replicas", 1), status.get("updatedReplicas", 0))
     due = spec.get("replicas", 1) - strategy.get("rollingUpdate", {}).get("partition", 0)
     available = {"availableReplicas": "available"} if spec.get("minReadySeconds") else {}
     short = _replicas(spec, status, readyReplicas="ready", **available)
     return short or _short_of(due, status, updatedReplicas="updated") or HEALTHY
 
 
-def _daemon_set(_spec: Json, status: Json) -> Health:
+def _daemon_set(spec: Json, status: Json) -> Health:
+    wanted, is_rolled = status.get("desiredNumberScheduled", 0), not _is_on_delete(spec)
     short = _short_of(
-        status.get("desiredNumberScheduled", 0),
+        wanted,
         status,
         currentNumberScheduled="scheduled",
-        updatedNumberScheduled="updated",
+        **{"updatedNumberScheduled": "updated"} if is_rolled else {},
         numberAvailable="available",
         numberReady="ready",
     )
-    return short or HEALTHY
+    return short or _on_delete(wanted, status.get("updatedNumberScheduled", 0))
+
+
+def _is_on_delete(spec: Json) -> bool:
+    return bool(spec.get("updateStrategy", {}).get("type") == "OnDelete")
+
+
+def _on_delete(wanted: int, updated: int) -> Health:
+    note = f"{wanted - updated} of {wanted} pods are old, and with OnDelete stay so until you delete them"
+    return Health(Condition.HEALTHY, note) if updated < wanted else HEALTHY
 
 
 def _replica_set(spec: Json, status: Json) -> Health:
@@ -178,6 +197,13 @@ def _claim(_spec: Json, status: Json) -> Health:
     return HEALTHY if phase == "Bound" else _progressing(f"it is {phase}, not Bound")
 
 
+def unused_claims_class(kind: GroupKind, obj: Json) -> str:
+    """For a claim that is Pending, and for which no pod has been given a node."""
+    is_pending = kind == CLAIM and obj.get("status", {}).get("phase") == "Pending"
+    is_used = "volume.kubernetes.io/selected-node" in obj["metadata"].get("annotations", {})
+    return str(obj["spec"].get("storageClassName") or "") if is_pending and not is_used else ""
+
+
 def _definition(_spec: Json, status: Json) -> Health:
     if clash := _condition(status, "NamesAccepted", "False"):
         return Health(Condition.FAILED, _words(clash))
@@ -207,6 +233,6 @@ _BY_KIND = _OBSERVED | {
     JOB: _job,
     CRD: _definition,
     ("", "Pod"): _pod,
-    ("", "PersistentVolumeClaim"): _claim,
+    CLAIM: _claim,
     ("apiregistration.k8s.io", "APIService"): _api_service,
 }

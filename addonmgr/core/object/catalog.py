@@ -35,6 +35,8 @@ class Desired(NamedTuple):
     """Pointers to the fields that are left to others after creation."""
     makes_namespace: bool = False
     """Its namespace is a chart's, and is created if it is missing."""
+    pause: str = ""
+    """Why nothing of its addon is written."""
 
     def body(self, set_name: str) -> Json:
         """As it is sent."""

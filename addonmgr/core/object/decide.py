@@ -44,7 +44,8 @@ _UNMARKED = "it lacked Helm's ownership marks"
 
 def hands_off(want: Desired) -> Rest | None:
     """The reason to leave an object alone that needs no look at it."""
-    return Rest(State.PAUSED, PAUSED_FOLDER) if want.manifest.policy.paused else None
+    reason = PAUSED_FOLDER if want.manifest.policy.paused else want.pause
+    return Rest(State.PAUSED, reason) if reason else None
 
 
 def decide(

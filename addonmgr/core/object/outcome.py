@@ -25,6 +25,8 @@ class State(StrEnum):
     HELD = "held"
     KEPT = "kept"
     GONE = "gone"
+    UNKNOWN = "unknown"
+    """For `status`: this user may not read it."""
 
 
 _SHOWN_AS = {
@@ -70,7 +72,7 @@ class Outcome(NamedTuple):
     health: Health | None = None
     before: Json | None = None
     after: Json | None = None
-    """Both only in a preview, with a Secret's values hidden."""
+    """Both only in a preview, with a Secret's values hidden. If it is paused: once the pause has ended."""
     addon: str = ""
     warnings: tuple[str, ...] = ()
     """What the server warned of when it took this manifest."""
@@ -82,6 +84,8 @@ class Outcome(NamedTuple):
     """It is as a stored revision asks. The state and the message are about this node's files."""
     block: Block | None = None
     """What it comes from, if that is a block."""
+    is_put_off: bool = False
+    """It is paused, and its manifest has yet to be applied."""
 
     @property
     def has_failed_health(self) -> bool:

@@ -38,6 +38,8 @@ class Record(NamedTuple):
     sensitive: bool = False
     after_finalizers: bool = False
     """Its manifest went together with that of a custom resource, which has to be gone first."""
+    creator: str = ""
+    """The addon that created it. Empty for one that was adopted."""
 
 
 def is_applied(record: Record | None, want: Desired) -> bool:
@@ -78,6 +80,7 @@ def synced(record: Record | None, want: Desired, plural: str, live: Live) -> Rec
         stamp=live.stamp if reconciled else "",
         ignored=want.ignored,
         refused="",
+        creator=record.creator if record.uid in ("", live.uid) else "",
         warnings=record.warnings if record.digest == manifest.digest else (),
     )
 
@@ -95,6 +98,8 @@ def merged(base: Record | None, mine: Record | None, theirs: Record | None) -> R
         return theirs
     base = base or Record()
     winner = mine if mine.uid and (mine.uid, mine.digest) != (base.uid, base.digest) else theirs
+    if mine.uid == theirs.uid:
+        winner = winner._replace(creator=mine.creator or theirs.creator)
     # Whose write came last is unknown, so the object is compared with its manifest again.
     return winner if mine.stamp == theirs.stamp else winner._replace(stamp="")
 

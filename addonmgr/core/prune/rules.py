@@ -1,6 +1,7 @@
 """The reasons not to delete an object whose manifest is gone: one rule each, in order."""
 
 import re
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import (
+    CLAIM,
     CRD,
     KEEP_POLICY,
     NAMESPACE,
@@ -16,14 +18,16 @@ from addonmgr.core.model import (
     GroupKind,
     Mode,
     Ref,
+    release_id,
 )
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.decide import PAUSED_FOLDER, PAUSED_OBJECT
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.object.record import Record
+from addonmgr.core.text import some
 
-PROTECTED = frozenset({NAMESPACE, CRD, ("", "PersistentVolume"), ("", "PersistentVolumeClaim")})
+PROTECTED = frozenset({NAMESPACE, CRD, ("", "PersistentVolume"), CLAIM})
 
 SERVICE: GroupKind = ("", "Service")
 
@@ -39,6 +43,15 @@ class Unapplied(NamedTuple):
     want: Desired
     served: bool
     """Whether the server knows its kind."""
+
+
+class Uninstalled(NamedTuple):
+    """A chart that has delete hooks, and that no addon runs any more."""
+
+    release: str
+    """Empty if its whole addon has gone, so that it stands for all of that."""
+    pre_delete: tuple[str, ...]
+    post_delete: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -62,7 +75,12 @@ class Context:
     refused: Mapping[str, list[Outcome]] = field(default_factory=dict)
     """By addon, its new or changed manifests that could not be applied."""
     hooks: Collection[Ref] = ()
-    """Those of the wanted charts."""
+    """Those of the charts that run."""
+    pause_of: Callable[[str], str] = field(default=lambda _addon: "")
+    removing: str = ""
+    """The addon of `addonmgr remove`."""
+    uninstalled: Mapping[str, list[Uninstalled]] = field(default_factory=dict)
+    """By addon."""
 
 
 class Candidate(NamedTuple):
@@ -75,6 +93,15 @@ class Candidate(NamedTuple):
     addon: str = ""
     ports: Collection[str] | None = None
     """For a Service that has been read: its addresses and node ports."""
+    created_by_upgrade: bool | None = None
+    """None unless a rollback is why it would go."""
+
+    @property
+    def charts(self) -> list[Uninstalled]:
+        """Those whose delete hooks may be meant for it."""
+        release = release_id(*self.live.helm_release) if self.live.helm_release else ""
+        charts = () if self.addon == self.around.removing else self.around.uninstalled.get(self.addon, ())
+        return [each for each in charts if each.release in ("", release)]
 
 
 class Keep(NamedTuple):
@@ -90,6 +117,8 @@ class Keep(NamedTuple):
 def is_paused(c: Candidate) -> Keep | None:
     if c.around.paused(c.record.file):
         return Keep(PAUSED_FOLDER, State.PAUSED)
+    if pause := c.around.pause_of(c.addon):
+        return Keep(pause, State.PAUSED)
     return Keep(PAUSED_OBJECT, State.PAUSED) if c.live.paused else None
 
 
@@ -140,7 +169,31 @@ def belongs_to_another_set(c: Candidate) -> Keep | None:
     return None
 
 
+def outlasts_a_rollback(c: Candidate) -> Keep | None:
+    if c.created_by_upgrade is None:
+        return None
+    if c.ref.group_kind in PROTECTED:
+        return Keep(f"a rollback never deletes a {c.ref.kind}")
+    if c.record.mode == Mode.ENSURE_EXISTS:
+        return Keep("a rollback never deletes an EnsureExists object")
+    return None if c.created_by_upgrade else Keep("the upgrade did not create it")
+
+
+def has_a_pre_delete_hook(c: Candidate) -> Keep | None:
+    """Such a hook may remove webhooks that would block the cluster, or it may destroy volumes."""
+    if not (chart := next((each for each in c.charts if each.pre_delete), None)):
+        return None
+    remedy = (
+        f"`addonmgr remove {shlex.quote(c.addon)}` runs the hook and prunes, or with --no-hooks only prunes"
+    )
+    if chart.release:
+        remedy = "put the chart back in a folder with `addon: true`, delete that, and use `addonmgr remove`"
+    return Keep(f"its chart has a pre-delete hook ({some(chart.pre_delete)}); {remedy}")
+
+
 def is_ensured(c: Candidate) -> Keep | None:
+    if c.addon == c.around.removing and c.addon and c.live.set_name:
+        return None
     if c.record.mode == Mode.ENSURE_EXISTS or c.live.mode == Mode.ENSURE_EXISTS.lower():
         return _for_good(c, f"an EnsureExists object is never pruned; {_LET_GO}")
     return None
@@ -237,6 +290,8 @@ RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
     awaits_its_successor,
     is_another_object,
     belongs_to_another_set,
+    outlasts_a_rollback,
+    has_a_pre_delete_hook,
     is_ensured,
     is_an_admission_control,
     opted_out,

@@ -23,6 +23,7 @@ _STATES = {
     BlockKind.BEHIND: State.STALE,
     BlockKind.OTHER_NODES: State.STALE,
     BlockKind.DEPENDENCY: State.BLOCKED,
+    BlockKind.OUT_OF_SCOPE: State.BLOCKED,
     BlockKind.NO_MODE: State.SKIPPED,
 }
 _PASSING = (BlockKind.PENDING, BlockKind.FOUNDATIONS)
@@ -95,6 +96,10 @@ class Case:
         yield from self.built.left_out
         if self.block and self.block.kind not in _PASSING:
             yield from ((manifest, self.block) for manifest in self.changed.values())
+
+
+def out_of_scope(addon: str) -> Block:
+    return Block(BlockKind.OUT_OF_SCOPE, f"the files of {addon} have changes that have to be synced first")
 
 
 def note(ref: Ref, manifest: Manifest, block: Block) -> Outcome:

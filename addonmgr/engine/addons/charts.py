@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from addonmgr.core.addon.state import SetState
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.model import CRD, Mode, Policy, Ref, Rendering, SourceFile, digest
+from addonmgr.core.model import CRD, Mode, Policy, Ref, Rendering, SourceFile, release_id
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.kube.client import METADATA_LIST
@@ -41,7 +41,7 @@ class ChartJob:
         self.file = file
         self._preview = preview
         self.path = file.chart.origin.file
-        self.release = digest(f"{file.namespace}/{file.chart.release}".encode())
+        self.release = release_id(file.namespace, file.chart.release)
         self.result: Rendered | None = None
         self.soon = Block(BlockKind.PENDING, f"{self.path} is being rendered")
         self.block: Block | None = self.soon

@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.health.conditions import Condition
 from addonmgr.core.model import Ref, within
+from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.outcome import State
 from addonmgr.core.object.record import is_applied
-from addonmgr.engine.addons.case import Case
+from addonmgr.engine.addons.case import Case, out_of_scope
 from addonmgr.engine.addons.charts import ChartJob
 from addonmgr.engine.addons.proposer import Proposer
 from addonmgr.engine.addons.review import Review
@@ -34,24 +36,49 @@ class Progress:
     queue: Queue[Ref, Result]
     outcomes: Outcomes
 
-    def obstacle(self, folders: Iterable[str]) -> str:
-        """Why what depends on these folders has to wait, or ""."""
-        return next((f"it depends on {f}, where {why}" for f in folders if (why := self._lack_in(f))), "")
+    def obstacle(self, folders: Iterable[str], *, now: bool = False) -> str:
+        """Why a dependent has to wait, or "". Unless `now`, it is enough that they have been healthy."""
+        lacks = ((folder, self._lack_in(folder, now)) for folder in folders)
+        return next((f"it depends on {folder}, where {why}" for folder, why in lacks if why), "")
 
-    def _lack_in(self, folder: str) -> str:
+    def _lack_in(self, folder: str, now: bool) -> str:
         running = self.running
         if lost := running.lost.intersection(running.around(folder)):
             return f"the stored revision of {min(lost)} is lost"
         for _, chart, release in running.releases():
             if release.events and within(chart.file, folder) and not chart.policy.paused:
                 return f"{chart.file} is not done: its chart's {release.events[0]} hooks have not passed"
-        for ref, _ in running.catalog.below(folder):
+        came_up = not now and running.has_been_healthy(folder)
+        for ref, manifest in running.catalog.below(folder):
             outcome = self.outcomes.get(ref)
-            if not (outcome and outcome.health and self.is_applied(ref)) or outcome.state is State.FAILED:
+            if came_up and (record := self.store.inventory.get(ref)) and record.digest == manifest.digest:
+                continue
+            is_skipped = outcome and outcome.is_put_off and not running.covers(manifest.addon)
+            if (
+                not (outcome and outcome.health and self.is_applied(ref))
+                or is_skipped
+                or outcome.state is State.FAILED
+            ):
                 return f"{ref} is not applied"
             if outcome.health.condition is not Condition.HEALTHY:
                 return f"{ref} is not healthy: {outcome.health.message}"
         return ""
+
+    def changes(self, addon: Addon) -> list[Desired]:
+        """Its manifests that have yet to be applied."""
+        catalog = self.running.catalog
+        wants = filter(None, (catalog.desired(catalog.locate(each)) for each in addon.objects))
+        return [want for want in wants if not is_applied(self.store.inventory.get(want.ref), want)]
+
+    def before_the_dry_run(self, addon: Addon) -> str:
+        """The other addons that its changes depend on come first, unless they wait for this one too."""
+        running = self.running
+        folders = {folder for want in self.changes(addon) for folder in running.dependencies(want.manifest)}
+        return self.obstacle(
+            folder
+            for folder in sorted(folders)
+            if not any(addon.name in (other, *running.needs(other)) for other in running.around(folder))
+        )
 
     def is_applied(self, ref: Ref) -> bool:
         """Or paused. The outcome alone may be that of the manifest before."""
@@ -84,6 +111,8 @@ class RenderGate:
             case := next((c for c in review.cases.values() if c.local == job.file.addon), None)
         ):
             return soon
+        if not self.settings.covers(case.local):
+            return out_of_scope(case.local)
         if case.files_are_behind:
             return case.files_are_behind._replace(kind=BlockKind.BEHIND)
         if not self.active and job.unmarked(state) and job.looks_up:
@@ -106,13 +135,8 @@ class RenderGate:
         kind = BlockKind.FOUNDATIONS if within(f"{folder}/", job.file.addon) else BlockKind.DEPENDENCY
         if not self.active:
             # Only the leader sees the objects' health.
-            stored = map(running.state.addon, running.around(folder))
-            is_good = all(each.was_healthy for addon in stored if (each := addon.stored(addon.wanted)))
-            return (
-                None
-                if is_good
-                else Block(kind, f"it depends on {folder}, which has yet to be healthy", job.path)
-            )
+            reason = f"it depends on {folder}, which has yet to be healthy"
+            return None if running.has_been_healthy(folder) else Block(kind, reason, job.path)
         if not (reason := progress.obstacle([folder])):
             return None
         # Changes that come to a daemon later do not put the chart off.
@@ -124,7 +148,7 @@ class RenderGate:
         """The folder's files are taken first. In the chart's own addon, they make a partial revision."""
         directory, addon = review.directory, job.file.addon
         if within(f"{folder}/", addon):
-            wanted = review.running.addons.get(addon)
+            wanted = review.running.wanted.get(addon)
             new = (each for _, each in directory.catalog.below(folder) if each.mode or each.error)
             if any(within(path, folder) for path in directory.waits) or not all(
                 wanted and wanted.has(e) for e in new

@@ -64,7 +64,8 @@ class Directory:
     @property
     def hold(self) -> str:
         """Why nothing that it lacks is taken for removed."""
-        if self.reading.hold or self._settings.allow_empty or not self.is_empty:
+        may_be_empty = self._settings.allow_empty or not self._settings.has_files
+        if self.reading.hold or may_be_empty or not self.is_empty:
             return self.reading.hold
         return (
             f"the directory {self._settings.addon_path} holds no addons; pass --allow-empty to prune anyway"

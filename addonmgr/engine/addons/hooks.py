@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from addonmgr.core.addon import hooks
+from addonmgr.core.addon import hooks, take
 from addonmgr.core.addon.state import Attempt, Release, SetState
 from addonmgr.core.model import MODE_LABEL, Hook, Json, Ref
 from addonmgr.core.object.outcome import Action, Outcome, State
@@ -49,7 +49,7 @@ class HookRunner:
                 self._delete("hook-succeeded", due, passed)
                 self._delete("hook-failed", due, [ref])
                 return
-            self._save(passed=(*passed, ref), attempt=None)
+            self._save(ref, passed=(*passed, ref), attempt=None)
         # Only now, since a later Job may need an earlier ServiceAccount.
         self._delete("hook-succeeded", due, due)
         self._save(events=self.release.events[1:], passed=(), attempt=None)
@@ -66,9 +66,14 @@ class HookRunner:
         ):
             raise Fenced("the chart has changed")
 
-    def _save(self, **facts: Any) -> None:
+    def _save(self, ended: Ref | None = None, **facts: Any) -> None:
         def change(state: SetState) -> SetState:
             self._check(state)
+            if ended and ended.group_kind in hooks.AWAITED:
+                name = state.name_now(self.release.addon)
+                state = state.with_addon(
+                    name, take.past_hook(state.addon(name), f"{ended.kind} {ended.name}")
+                )
             return state.with_release(self.name, state.releases[self.name]._replace(**facts))
 
         self._check()

@@ -123,7 +123,10 @@ class Proposer:
 
     def _decide(self, review: Review, names: set[str], leader: str | None, now: float) -> None:
         state, taking = review.state, Taking(review.me, self._directory, self._store, self._token)
-        review.open(names)
+        only = self._settings.only
+        review.open(names if self._settings.has_files else ())
+        if only:
+            review.leave_out(only)
         self._due = math.inf
         for case in review.cases.values():
             addon, still_at = case.built.addon, self._changed_at.get(case.name, -math.inf) + QUIET
@@ -140,7 +143,7 @@ class Proposer:
         self.removals.judge(review.cases.values(), review.me, leader, review.unknown(behind_too=True), now)
         self.unknown, self.notes = review.unknown(behind_too=False), dict(self._notes(review))
         for name, case in list(review.cases.items()):
-            state = taking.enter(state, case)
+            state = taking.enter(state, case) if only in ("", name, case.local) else state
             self._remember(case)
             is_entered = state.addon(name) is case.stored and case.name == case.local
             if (
@@ -244,7 +247,7 @@ class Proposer:
 
     def _with_this_node(self, state: SetState, me: ThisNode) -> SetState:
         settings, directory = self._settings, self._directory
-        if not (state.addons or settings.daemon):
+        if not (settings.has_files and (state.addons or settings.daemon)):
             return state
         node = state.nodes.get(me.node)
         if settings.daemon:
@@ -254,6 +257,6 @@ class Proposer:
         if settings.vars_file and not state.uses_vars_file:
             state = replace(state, uses_vars_file=True)
         is_stated = me.authoritative or is_lower(state.release, me.release)
-        if is_stated and me.release != state.release and not directory.hold:
+        if is_stated and me.release != state.release and not (directory.hold or settings.only):
             state = replace(state, release=me.release)
         return state

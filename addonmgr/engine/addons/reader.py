@@ -41,7 +41,7 @@ class Reader:
         self._deliver = deliver
         self._directories = directories(
             settings.addon_path, settings.admission_path, settings.vars_file, renders_charts=False
-        )
+        )[: None if settings.has_files else 0]
         self._watchers: list[Watcher] = []
         self._wake = threading.Event()
         self._walk = True
@@ -87,6 +87,8 @@ class Reader:
         self._scheduler.post(partial(self._deliver, changes, self._reading()))
 
     def _reading(self) -> Reading:
+        if not self._directories:
+            return Reading([], "", "", self._walked)
         watchers, addons = self._watchers, self._directories[0]
         problems = [problem for directory in self._directories for problem in directory.problems()]
         problems += [Problem("", 0, w.problem, error=False) for w in watchers if w.problem]

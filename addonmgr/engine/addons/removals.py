@@ -70,7 +70,7 @@ class Removals:
             if old:
                 self._delay.came_back(ref, now)
             return set(old.addons if old else ())
-        claims = running.catalog.claims(ref)
+        claims = running.wanted_catalog.claims(ref)
         record = None if claims or ref in running.state.dropped else self._store.inventory.get(ref)
         if not (known := claims[0] if claims else record):
             self._files.pop(ref, None)
@@ -157,7 +157,7 @@ class Removals:
         self, case: Case, ref: Ref, me: ThisNode, hold: str, unknown: Block | None, unapplied: list[Unapplied]
     ) -> Outcome | None:
         about, directory = self._lacks[ref].about, self._directory
-        is_held = has_held(case.stored, ref, me, is_wanted=ref in self._running.catalog)
+        is_held = has_held(case.stored, ref, me, is_wanted=ref in self._running.wanted_catalog)
         if case.block and case.block.kind in (BlockKind.BEHIND, BlockKind.OTHER_NODES) and not directory.hold:
             return _kept(about, case.block)
         doubt = directory.doubt(about.file)
@@ -172,7 +172,7 @@ class Removals:
             return _kept(about._replace(state=State.PAUSED), Block(BlockKind.PAUSED, PAUSED_FOLDER))
         if doubt:
             return _kept(about, in_doubt(about.file, doubt))
-        if case.is_current and ref in self._running.catalog:
+        if case.is_current and ref in self._running.wanted_catalog:
             return about._replace(state=State.SYNCED)
         if reason := mistyped(ref, about.file, unapplied):
             return _kept(about, Block(BlockKind.DOUBT, reason))

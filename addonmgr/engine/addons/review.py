@@ -11,7 +11,7 @@ from addonmgr.core.addon.take import in_folder
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Manifest, Problem, Ref, overlaps, within
-from addonmgr.engine.addons.case import Case
+from addonmgr.engine.addons.case import Case, out_of_scope
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.addons.removals import Removals
 from addonmgr.engine.addons.running import Running
@@ -48,6 +48,11 @@ class Review:
             self.cases[name] = self._case(name, name, Built())
         for case in self.cases.values():
             case.block = None if case.is_current else self._own_block(case)
+
+    def leave_out(self, only: str) -> None:
+        for case in self.cases.values():
+            if only not in (case.name, case.local) and not case.is_current:
+                case.block = out_of_scope(case.local)
 
     def check_neighbours(self) -> None:
         """A change must also pass for each addon that it takes an object from, or depends on."""
@@ -110,7 +115,7 @@ class Review:
         def why_not(manifest: Manifest) -> Block | None:
             return cut.get(manifest.file) or directory.catalog.why_not(manifest)
 
-        inputs, wanted = directory.reading.inputs.get(name, {}), self.running.addons.get(name)
+        inputs, wanted = directory.reading.inputs.get(name, {}), self.running.wanted.get(name)
         return build(name, files, inputs, self.state.key, blocks=blocks | cut, why_not=why_not, wanted=wanted)
 
     def _cut_files(self, name: str) -> Iterator[tuple[str, Block]]:
@@ -128,7 +133,7 @@ class Review:
             yield path, Block(BlockKind.SETTINGS, "withheld, as its file looks cut off", path)
 
     def _owners(self, ref: Ref) -> list[str]:
-        if claims := self.running.catalog.claims(ref):
+        if claims := self.running.wanted_catalog.claims(ref):
             return [each.addon for each in claims]
         record = None if ref in self.state.dropped else self.inventory.get(ref)
         return [self.running.addon_of(record)] if record else []
@@ -149,7 +154,7 @@ class Review:
         inputs, addon, wanted = (
             directory.reading.inputs.get(local, {}),
             built.addon,
-            self.running.addons.get(name),
+            self.running.wanted.get(name),
         )
         lacking = sorted(self.removals.by_addon.get(name, ()))
         copy = self.copy_of(name, digest_of(inputs.items()))
@@ -209,17 +214,19 @@ class Review:
         may_be_partial = not case.stored.is_installed or (block and block.kind is BlockKind.FOUNDATIONS)
         if block and not (addon and may_be_partial and addon.revision != case.stored.wanted):
             return block
-        lacks = [ref for ref in case.lacking if ref in self.running.catalog or not case.stored.wanted]
+        lacks = [ref for ref in case.lacking if ref in self.running.wanted_catalog or not case.stored.wanted]
         return why_behind(self.state, proposal._replace(marks=marks_of(case), lacks=lacks + case.moved), me)
 
     def _neighbours_blocks(self, case: Case) -> Iterator[Block]:
         for ref, manifest in case.changed.items():
-            for claim in self.running.catalog.claims(ref):
+            for claim in self.running.wanted_catalog.claims(ref):
                 if (donor := self.cases.get(claim.addon)) and donor is not case:
                     is_shared = any(e.addon == donor.local for e in self.directory.catalog.claims(ref))
                     if not (is_shared and claim.digest == manifest.digest):
                         yield from _donors_block(donor, claim)
-        for folder in sorted({folder for each in case.changed.values() for folder in each.policy.depends_on}):
+        stored = case.built.addon and case.stored.target and case.stored.stored(case.built.addon.revision)
+        changed = () if stored and stored.has_run else case.changed.values()
+        for folder in sorted({folder for each in changed for folder in each.policy.depends_on}):
             if block := self.held_up(folder, case.local):
                 yield block
 
@@ -242,7 +249,7 @@ class Review:
 
 def _donors_block(donor: Case, claim: Manifest) -> Iterator[Block]:
     block = donor.block or donor.built.block
-    if block and block.kind in (*_NOT_AN_ERROR, BlockKind.PENDING):
+    if block and block.kind in (*_NOT_AN_ERROR, BlockKind.PENDING, BlockKind.OUT_OF_SCOPE):
         yield block
     elif block and not donor.is_current:
         yield Block(BlockKind.INVALID, f"{claim.file} defined it too, and is broken; mend or remove that")

@@ -1,12 +1,15 @@
 """Takes each addon through its phases: observes it, asks `next_step`, and makes the move."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import shlex
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
-from addonmgr.core.addon import take
-from addonmgr.core.addon.lifecycle import Move, Observed, Phase, next_step
-from addonmgr.core.addon.state import Release, SetState
+from addonmgr.core.addon import commands, take
+from addonmgr.core.addon.lifecycle import GOOD_AFTER, Move, Observed, Phase, next_step
+from addonmgr.core.addon.state import AddonState, Command, Release, SetState, Verb
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import CHART, Hook, Problem, Ref, Rendering, within
@@ -38,6 +41,14 @@ class _Hooks:
             work()
 
 
+class DryRunner(Protocol):
+    version: int
+
+    def ask(self, addon: Addon) -> None: ...
+
+    def refusals(self, name: str) -> Mapping[Ref, Outcome] | None: ...
+
+
 class Rollouts:
     def __init__(
         self,
@@ -45,6 +56,7 @@ class Rollouts:
         scheduler: Scheduler,
         store: Store,
         progress: Progress,
+        dry_runs: DryRunner,
         acted: Callable[[Outcome], None],
     ) -> None:
         """`acted` is told of each hook that is written."""
@@ -58,14 +70,18 @@ class Rollouts:
         self._hooks: dict[tuple[str, str], _Hooks] = {}
         """By release and revision."""
         self._moves: list[tuple[str, str, Move]] = []
+        self._dry_runs = dry_runs
         self._culprits: dict[str, Ref] = {}
+        self._good_at: dict[tuple[str, int], float] = {}
+        """By addon and serial: when it will have been healthy for long enough."""
+        self._due = math.inf
         self._seen: object = None
         self._undecided: set[str] = set()
         """This node's files of these may be about to take back the revision whose hook has failed."""
 
     @property
     def due(self) -> float:
-        return min((each.work.due for each in self._hooks.values()), default=math.inf)
+        return min([self._due, *(each.work.due for each in self._hooks.values())])
 
     @property
     def working(self) -> bool:
@@ -77,9 +93,14 @@ class Rollouts:
     @property
     def is_busy(self) -> bool:
         """Some hook is about to pass, or to be waited for."""
-        return any(
+        return Phase.DRY_RUN in self.phases.values() or any(
             e.next and e.work.pending and not (e.waiting or e.work.error) for e in self._hooks.values()
         )
+
+    def vouch_for(self, names: Collection[str]) -> None:
+        """`sync --wait` has passed on these."""
+        self._good_at |= {(name, self._running.state.addon(name).serial): -math.inf for name in names}
+        self._seen = None
 
     def problems(self) -> Iterator[Problem]:
         """A preview runs no hook, so `diff` names them."""
@@ -95,17 +116,18 @@ class Rollouts:
     def step(self, now: float, leaving: Callable[[str], Iterator[Ref]], undecided: set[str]) -> None:
         """`leaving` gives the objects that an addon has on record and no longer wants."""
         running, queue, jobs = self._running, self._progress.queue, self._hooks.values()
-        told = [(each.work.pending, each.work.error, each.waiting) for each in jobs]
+        told = [self._dry_runs.version, *((e.work.pending, e.work.error, e.waiting) for e in jobs)]
         seen = running.state, self._progress.outcomes.version, bool(queue.untried), self.active, told
         undecided = undecided if self._settings.purpose is Purpose.SYNC else set()
         is_same, self._undecided = (seen, undecided) == (self._seen, self._undecided), undecided
-        if not is_same or Phase.FOUNDATIONS in self.phases.values():
+        if not is_same or now >= self._due or Phase.FOUNDATIONS in self.phases.values():
             self._seen, self.phases, self.notes, self._moves = seen, {}, {}, []
             for job in jobs:
                 job.next = None
             for name in filter(self._has_a_step_left, running.state.addons) if self.active else ():
                 self._advance(name, leaving)
-        wanted = {addon.wanted for addon in running.state.addons.values()} if self._hooks else ()
+            self._set_alarm(now)
+        wanted = {addon.target for addon in running.state.addons.values()} if self._hooks else ()
         for key, job in list(self._hooks.items()):
             job.work.step(now)
             # A command must not give up on a hook that is slow.
@@ -113,62 +135,102 @@ class Rollouts:
             if not job.work.pending and key[1] not in wanted:
                 del self._hooks[key]
 
+    def _set_alarm(self, now: float) -> None:
+        addons = self._running.state.addons if self.active else {}
+        verifying = {(name, addons[name].serial) for name, e in self.phases.items() if e is Phase.VERIFYING}
+        self._good_at = {key: at for key, at in self._good_at.items() if key in verifying}
+        ends = (each.pause.until for each in addons.values() if each.pause and each.pause.until)
+        pauses = (now + max(end - self._store.client.server_time(), 0.5) for end in ends)
+        self._due = min((at for at in (*self._good_at.values(), *pauses) if at > now), default=math.inf)
+
     def _has_a_step_left(self, name: str) -> bool:
         """Only spares the work of observing what is ready, or is in the middle of a bulk apply."""
         running, addon = self._running, self._running.state.addons[name]
-        if not (value := running.addons.get(name)) or addon.running != addon.wanted:
-            return bool(addon.wanted)
+        if not running.covers(name):
+            return False
+        if not (value := running.addons.get(name)) or not addon.has_started or addon.pause:
+            return bool(addon.target)
         if any(release.events or release.applied != release.key for _, release in running.releases_of(value)):
             return True
-        return addon.good != addon.wanted and not self._progress.queue.untried
+        stored = addon.stored(addon.target)
+        is_counting = (name, addon.serial) in self._good_at
+        return not (stored and stored.is_good) and (is_counting or not self._progress.queue.untried)
 
     def entered(self, state: SetState) -> SetState:
         """The state with the moves that are due, where it still wants what they were observed on."""
         observed = self._running.state
         for name, release, move in self._moves:
             addon = state.addon(name)
-            if addon.serial != observed.addon(name).serial:
+            if addon.serial != observed.addon(name).serial or name not in self._running.addons:
                 continue
-            if move is Move.MARK_RUNNING:
-                state = state.with_addon(name, take.started(addon))
-            elif move is Move.MARK_GOOD:
-                state = state.with_addon(name, addon.marking_wanted(was_healthy=True))
+            if move is not Move.MARK_APPLIED:
+                state = state.with_addon(name, self._marked(name, addon, move))
             elif (old := state.releases.get(release)) and old == observed.releases.get(release):
                 state = state.with_release(release, old._replace(applied=old.key))
+        for name, addon in state.addons.items() if self.active else ():
+            if addon.pause and 0 < addon.pause.until <= self._store.client.server_time():
+                end = Command(Verb.RESUME, addon.pause.by, addon.pause.until, "the pause has run out")
+                state = commands.with_pause(state, name, end)
         return state
+
+    def _marked(self, name: str, addon: AddonState, move: Move) -> AddonState:
+        if move is Move.MARK_PASSED:
+            value, passed = self._running.addons[name], replace(addon, awaits_dry_run=False)
+            has_pre_hooks = any(release.awaits_pre_hooks for _, release in self._running.releases_of(value))
+            waits = has_pre_hooks or any(each.policy.depends_on for each in value.objects)
+            return passed if waits else take.started(passed)
+        if move is Move.MARK_RUNNING:
+            return take.started(addon)
+        return addon.marking(addon.target, was_healthy=True, is_good=move is Move.MARK_GOOD)
 
     def _advance(self, name: str, leaving: Callable[[str], Iterator[Ref]]) -> None:
         """An addon with several charts has a phase for each, and is in the earliest of them."""
-        state, addon = self._running.state, self._running.addons.get(name)
-        charts: Sequence[tuple[Rendering | None, Release]] = self._running.releases_of(addon) if addon else ()
+        stored, addon = self._running.state.addon(name), self._running.addons.get(name)
+        has_charts = addon and not self._running.awaits_dry_run(name)
+        charts: Sequence[tuple[Rendering | None, Release]] = (
+            self._running.releases_of(addon) if addon and has_charts else ()
+        )
         steps = []
         for chart, release in charts or [(None, Release())]:
             seen = self._observe(addon, chart, release, leaving) if addon else Observed(is_readable=False)
-            phase, move = next_step(state.addon(name), release, seen)
+            phase, move = next_step(stored, release, seen)
             steps.append((phase, move))
             if addon and chart and release.events:
                 self._run_hooks(addon, chart, release, phase, move)
-            if move in (Move.MARK_RUNNING, Move.MARK_APPLIED):
+            if addon and move is Move.DRY_RUN:
+                self._dry_runs.ask(addon)
+            if move in (Move.MARK_PASSED, Move.MARK_RUNNING, Move.MARK_APPLIED):
                 self._moves.append((name, chart.release if chart else "", move))
-        if all(move is Move.MARK_GOOD for _, move in steps):
-            self._moves.append((name, "", Move.MARK_GOOD))
+        for verdict in (Move.MARK_HEALTHY, Move.MARK_GOOD):
+            if all(move is verdict for _, move in steps):
+                self._moves.append((name, "", verdict))
         if (phase := min((phase for phase, _ in steps), key=list(Phase).index)) is not Phase.READY:
             self.phases[name] = phase
 
     def _observe(
         self, addon: Addon, chart: Rendering | None, release: Release, leaving: Callable[[str], Iterator[Ref]]
     ) -> Observed:
-        progress, stored = self._progress, self._running.state.addon(addon.name)
+        progress, running, name = self._progress, self._running, addon.name
+        stored, policies = (
+            running.state.addon(name),
+            [chart.policy] if chart else [e.policy for e in addon.objects],
+        )
         is_under_way = bool(release.events) or release.applied != release.key
-        if not is_under_way and stored.running == stored.wanted:
-            return Observed(is_healthy=self._is_healthy(addon))
-        refs = list(self._running.refs_of(chart.file)) if chart else []
-        policies = [chart.policy] if chart else [each.policy for each in addon.objects]
-        folders = {
-            f for each in policies for f in each.depends_on if chart or not within(f"{f}/", addon.name)
-        }
+        if running.pause_of(name):
+            return Observed(is_paused=True)
+        if not is_under_way and stored.has_started:
+            return self._observe_health(addon)
+        if running.awaits_dry_run(name):
+            refusals = self._dry_runs.refusals(name)
+            return Observed(
+                is_paused=all(each.paused for each in policies),
+                awaits_dependency=bool(progress.before_the_dry_run(addon)),
+                is_refused=None if refusals is None else bool(refusals),
+            )
+        refs = list(running.refs_of(chart.file)) if chart else []
+        folders = {f for each in policies for f in each.depends_on if chart or not within(f"{f}/", name)}
         attempt, job = release.attempt, self._hooks.get((chart.release, addon.revision)) if chart else None
-        may_retry = job.may_retry if job else self._settings.purpose is Purpose.SYNC
+        may_retry = job.may_retry if job else self._settings.retries_hooks
         hooks = self._due_hooks(addon, chart, release.events[0]) if chart and release.events else {}
         # A hook that has been patched since deserves another try.
         has_failed = (
@@ -176,7 +238,8 @@ class Rollouts:
         )
         return Observed(
             is_paused=all(each.paused for each in policies),
-            awaits_dependency=bool(progress.obstacle(sorted(folders))),
+            awaits_dependency=not stored.is_return and bool(progress.obstacle(sorted(folders))),
+            is_refused=False,
             has_foundations=all(progress.is_applied(ref) for ref in refs if is_foundation(ref.group_kind)),
             has_failed_hook=bool(has_failed) and (not may_retry or addon.name in self._undecided),
             is_applied=all(map(progress.is_applied, refs)),
@@ -185,14 +248,23 @@ class Rollouts:
             ),
         )
 
+    def _observe_health(self, addon: Addon) -> Observed:
+        key, now = (addon.name, self._running.state.addon(addon.name).serial), self._scheduler.now()
+        if not self._is_healthy(addon):
+            self._good_at.pop(key, None)
+            return Observed()
+        # Only a process that watches can tell that health has lasted.
+        good_at = self._good_at.setdefault(key, now + GOOD_AFTER if self._settings.daemon else math.inf)
+        return Observed(is_healthy=True, has_stayed_healthy=now >= good_at)
+
     def _is_healthy(self, addon: Addon) -> bool:
         """What was last in the way is asked first, so that a large addon is not gone through each time."""
         progress = self._progress
 
         def is_in_the_way(ref: Ref) -> bool:
             outcome = progress.outcomes.get(ref)
-            is_fine = outcome and outcome.health and not outcome.is_unhealthy and progress.is_applied(ref)
-            return ref in progress.running.catalog and not is_fine
+            is_fine = outcome and outcome.health and not (outcome.is_unhealthy or outcome.is_put_off)
+            return ref in progress.running.catalog and not (is_fine and progress.is_applied(ref))
 
         if (culprit := self._culprits.pop(addon.name, None)) is None or not is_in_the_way(culprit):
             culprit = next(filter(is_in_the_way, map(self._running.catalog.locate, addon.objects)), None)
@@ -208,7 +280,7 @@ class Rollouts:
     def _run_hooks(self, addon: Addon, chart: Rendering, release: Release, phase: Phase, move: Move) -> None:
         settings, attempt, event = self._settings, release.attempt, release.events[0]
         about = partial(self._outcome, addon, chart)
-        new = _Hooks(self._scheduler, may_retry=settings.purpose is Purpose.SYNC)
+        new = _Hooks(self._scheduler, may_retry=settings.retries_hooks)
         job = self._hooks.setdefault((chart.release, addon.revision), new)
         if settings.purpose is Purpose.DIFF:
             return
@@ -225,7 +297,11 @@ class Rollouts:
             elif job.waiting:
                 self._note(job.waiting)
         elif phase is Phase.HOOK_FAILED and attempt:
-            message = f"this {event} hook failed: {attempt.failure}; `addonmgr sync` tries it again"
+            remedy = f"`addonmgr retry {shlex.quote(addon.name)}` tries it again"
+            if event in take.ROLLBACK:
+                remedy = f"`addonmgr rollback {shlex.quote(addon.name)} --to {addon.revision}` tries it again"
+                remedy += ", and with --no-hooks goes on without it"
+            message = f"this {event} hook failed: {attempt.failure}; {remedy}"
             self._note(about(State.FAILED, message, attempt.hook, BlockKind.HOOK_FAILED))
         elif move is Move.RUN_HOOKS and attempt:
             self._note(about(State.BLOCKED, unfinished(release), attempt.hook))
@@ -239,6 +315,8 @@ class Rollouts:
     ) -> None:
         """On a worker thread."""
 
+        pause = self._running.state.addon(addon.name).pause if self._settings.request else None
+
         def told(outcome: Outcome) -> None:
             placed = self._outcome(addon, chart, outcome.state, outcome.message, outcome.ref)
             if outcome.action:
@@ -247,7 +325,8 @@ class Rollouts:
 
         def is_wanted() -> bool:
             state = self._store.state.state
-            return self.active and state.addon(state.name_now(addon.name)).wanted == addon.revision
+            now = state.addon(state.name_now(addon.name))
+            return self.active and now.target == addon.revision and now.pause in (None, pause)
 
         runner = HookRunner(
             self._store, chart.release, release, is_wanted, lambda o: self._scheduler.post(partial(told, o))

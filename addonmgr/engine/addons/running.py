@@ -1,14 +1,19 @@
 """What the cluster is to have. This reads only the stored state and revisions."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from addonmgr.core.addon.state import Release, SetState, fingerprint
+from addonmgr.core.addon.commands import pause_words
+from addonmgr.core.addon.hooks import RUN
+from addonmgr.core.addon.rollback import renamed
+from addonmgr.core.addon.state import Release, SetState, Verb, fingerprint
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Manifest, Ref, Rendering, overlaps
 from addonmgr.core.object.catalog import Catalog
 from addonmgr.core.object.order import is_foundation
 from addonmgr.core.object.record import Record
+from addonmgr.core.prune.rules import Uninstalled
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.errors import Fenced, KubeError
 from addonmgr.store.documents import NewerFormat
@@ -22,15 +27,19 @@ class Outdated(Fenced):
 class Running:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.state = SetState()
-        """The last one whose wanted revisions have all been read, or found lost."""
+        """The last one whose revisions have all been read, or found lost."""
+        self.wanted: dict[str, Addon] = {}
+        self.wanted_catalog = Catalog(store.client.namespace)
+        """Directories are compared with these two."""
         self.addons: dict[str, Addon] = {}
-        """The wanted revisions."""
         self.catalog = Catalog(store.client.namespace)
+        """These two are enforced. They differ from the wanted ones only by rollbacks."""
         self.lost: set[str] = set()
-        """The addons whose wanted revision is missing or corrupt."""
+        """The addons whose revision is missing or corrupt."""
         self.hooks: set[Ref] = set()
         self.departed: set[str] = set()
         """The addons that were removed or renamed, until the history has been told."""
+        self.covers = settings.covers
         self._settings = settings
         self._store = store
         self._gates: dict[str, str] = {}
@@ -49,20 +58,92 @@ class Running:
         if state is self.state and revisions.version == self._read:
             return [], [], set()
         version = revisions.version
-        values = {name: revisions.get(each.wanted_id) for name, each in state.addons.items() if each.wanted}
-        lost = {name for name, value in values.items() if not value}
-        if not all(revisions.is_lost(state.addon(name).wanted_id) for name in lost):
+        ids = {id_ for each in state.addons.values() for id_ in (each.wanted_id, each.target_id) if id_}
+        values = {id_: value for id_ in ids if (value := revisions.get(id_))}
+        if not all(map(revisions.is_lost, ids - values.keys())):
             return [], [], set()
-        old, before, self._read = self.state, self.addons, version
-        self.state, self.addons = state, {name: value for name, value in values.items() if value}
-        names = {name for name in {*before, *self.addons} if before.get(name) is not self.addons.get(name)}
-        changed = self.catalog.update({n: self.addons[n].objects if n in self.addons else () for n in names})
-        names |= {name for name in {*old.addons, *state.addons} if old.addon(name) is not state.addon(name)}
+        old, before, was_wanted, self._read = self.state, self.addons, self.wanted, version
+        self.state = state
+        self.wanted = {name: values[e.wanted_id] for name, e in state.addons.items() if e.wanted_id in values}
+        names, rewanted = _update(self.wanted_catalog, was_wanted, self.wanted)
+        self.addons = {
+            name: self._without_others(name, values[each.target_id]) if each.rollback else self.wanted[name]
+            for name, each in state.addons.items()
+            if each.target_id in values
+        }
+        more, changed = _update(self.catalog, before, self.addons)
+        lost = {name for name, each in state.addons.items() if each.target and name not in self.addons}
+        names |= more | {n for n in {*old.addons, *state.addons} if old.addon(n) is not state.addon(n)}
         self.departed = (self.departed | before.keys()) - self.addons.keys() - lost
         names, self.lost = names | (lost ^ self.lost), lost
         self._with_charts = [addon for addon in self.addons.values() if addon.charts]
-        self.hooks = {self.catalog.locate(h.manifest) for addon in self._with_charts for h in addon.hooks}
-        return changed, [*(old.dropped ^ state.dropped), *self._move_gates()], names
+        hooks = (hook for addon in self._with_charts for hook in addon.hooks if hook.events & RUN)
+        self.hooks = {self.catalog.locate(hook.manifest) for hook in hooks}
+        others = {*rewanted, *(old.dropped ^ state.dropped), *self._move_gates()}
+        for name in names:
+            if state.addon(name).command not in (None, old.addon(name).command) or (
+                state.addon(name).pause != old.addon(name).pause
+            ):
+                changed += self._objects_of(name)
+        return changed, sorted(others.difference(changed)), names
+
+    def _without_others(self, name: str, value: Addon) -> Addon:
+        """A rollback takes no object from another addon."""
+        value, wanted = renamed(value, name), self.wanted_catalog
+        own = [e for e in value.objects if all(c.addon == name for c in wanted.claims(wanted.locate(e)))]
+        value = value if len(own) == len(value.objects) else replace(value, objects=tuple(own))
+        return before if (before := self.addons.get(name)) == value and before else value
+
+    def _objects_of(self, name: str) -> list[Ref]:
+        recorded = (ref for ref, e in self._store.inventory.records().items() if self.addon_of(e) == name)
+        own = map(self.catalog.locate, self.addons[name].objects if name in self.addons else ())
+        return sorted({*recorded, *own})
+
+    def restored(self) -> Iterator[Ref]:
+        """The objects that were dropped, and that a rollback runs."""
+        return (ref for ref in self.state.dropped if ref in self.catalog and ref not in self.wanted_catalog)
+
+    def undone_by(self, ref: Ref) -> str:
+        """The addon that wants this object, if a rollback of that is why it does not run."""
+        claims = () if ref in self.catalog else self.wanted_catalog.claims(ref)
+        return next((each.addon for each in claims if each.addon not in self.lost), "")
+
+    def is_dropped(self, ref: Ref) -> bool:
+        return ref not in self.catalog and (ref in self.state.dropped or bool(self.undone_by(ref)))
+
+    def pause_of(self, name: str) -> str:
+        """Why nothing of an addon is written. `rollback` writes a paused one, and nothing else does."""
+        settings, pause = self._settings, self.state.addon(name).pause
+        if not settings.covers(name):
+            return f"only {settings.only} is being synced"
+        is_overruled = settings.request and settings.request.verb is Verb.ROLLBACK
+        return pause_words(name, pause) if pause and not is_overruled else ""
+
+    def dependencies(self, manifest: Manifest) -> tuple[str, ...]:
+        return () if self.state.addon(manifest.addon).is_return else manifest.policy.depends_on
+
+    def needs(self, name: str) -> set[str]:
+        """The addons that this one depends on, directly or not."""
+        found: set[str] = set()
+        todo = [name]
+        while todo:
+            objects = addon.objects if (addon := self.addons.get(todo.pop())) else ()
+            folders = {folder for each in objects for folder in each.policy.depends_on}
+            todo += (new := {other for folder in folders for other in self.around(folder)} - found)
+            found |= new
+        return found
+
+    def uninstalled(self) -> dict[str, list[Uninstalled]]:
+        running = {chart.release for addon in self._with_charts for chart in addon.charts}
+        found: dict[str, list[Uninstalled]] = {}
+        for id_, release in self.state.releases.items():
+            if (release.pre_delete or release.post_delete) and id_ not in running:
+                name = self.state.name_now(release.addon)
+                chart = Uninstalled(
+                    id_ * bool(self.state.addon(name).target), release.pre_delete, release.post_delete
+                )
+                found[name] = [*found.get(name, ()), chart]
+        return found
 
     def releases(self) -> Iterator[tuple[Addon, Rendering, Release]]:
         return ((addon, *each) for addon in self._with_charts for each in self.releases_of(addon))
@@ -80,11 +161,17 @@ class Running:
             if release.awaits_pre_hooks and is_shown:
                 self._gates[chart.file] = release.events[0]
                 self._unstarted.add(addon.name)
-        if not self._settings.preview:
-            self._unstarted.update(n for n, each in self.state.addons.items() if each.running != each.wanted)
+        self._unstarted.update(
+            name
+            for name, each in self.state.addons.items()
+            if not each.has_started and (self.awaits_dry_run(name) or not self._settings.preview)
+        )
         for path in old.keys() ^ self._gates.keys():
             yield from self.refs_of(path)
-        yield from self.state.dropped if unstarted != self._unstarted else ()
+        if unstarted != self._unstarted:
+            yield from self.state.dropped
+            for name in unstarted ^ self._unstarted:
+                yield from self._objects_of(name) if self.state.addon(name).rollback else ()
 
     def refs_of(self, path: str) -> Iterator[Ref]:
         return (ref for ref, manifest in self.catalog.below(path.rpartition("/")[0]) if manifest.file == path)
@@ -94,6 +181,10 @@ class Running:
         if (event := self._gates.get(manifest.file)) and not is_foundation(manifest.group_kind):
             return Block(BlockKind.HOOK, f"its chart's {event} hooks have not passed")
         return None
+
+    def awaits_dry_run(self, addon: str) -> bool:
+        """`diff` shows each change, whatever becomes of the others."""
+        return self.state.addon(addon).awaits_dry_run and self._settings.purpose is not Purpose.DIFF
 
     def has_started(self, addon: str) -> bool:
         """Until then, what the upgrade drops is still repaired."""
@@ -112,10 +203,14 @@ class Running:
         return bool(record and not self._is_noted(ref, record))
 
     def _is_noted(self, ref: Ref, record: Record) -> bool:
-        return ref in self.state.dropped or fingerprint(ref) in self.state.addon(self.addon_of(record)).added
+        return self.is_dropped(ref) or fingerprint(ref) in self.state.addon(self.addon_of(record)).added
 
     def around(self, folder: str) -> list[str]:
         return [name for name in self.state.addons if overlaps(name, folder)]
+
+    def has_been_healthy(self, folder: str) -> bool:
+        addons = map(self.state.addon, self.around(folder))
+        return all(each.was_healthy for addon in addons if (each := addon.stored(addon.target)))
 
     def last_applied(self, ref: Ref, record: Record) -> tuple[bool, Manifest | None]:
         """Whether the stored revisions have been searched yet, and the manifest that the object has."""
@@ -157,3 +252,9 @@ def _stage(state: SetState, name: str) -> tuple[object, ...]:
     """What decides which manifests an addon's objects are to have."""
     addon, releases = state.addon(name), state.releases.values()
     return addon.serial, addon.running, [each.awaits_pre_hooks for each in releases if each.addon == name]
+
+
+def _update(catalog: Catalog, old: dict[str, Addon], new: dict[str, Addon]) -> tuple[set[str], list[Ref]]:
+    """Returns the addons and the objects that have changed."""
+    names = {name for name in {*old, *new} if old.get(name) is not new.get(name)}
+    return names, catalog.update({name: new[name].objects if name in new else () for name in names})

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from addonmgr.core.addon import retention, take
 from addonmgr.core.addon.behind import ThisNode, files_go_back
 from addonmgr.core.addon.state import Copy, Position, SetState, is_lower, manifest_mark
-from addonmgr.core.addon.value import Addon
+from addonmgr.core.addon.value import Addon, declared_digest
 from addonmgr.core.model import Ref, Rendering, short_hash, within
 from addonmgr.core.object.order import is_foundation
 from addonmgr.engine.addons.case import Case
@@ -43,7 +43,7 @@ class Taking:
         elif case.is_current and addon and self._has_later_files(case):
             state, name = self._named(state, case), case.local
             stored = take.with_inputs(state.addon(name), case.inputs)
-            state = self._with_releases(state.with_addon(name, stored), addon)
+            state = state if stored.rollback else self._with_releases(state, addon)
             state = state.with_addon(name, take.with_revision(stored, addon, self._id_for(state, addon)))
         elif not case.is_current:
             state = state.with_addon(name, take.seen(state.addon(name), case.inputs))
@@ -86,7 +86,7 @@ class Taking:
         replaced = [
             manifest_mark(ref, digest)
             for ref, digest in applied.items()
-            if not any(claim.digest == digest for claim in catalog.claims(ref))
+            if not any(claim.digest == declared_digest(digest) for claim in catalog.claims(ref))
         ]
         replaced += (wanted.outline, wanted.revision) if wanted else filter(None, [case.stored.wanted])
         # The settings above an addon, and the vars file, do not go with it.
@@ -111,11 +111,26 @@ class Taking:
         state = replace(state.with_addon(name, stored), dropped=state.dropped - after)
         if not addon:
             return state
-        state = self._with_releases(take.without_marks(state, {addon.outline, *marks_of(case)}), addon)
-        waits = any(state.releases[chart.release].awaits_pre_hooks for chart in addon.charts) or any(
-            each.policy.depends_on or each.policy.paused for each in case.changed.values()
+        state = take.without_marks(state, {addon.outline, *marks_of(case)})
+        return state if stored.rollback else self._begin(self._with_releases(state, addon), case, addon)
+
+    def _begin(self, state: SetState, case: Case, addon: Addon) -> SetState:
+        """A change with nothing to wait for starts in the same write."""
+        stored, releases = state.addon(addon.name), [state.releases[chart.release] for chart in addon.charts]
+        records = (
+            (each, self.store.inventory.get(self.directory.catalog.locate(each))) for each in addon.objects
         )
-        return state if waits else state.with_addon(name, take.started(state.addon(name)))
+        changes = sum(not record or record.digest != each.digest for each, record in records)
+        others = len(case.lacking) + any(each.events for each in releases)
+        # A first install has nothing to break.
+        is_upgrade = stored.running and (case.stored.is_installed or case.stored.rollback)
+        stored = replace(stored, awaits_dry_run=bool(is_upgrade and changes and changes + others > 1))
+        waits = any(each.awaits_pre_hooks for each in releases) or any(
+            (each.policy.depends_on and not stored.is_return) or each.policy.paused
+            for each in case.changed.values()
+        )
+        is_ready = not (waits or stored.awaits_dry_run or stored.pause)
+        return state.with_addon(addon.name, take.started(stored) if is_ready else stored)
 
     def _with_releases(self, state: SetState, addon: Addon) -> SetState:
         for chart in addon.charts:

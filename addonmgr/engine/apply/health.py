@@ -21,6 +21,9 @@ class HealthCache:
     def is_wanted(self, want: Desired) -> bool:
         if self._settings.wait or self._settings.purpose in (Purpose.STATUS, Purpose.RUN):
             return True
+        return self.is_awaited(want) or want.manifest.policy.rolls_back
+
+    def is_awaited(self, want: Desired) -> bool:
         return any(within(want.manifest.file, folder) for folder in self._awaited())
 
     def get(self, ref: Ref, live: Live | None) -> Health | None:

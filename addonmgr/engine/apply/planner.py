@@ -15,6 +15,7 @@ from addonmgr.core.object.record import Record, is_applied
 from addonmgr.core.object.redact import hide_values
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
+from addonmgr.engine.apply.dry_runs import DryRuns
 from addonmgr.engine.apply.health import HealthCache
 from addonmgr.engine.apply.task import HELD_BACK, ApplyTask, Job, outcome_of
 from addonmgr.engine.cluster.cache import Cache
@@ -48,6 +49,7 @@ class ApplyPlanner:
             ),
         )
         self._redefined: dict[GroupKind, float] = {}
+        self.dry_runs = DryRuns(settings, progress, cache, self._redefined, self.recheck)
         self._checked_version = -1
         self._unchecked_since = math.inf
 
@@ -73,15 +75,17 @@ class ApplyPlanner:
     def plan(self, want: Desired, now: float) -> Outcome | None:
         """None if the object is left with the queue."""
         ref, manifest, record = want.ref, want.manifest, self._inventory.get(want.ref)
+        running, want = self._running, want._replace(pause=self._running.pause_of(manifest.addon))
         self.recheck()
         if block := want.block:
             return outcome_of(want, State.FAILED, block.message)._replace(block=block)
-        if not is_applied(record, want):
-            if gate := self._running.gate(manifest):
-                return self._plan(want, record, now, gate.message)
-            if manifest.policy.depends_on and self._settings.purpose is not Purpose.DIFF:
+        if not (is_applied(record, want) or want.pause):
+            has_dependencies = running.dependencies(manifest) and self._settings.purpose is not Purpose.DIFF
+            if running.awaits_dry_run(manifest.addon) or (has_dependencies and not running.gate(manifest)):
                 self._queue.park(ref, _DEPENDENCIES)
                 return None
+            if gate := running.gate(manifest):
+                return self._plan(want, record, now, gate.message)
         return self._plan(want, record, now, "")
 
     def check_dependencies(self, now: float) -> list[Outcome] | None:
@@ -89,19 +93,26 @@ class ApplyPlanner:
         self._unchecked_since = min(self._unchecked_since, now)
         if not self._queue.has_tried(self._unchecked_since if self._settings.daemon else math.inf):
             return None
-        outcomes = []
+        outcomes: list[Outcome] = []
         self._checked_version, self._unchecked_since = self._outcomes.version, math.inf
-        find = cache(self._progress.obstacle)
+        running, find, first = self._running, cache(self._progress.obstacle), cache(self._before_the_dry_run)
         for ref in sorted(self._queue.unpark(_DEPENDENCIES)):
-            if want := self._catalog.desired(ref):
-                blocker = find(want.manifest.policy.depends_on)
-                if blocker or ref in self._queue.running:
-                    self._queue.park(ref, _DEPENDENCIES)
-                if ref not in self._queue.running and (
-                    outcome := self._plan(want, self._inventory.get(ref), now, blocker)
-                ):
-                    outcomes.append(outcome)
+            if not (want := self._catalog.desired(ref)):
+                continue
+            name, gate = want.manifest.addon, running.gate(want.manifest)
+            if running.awaits_dry_run(name):
+                blocker = first(name) or self.dry_runs.blocker(name, ref)
+            else:
+                blocker = gate.message if gate else find(running.dependencies(want.manifest))
+            if blocker != "" or ref in self._queue.running:
+                self._queue.park(ref, _DEPENDENCIES)
+            if blocker is not None and ref not in self._queue.running:
+                want = want._replace(pause=running.pause_of(name))
+                outcomes += filter(None, [self._plan(want, self._inventory.get(ref), now, blocker)])
         return outcomes
+
+    def _before_the_dry_run(self, name: str) -> str:
+        return self._progress.before_the_dry_run(self._running.addons[name])
 
     def _plan(self, want: Desired, record: Record | None, now: float, blocker: str) -> Outcome | None:
         if record and record.sensitive and not is_applied(record, want):
@@ -150,7 +161,7 @@ class ApplyPlanner:
         if (
             not (record and record.digest)
             or is_applied(record, want)
-            or new.policy.paused
+            or hands_off(want)
             or self._settings.preview
         ):
             return True, None
@@ -169,6 +180,8 @@ class ApplyPlanner:
             rest.state is State.SYNCED and (is_unserved or self._queue.backoff.attempts(ref))
         ):
             return True
+        if self._settings.purpose is Purpose.DIFF and rest.state is State.PAUSED:
+            return self._settings.covers(manifest.addon)
         if self._settings.purpose is Purpose.STATUS and manifest.mode is Mode.ENSURE_EXISTS and live:
             return True
         return self.health.is_wanted(want) and not (known and self.health.get(ref, live))

@@ -1,10 +1,19 @@
 """Brings one object in line with its manifest. This runs on a worker thread."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from addonmgr.core.addon.version import changed_images, container_images
-from addonmgr.core.health.conditions import HEALTHY, Condition, Health, has_status, health
+from addonmgr.core.health.conditions import (
+    HEALTHY,
+    Condition,
+    Health,
+    has_status,
+    health,
+    unused_claims_class,
+)
 from addonmgr.core.model import CRD, SETTINGS_FILE, GroupKind, Json, Mode
 from addonmgr.core.object import record as records
 from addonmgr.core.object.catalog import Desired
@@ -21,14 +30,14 @@ from addonmgr.engine.apply.writer import Writer
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.errors import KubeError, Refused
-from addonmgr.kube.resource import Resource
+from addonmgr.kube.resource import STORAGE_CLASSES, Resource
 from addonmgr.source.settings.images import images_in
 from addonmgr.store.backup import Backup
 from addonmgr.store.store import Store
 
 HELD_BACK = (State.BLOCKED, State.FAILED)
 _RACES = 4
-_SCHEMA_LAG = 10.0
+SCHEMA_LAG = 10.0
 """For this long after a CRD changed, the server may still judge its objects by the old schema."""
 _LONGEST_MESSAGE = 1000
 _RECREATE = f"{SETTINGS_FILE} has `recreate: true`"
@@ -83,6 +92,7 @@ class ApplyTask:
         self._live: Live | None = None
         self._replaced: Json | None = None
         """What was deleted in order to be recreated."""
+        self._ignores_pause = False
 
     def _saw(self, obj: Json | None) -> None:
         self._obj, self._live = obj, summarise(obj) if obj else None
@@ -126,11 +136,20 @@ class ApplyTask:
 
     def _health(self, obj: Json) -> Health:
         """Our own words come first. After them, a controller may quote the object."""
+        if self._awaits_a_pod(obj):
+            return HEALTHY
         condition, message, lacks_pods = health(self._want.ref.group_kind, obj)
         ours, colon, theirs = message.partition(": ")
         return Health(
             condition, ours + colon + (theirs and self._said(theirs)[:_LONGEST_MESSAGE]), lacks_pods
         )
+
+    def _awaits_a_pod(self, claim: Json) -> bool:
+        if name := unused_claims_class(self._want.ref.group_kind, claim):
+            with suppress(KubeError):
+                storage_class = self._client.get(STORAGE_CLASSES.path(name=name))
+                return storage_class.get("volumeBindingMode") == "WaitForFirstConsumer"
+        return False
 
     def _look_and_act(self) -> Outcome:
         if self._job.assume_absent:
@@ -154,13 +173,18 @@ class ApplyTask:
 
     def _decide(self) -> Act | Rest:
         record = self._inventory.get(self._want.ref)
-        return decide(self._want, record, self._live, self._settings.me, self._job.blocker)
+        want, live = self._want, self._live
+        if self._ignores_pause:
+            manifest = replace(want.manifest, policy=replace(want.manifest.policy, paused=False))
+            want, live = want._replace(manifest=manifest, pause=""), live and live._replace(paused=False)
+        return decide(want, record, live, self._settings.me, self._job.blocker)
 
     def _act(self) -> Outcome | None:
         """None if the object has to be looked at again."""
         decision, obj, live = self._decide(), self._obj, self._live
         if isinstance(decision, Rest):
-            return self._rest(decision)
+            is_previewed = decision.state is State.PAUSED and self._settings.purpose is Purpose.DIFF
+            return self._once_resumed(decision) if is_previewed else self._rest(decision)
         if obj and live and decision.step is Step.VERIFY and self._matches(obj, live):
             return self._rest(Rest(State.SYNCED))
         if live:
@@ -178,6 +202,14 @@ class ApplyTask:
         if decision.step is Step.MARK:
             return self._done(decision, obj, self._writer.mark(obj))
         return self._apply(decision, obj)
+
+    def _once_resumed(self, pause: Rest) -> Outcome:
+        """The paused object, with what ending the pause would do to it."""
+        outcome, self._ignores_pause = self._rest(pause), True
+        with suppress(KubeError):
+            if not isinstance(self._decide(), Rest) and (then := self._act()) and then.action:
+                return outcome._replace(before=then.before, after=then.after, fields=then.fields)
+        return outcome
 
     def _rest(self, rest: Rest) -> Outcome:
         want, obj = self._want, self._obj
@@ -243,7 +275,7 @@ class ApplyTask:
     @property
     def _schema_lags(self) -> bool:
         changed = self._redefined.get(self._want.ref.group_kind)
-        return changed is not None and (self._settings.preview or self._now() < changed + _SCHEMA_LAG)
+        return changed is not None and (self._settings.preview or self._now() < changed + SCHEMA_LAG)
 
     def _apply(self, act: Act, obj: Json) -> Outcome | None:
         try:
@@ -315,6 +347,8 @@ class ApplyTask:
             self._inventory.update(
                 want.ref, lambda old: records.synced(old, want, self._job.resource.plural, live)
             )
+            if not (before or act.drift or act.action is Action.RECREATED):
+                self._note(creator=want.manifest.addon)
         if before and not fields:
             return outcome_of(want, State.SYNCED)
         if want.manifest.defines and before:
@@ -340,7 +374,9 @@ class ApplyTask:
         message = self._said(error) if isinstance(error, Refused) else str(error)
         if len(message) > _LONGEST_MESSAGE:
             message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
-        outcome = outcome_of(want, State.FAILED, message)._replace(uid=live.uid if live else "")
+        is_denied = isinstance(error, Refused) and error.lacks_rights
+        state = State.UNKNOWN if is_denied and self._settings.purpose is Purpose.STATUS else State.FAILED
+        outcome = outcome_of(want, state, message)._replace(uid=live.uid if live else "")
         return Result(outcome, bool(live), live, error)
 
 

@@ -45,6 +45,9 @@ def gather(settings: Settings, progress: Progress, directory: Directory, served:
         only_kinds=legacy.kinds(settings) if settings.prune_override else None,
         refused=refused,
         hooks=progress.running.hooks,
+        pause_of=progress.running.pause_of,
+        removing=settings.only if settings.removes else "",
+        uninstalled=progress.running.uninstalled(),
     )
 
 

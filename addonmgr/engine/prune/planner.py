@@ -233,7 +233,11 @@ class PrunePlanner:
             return None
         # Until the object has been seen, only the rules that need no look at it can speak.
         live = self._cache.get(ref)[1] or Live(record.uid, set_name=me.set_name, managed=True, prune="true")
-        return Candidate(ref, record, live, around, bool(uid), self._running.addon_of(record))
+        running = self._running
+        candidate = Candidate(ref, record, live, around, bool(uid), running.addon_of(record))
+        if addon := running.undone_by(ref):
+            return candidate._replace(created_by_upgrade=running.state.name_now(record.creator) == addon)
+        return candidate
 
     def _may_stay(self, candidate: Candidate | None) -> bool:
         if not candidate or self._outcomes.state(candidate.ref) is State.GONE:

@@ -10,6 +10,7 @@ from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record
 from addonmgr.core.object.redact import hide_values, scrub
 from addonmgr.core.prune.rules import SERVICE, Candidate, Keep, occupied_by, reason_to_keep
+from addonmgr.core.text import some
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune.context import holders
 from addonmgr.engine.prune.legacy import is_legacy
@@ -33,8 +34,12 @@ def outcome_of(candidate: Candidate, state: State, message: str = "") -> Outcome
     )
 
 
+def _why_unwanted(candidate: Candidate) -> str:
+    return "it has no manifest" if candidate.created_by_upgrade is None else "the rollback does not run it"
+
+
 def kept(candidate: Candidate, keep: Keep) -> Outcome:
-    message = keep.reason if candidate.legacy else f"it has no manifest, but {keep.reason}"
+    message = keep.reason if candidate.legacy else f"{_why_unwanted(candidate)}, but {keep.reason}"
     return outcome_of(candidate, keep.state, message)._replace(block=keep.block)
 
 
@@ -74,7 +79,8 @@ class PruneTask:
                 try:
                     return self._prune()
                 except Refused as refusal:
-                    if not refusal.raced:
+                    # With a 404, another process has been first.
+                    if not (refusal.raced or (refusal.status == 404 and not refusal.unserved)):
                         raise
             raise KubeError("it keeps changing between being looked at and being deleted")
         except KubeError as error:
@@ -103,8 +109,16 @@ class PruneTask:
         if keep := self._still_needed():
             return self._keep(keep, live)._replace(again=True)
         reason = "kube-addon-manager left it" if self.candidate.legacy else "its manifest is gone"
+        reason = (
+            "the upgrade that created it was rolled back" if self.candidate.created_by_upgrade else reason
+        )
+        skipped = tuple(
+            f"its chart's post-delete hook ({some(chart.post_delete)}) is not run; `addonmgr remove` runs it"
+            for chart in self.candidate._replace(live=live).charts
+            if chart.post_delete
+        )
         if self.settings.preview:
-            outcome = self._outcome(State.DRIFTED, reason)
+            outcome = self._outcome(State.DRIFTED, reason)._replace(warnings=skipped)
             before = hide_values(content(obj), None, sensitive=self.candidate.record.sensitive)[0]
             return Result(outcome._replace(action=Action.PRUNED, before=before))
 
@@ -115,7 +129,7 @@ class PruneTask:
             return Result(self._outcome(State.WAITING, "its record in the inventory is changing"), True, live)
         # Only the version that the rules saw: it may have been paused or annotated since.
         self.store.client.delete(path, live.uid, resource_version=live.resource_version)
-        pruned = self._outcome(State.GONE, reason)._replace(action=Action.PRUNED)
+        pruned = self._outcome(State.GONE, reason)._replace(action=Action.PRUNED, warnings=skipped)
         if obj["metadata"].get("finalizers") or ref.group_kind in _LINGERING:
             # The record stays until the object has gone.
             return Result(pruned, True, live._replace(terminating=True))
@@ -136,7 +150,9 @@ class PruneTask:
             if not obj or (live := summarise(obj)).terminating:
                 continue
             # A preview has not deleted what would go first.
-            if not self.settings.preview or reason_to_keep(Candidate(inner, record, live, around)):
+            if not self.settings.preview or reason_to_keep(
+                Candidate(inner, record, live, around, addon=record.addon)
+            ):
                 return occupied_by(inner)
         return None
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from addonmgr.core.addon.state import Command
 from addonmgr.core.addon.status import AddonStatus, Tally, addon_status
 from addonmgr.core.addon.version import version_of
 from addonmgr.core.block import BlockKind
@@ -38,7 +39,10 @@ class Addons:
             self._members[ref] = name
 
     def revision(self, name: str) -> str:
-        return self._running.state.addon(name).wanted
+        return self._running.state.addon(name).target
+
+    def command(self, name: str) -> Command | None:
+        return self._running.state.addon(name).command
 
     def version(self, name: str) -> str:
         return addon.version if (addon := self._running.addons.get(name)) else ""

@@ -3,6 +3,7 @@
 import math
 
 from addonmgr.core.addon.history import Change
+from addonmgr.core.addon.state import Command
 from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Json
@@ -36,6 +37,7 @@ class History:
         """For each addon, the unsent change to which its next action is added."""
         self._early: dict[str, list[Outcome]] = {}
         """What was applied so that a chart could be rendered counts for the revision that has the chart."""
+        self._commands: dict[str, Command] = {}
         self._sending: list[Change] = []
         self._token = ""
         self._exchange = Background(scheduler, self._send, self._take)
@@ -85,6 +87,14 @@ class History:
         for addon in self._addons.take_departures():
             self._add_current(addon)
 
+    def record_commands(self) -> None:
+        """`onFailure` and the end of a pause are in the history even if they write no object."""
+        for addon, each in self._store.state.state.addons.items():
+            is_told = not each.command or self._commands.get(addon) == each.command
+            if each.command and not is_told and self._addons.command(addon) == each.command:
+                self._commands[addon] = each.command
+                self._add_current(addon).in_force = False
+
     def record_health(self, status: AddonStatus) -> None:
         entry, health = self.latest.get(status.name), status.health or ""
         is_stored = entry and (entry["revision"], entry["health"]) == (status.revision, health)
@@ -102,6 +112,7 @@ class History:
     def _add(self, addon: str, revision: str, version: str) -> Change:
         node = self._addons.brought_by(addon) or self._me.node
         change = Change(addon, revision, timestamp(self._store.client.server_time()), node, version)
+        change.command = self._addons.command(addon)
         self._changes.append(change)
         if len(self._changes) > 2 * _BACKLOG:
             del self._changes[:_BACKLOG]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from addonmgr.core.addon.state import SetState
 from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.model import Problem, Ref, within
 from addonmgr.core.object.outcome import Outcome, State
@@ -26,6 +27,13 @@ class Report:
     has_lower_release: bool = False
     is_outsider: bool = False
     """The set has nodes, and this machine is none of them."""
+    before: SetState = field(default_factory=SetState)
+    after: SetState = field(default_factory=SetState)
+    """The set's state. In a preview, what it would be."""
+    known: set[str] = field(default_factory=set)
+    """Every addon of the directory and of the cluster."""
+    left: list[Ref] = field(default_factory=list)
+    """The EnsureExists objects that a rollback has left as they are."""
 
     @property
     def has_errors(self) -> bool:
@@ -33,7 +41,7 @@ class Report:
 
     def only(self, addon: str) -> "Report":
         """With the problems that are in no other addon."""
-        names = {each.name for each in self.addons}
+        names = {*(each.name for each in self.addons), *self.known}
 
         def concerns(problem: Problem) -> bool:
             around = (name for name in names if problem.file == name or within(problem.file, name))
@@ -51,5 +59,9 @@ class Report:
         )
 
     @property
-    def unhealthy(self) -> list[Outcome]:
-        return [o for o in self.outcomes if o.is_unhealthy]
+    def unready(self) -> list[Outcome]:
+        return [o for o in self.outcomes if o.is_unhealthy or o.is_put_off]
+
+    @property
+    def has_converged(self) -> bool:
+        return not (self.has_errors or self.hold or any(o.state is State.BLOCKED for o in self.outcomes))

@@ -1,0 +1,98 @@
+"""Which revision a rollback goes to, and what of that it runs."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+
+from addonmgr.core.addon.state import AddonState, StoredRevision
+from addonmgr.core.addon.value import Addon
+from addonmgr.core.model import CRD, MODE_LABEL, NAMESPACE, Manifest, Ref, digest
+from addonmgr.core.prune.rules import PROTECTED
+
+
+def earlier(addon: AddonState) -> list[StoredRevision]:
+    """The whole revisions that ran before the present one, the latest first."""
+    names = [each.revision for each in addon.revisions]
+    before = addon.revisions[: names.index(addon.target)] if addon.target in names else addon.revisions
+    return [each for each in reversed(before) if each.has_run and not each.is_partial]
+
+
+def last_good(addon: AddonState) -> StoredRevision | None:
+    return next((each for each in earlier(addon) if each.is_good), None)
+
+
+def to_run(
+    name: str,
+    old: Addon,
+    wanted: Addon | None,
+    locate: Callable[[Manifest], Ref],
+    applied: Callable[[Ref], str],
+) -> Addon:
+    """`applied` gives the digest of the manifest that an object has now.
+
+    A CRD that goes back loses its objects' new fields, and a claim cannot shrink. So those stay as they are.
+    """
+    old = renamed(old, name)
+    newer = {locate(each): each for each in wanted.objects} if wanted else {}
+    objects = {ref: _with_settings(each, newer.get(ref)) for each in old.objects if (ref := locate(each))}
+    for ref in [ref for ref in {**objects, **newer} if ref.group_kind in PROTECTED and applied(ref)]:
+        if ref.group_kind == NAMESPACE and ref in objects:
+            continue
+        if ref in newer and newer[ref].digest == applied(ref):
+            objects[ref] = _at_once(newer[ref])
+        elif ref in objects and objects[ref].digest != applied(ref):
+            del objects[ref]
+    paused = {chart.release for chart in wanted.charts if chart.policy.paused} if wanted else set()
+    charts = (
+        e._replace(policy=replace(e.policy, paused=e.release in paused, depends_on=())) for e in old.charts
+    )
+    return replace(old, objects=tuple(objects.values()), charts=tuple(charts))
+
+
+def _at_once(manifest: Manifest) -> Manifest:
+    return replace(manifest, policy=replace(manifest.policy, depends_on=()))
+
+
+def _with_settings(old: Manifest, new: Manifest | None) -> Manifest:
+    """The mode and the settings say what people may have changed in the cluster since, so they stay."""
+    if not new:
+        return _at_once(replace(old, policy=replace(old.policy, paused=False)))
+    changed = new if old.content == new.content else old
+    changed = replace(changed, file=old.file, mode=new.mode, policy=new.policy)
+    if old.content != new.content and (old.mode, old.policy.ignore) != (new.mode, new.policy.ignore):
+        body = old.body()
+        body["metadata"].setdefault("labels", {})[MODE_LABEL] = new.mode
+        content = json.dumps(body, sort_keys=True).encode()
+        changed = replace(changed, content=content, digest=digest(content + repr(new.policy.ignore).encode()))
+    return _at_once(changed)
+
+
+def renamed(addon: Addon, name: str) -> Addon:
+    if addon.name == name:
+        return addon
+
+    def path(file: str) -> str:
+        return name + file.removeprefix(addon.name) if file.startswith(addon.name) else file
+
+    def moved(manifest: Manifest) -> Manifest:
+        return replace(manifest, addon=name, file=path(manifest.file))
+
+    return replace(
+        addon,
+        name=name,
+        objects=tuple(map(moved, addon.objects)),
+        hooks=tuple(replace(hook, manifest=moved(hook.manifest)) for hook in addon.hooks),
+        charts=tuple(chart._replace(file=path(chart.file)) for chart in addon.charts),
+    )
+
+
+def migrated_crd(old: Addon, running: Addon) -> str:
+    """One whose objects are stored in another version than under the old revision."""
+    now = {each.name: each for each in running.objects if each.group_kind == CRD}
+    crds = (each for each in old.objects if each.group_kind == CRD)
+    return next((e.name for e in crds if e.name in now and _stored(e) != _stored(now[e.name])), "")
+
+
+def _stored(crd: Manifest) -> list[str]:
+    versions = json.loads(crd.content).get("spec", {}).get("versions", ())
+    return [each.get("name") for each in versions if each.get("storage")]

@@ -1,0 +1,232 @@
+"""Tries an upgrade's changes as dry runs, before any of them is made."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from addonmgr.core.addon.dry_run import Refusal, Upgrade, holds_back
+from addonmgr.core.addon.value import Addon
+from addonmgr.core.block import Block, BlockKind
+from addonmgr.core.model import NAMESPACE, GroupKind, Problem, Ref, within
+from addonmgr.core.object.catalog import Desired
+from addonmgr.core.object.live import Live
+from addonmgr.core.object.order import is_custom
+from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.core.text import count
+from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.apply.task import SCHEMA_LAG, ApplyTask, Job, outcome_of
+from addonmgr.engine.cluster.cache import Cache
+from addonmgr.engine.runtime.background import Background
+from addonmgr.engine.settings import Purpose, Settings
+from addonmgr.kube.errors import KubeError, Refused, Unreachable
+from addonmgr.kube.resource import Resource
+
+_BINDINGS = Resource(
+    "admissionregistration.k8s.io",
+    "v1",
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+    namespaced=False,
+)
+_CALM = 2.0
+"""A refusal counts only this long after the set's last change, which may have been the cure."""
+_NAMED = 20
+
+
+@dataclass
+class _Try:
+    serial: int
+    work: "Background[dict[Ref, Outcome]]" = field(init=False)
+    next: Callable[[], dict[Ref, Outcome]] = dict
+    found: dict[Ref, Outcome] | None = None
+    refusals: dict[Ref, Outcome] | None = None
+    """What was found, once it counts."""
+
+
+class DryRuns:
+    def __init__(
+        self,
+        settings: Settings,
+        progress: Progress,
+        cache: Cache,
+        redefined: Mapping[GroupKind, float],
+        changed: Callable[[], None],
+    ) -> None:
+        self.version = 0
+        self._settings = replace(settings, purpose=Purpose.DIFF)
+        self._progress, self._running, self._cache = progress, progress.running, cache
+        self._calm = 0.0 if settings.preview else _CALM
+        self._redefined, self._changed = redefined, changed
+        self._tries: dict[str, _Try] = {}
+        self._changes, self._changed_at = 0, -math.inf
+
+    @property
+    def due(self) -> float:
+        return min((each.work.due for each in self._tries.values()), default=math.inf)
+
+    @property
+    def is_busy(self) -> bool:
+        return any(each.work.pending for each in self._tries.values())
+
+    def refusals(self, name: str) -> Mapping[Ref, Outcome] | None:
+        """None until they are known."""
+        found = self._tries.get(name)
+        return found.refusals if found and found.serial == self._running.state.addon(name).serial else None
+
+    def is_about_to_tell(self, name: str) -> bool:
+        addon = self._running.addons.get(name) if self._running.awaits_dry_run(name) else None
+        return bool(addon and not (self.refusals(name) or self._progress.before_the_dry_run(addon)))
+
+    def blocker(self, name: str, ref: Ref) -> str | None:
+        """Why a new manifest has to wait. None if that is about to be known."""
+        if not (refusals := self.refusals(name)):
+            return None
+        if ref in refusals:
+            return refusals[ref].message
+        return f"withheld, as the server refuses {min(refusals)} and an addon changes whole"
+
+    def explained(self, blocked: Outcome) -> Outcome:
+        if not (refusals := self.refusals(blocked.addon)):
+            return blocked
+        state = State.FAILED if blocked.ref in refusals else State.BLOCKED
+        return blocked._replace(state=state, block=Block(BlockKind.REFUSED, blocked.message, blocked.addon))
+
+    def problems(self) -> Iterator[Problem]:
+        for name in sorted(self._tries):
+            if refusals := [each for _, each in sorted((self.refusals(name) or {}).items())]:
+                addon = self._running.state.addon(name)
+                causes = [f"{each.place}: {each.ref}: {each.message}" for each in refusals[:_NAMED]]
+                causes += [f"and {len(refusals) - _NAMED} more"] * (len(refusals) > _NAMED)
+                message = (
+                    f"nothing of {addon.named(addon.wanted)} is applied, and {addon.named(addon.running)} "
+                    f"stays, as the server refuses {count(len(refusals), 'change')}: {' | '.join(causes)}"
+                )
+                yield Problem(name, 0, message)
+
+    def ask(self, addon: Addon) -> None:
+        serial, old = self._running.state.addon(addon.name).serial, self._tries.get(addon.name)
+        if not old or old.serial != serial:
+            new = self._tries[addon.name] = _Try(serial)
+            new.work = Background(self._cache.scheduler, lambda: new.next(), partial(self._take, new))
+            new.work.ask()
+
+    def retry(self) -> None:
+        for each in self._tries.values():
+            if each.refusals:
+                each.work.ask()
+
+    def reconsider(self, ref: Ref, live: Live | None) -> None:
+        """To delete an object is one remedy for an immutable field, so it must not be repaired first."""
+        for each in self._tries.values():
+            refusal = (each.refusals or {}).get(ref)
+            if refusal and refusal.uid and (not live or live.uid != refusal.uid):
+                each.found = each.refusals = None
+                each.work.ask()
+                self._tell()
+
+    def clear(self) -> None:
+        self._tries.clear()
+
+    def step(self, now: float) -> None:
+        running, progress = self._running, self._progress
+        if self._changes != progress.outcomes.changes:
+            self._changes, self._changed_at = progress.outcomes.changes, now
+        for name, each in list(self._tries.items()):
+            is_current = running.awaits_dry_run(name) and each.serial == running.state.addon(name).serial
+            if not is_current or name not in running.addons:
+                del self._tries[name]
+                continue
+            if each.found and each.work.started < self._changed_at + self._calm and not each.work.running:
+                each.work.ask(self._changed_at + self._calm)
+            if each.work.due <= now:
+                each.next = self._prepare(running.addons[name], now)
+                each.work.step(now)
+        is_calm = not progress.queue.untried and all(
+            e.found and not e.work.pending for e in self._tries.values()
+        )
+        for each in self._tries.values():
+            if each.found != each.refusals and (is_calm or each.found == {}):
+                each.refusals = each.found
+                self._tell()
+
+    def _take(self, done: _Try, found: dict[Ref, Outcome]) -> None:
+        done.found = found
+
+    def _tell(self) -> None:
+        self.version += 1
+        self._changed()
+        self._progress.queue.add(self._running.state.dropped.intersection(self._progress.outcomes))
+
+    def _prepare(self, addon: Addon, now: float) -> Callable[[], dict[Ref, Outcome]]:
+        running, catalog, served = self._running, self._running.catalog, self._cache.discovery.served
+        changes = self._progress.changes(addon)
+        records = ((ref, self._progress.store.inventory.get(ref)) for ref in running.state.dropped)
+        webhooks = (each.body().get("webhooks", ()) for each in addon.objects if "Webhook" in each.kind)
+        upgrade = Upgrade(
+            [want.ref for want in changes],
+            [ref for ref, record in records if record and running.addon_of(record) == addon.name],
+            {each.get("name") for found in webhooks for each in found},
+        )
+        redefined = {kind for kind, at in list(self._redefined.items()) if now < at + SCHEMA_LAG}
+        redefined |= {want.manifest.defines[0] for want in changes if want.manifest.defines}
+        files = {want.manifest.file for want in changes}
+        jobs, unserved = [], {}
+        for want in changes:
+            ref, manifest = want.ref, want.manifest
+            resource = served.exactly(ref.group_kind, manifest.api_version)
+            # An operator that it waits for may bring a new schema.
+            follows = any(within(file, folder) for folder in manifest.policy.depends_on for file in files)
+            if is_custom(ref.group_kind) and (ref.group_kind in redefined or follows or not resource):
+                continue
+            if resource:
+                is_coming = (
+                    Ref(*NAMESPACE, "", ref.namespace) in catalog or ref.namespace in catalog.chart_namespaces
+                )
+                jobs.append(
+                    Job(self._as_sent(want), resource, lambda _: None, now, namespace_is_coming=is_coming)
+                )
+            elif not manifest.policy.paused:
+                unserved[ref] = outcome_of(
+                    want, State.FAILED, served.why_not(ref, manifest.api_version, None)
+                )
+        return lambda: unserved | self._run(jobs, upgrade)
+
+    def _as_sent(self, want: Desired) -> Desired:
+        record = self._progress.store.inventory.get(want.ref)
+        is_sensitive = record and record.sensitive
+        return want._replace(manifest=replace(want.manifest, sensitive=True)) if is_sensitive else want
+
+    def _run(self, jobs: list[Job], upgrade: Upgrade) -> dict[Ref, Outcome]:
+        """On a worker thread."""
+        found: dict[Ref, Outcome] = {}
+        unjudged: set[GroupKind] = set()
+
+        def run(job: Job) -> None:
+            ref, scheduler = job.want.ref, self._cache.scheduler
+            if ref.group_kind in unjudged:
+                return
+            result = ApplyTask(self._settings, self._progress.store, {}, job, scheduler.now).run()
+            error = result.error
+            if isinstance(error, Unreachable) or (isinstance(error, Refused) and error.is_outage):
+                raise error
+            if isinstance(error, Refused) and error.status >= 500 and not error.permanent:
+                # A webhook is down, and each further try might wait for its timeout.
+                unjudged.add(ref.group_kind)
+            elif error and not error.retry_after and holds_back(self._refusal(ref, error), upgrade):
+                found[ref] = result.outcome
+
+        self._cache.scheduler.parallel(run, jobs)
+        return found
+
+    def _refusal(self, ref: Ref, error: KubeError) -> Refusal:
+        if not isinstance(error, Refused):
+            return Refusal(ref, str(error), error.permanent)
+        parameter = ""
+        if binding := re.search(r"with binding '([^']+)' denied", str(error)):
+            with suppress(Refused):
+                spec = self._cache.client.get(_BINDINGS.path(name=binding[1]))["spec"]
+                parameter = spec.get("paramRef", {}).get("name", "")
+        return Refusal(ref, str(error), error.permanent, error.status == 403, error.denied, parameter)

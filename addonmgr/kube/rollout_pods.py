@@ -1,0 +1,83 @@
+"""Which pods of a workload have its present template, and how each stands."""
+
+from addonmgr.core.addon import pod_reasons
+from addonmgr.core.addon.failure import PodState
+from addonmgr.core.model import Json, Ref
+from addonmgr.kube.client import METADATA_LIST, Client
+from addonmgr.kube.errors import Refused
+from addonmgr.kube.resource import Resource
+
+ROLLED = {("apps", kind) for kind in ("Deployment", "DaemonSet", "StatefulSet")}
+_PODS = Resource("", "v1", "Pod", "pods")
+_REVISION = "deployment.kubernetes.io/revision"
+
+
+def _path(ref: Ref, kind: str, name: str = "") -> str:
+    return Resource("apps", "v1", kind, f"{kind.lower()}s").path(ref.namespace, name)
+
+
+def pods_of(client: Client, ref: Ref) -> list[PodState]:
+    """Without the right to read them there are none, and so no evidence."""
+    try:
+        workload = client.get(_path(ref, ref.kind, ref.name))
+        labels = workload["spec"]["selector"].get("matchLabels", {})
+        query = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items()), "limit": "200"}
+        owners = _owners(client, ref, workload, query)
+        pods = client.items(_PODS.path(ref.namespace), query)
+        own = ((pod, owners[uid]) for pod in pods if (uid := _controller(pod)) in owners and _is_alive(pod))
+        return [
+            _state(pod, is_current and _is_new(pod, workload), client.server_time())
+            for pod, is_current in own
+        ]
+    except Refused as refusal:
+        if refusal.status not in (403, 404):
+            raise
+        return []
+
+
+def _owners(client: Client, ref: Ref, workload: Json, query: dict[str, str]) -> dict[str, bool]:
+    """By UID, whether each may have new pods."""
+    metadata = workload["metadata"]
+    if ref.kind != "Deployment":
+        return {metadata["uid"]: True}
+    return {
+        each["metadata"]["uid"]: _annotation(each, _REVISION) == _annotation(workload, _REVISION)
+        for each in client.items(_path(ref, "ReplicaSet"), query, accept=METADATA_LIST)
+        if _controller(each) == metadata["uid"]
+    }
+
+
+def _is_new(pod: Json, workload: Json) -> bool:
+    labels: dict[str, str] = pod["metadata"].get("labels", {})
+    kind: str = workload["kind"]
+    if kind == "DaemonSet":
+        generation = _annotation(workload, "deprecated.daemonset.template.generation")
+        return bool(labels.get("pod-template-generation") == generation)
+    return kind == "Deployment" or labels.get("controller-revision-hash") == workload["status"].get(
+        "updateRevision"
+    )
+
+
+def _annotation(obj: Json, key: str) -> str:
+    return str(obj["metadata"].get("annotations", {}).get(key, ""))
+
+
+def _controller(obj: Json) -> str:
+    return next(
+        (each["uid"] for each in obj["metadata"].get("ownerReferences", ()) if each.get("controller")), ""
+    )
+
+
+def _is_alive(pod: Json) -> bool:
+    return "deletionTimestamp" not in pod["metadata"] and pod["status"].get("phase") not in (
+        "Succeeded",
+        "Failed",
+    )
+
+
+def _state(pod: Json, is_new: bool, now: float) -> PodState:
+    is_ready = any(
+        each["type"] == "Ready" and each["status"] == "True" for each in pod["status"].get("conditions", ())
+    )
+    trouble = pod_reasons.trouble_of(pod, now)
+    return PodState(is_new, is_ready, trouble.reason if trouble else "")
