@@ -74,7 +74,15 @@ def test_the_recipes(lone_site, corpus, tmp_path, beside_a_daemon):
     ]
     assert versions == ["1.15.1"] * 2
 
-    assert re.search(r"controller:v1.13\S* -> \S*controller:v1.15", follow("Roll back"))
+    assert re.search(
+        r"(?ms)^-.*controller:v1.15.*^\+.*controller:v1.13.* is rolled back", follow("Roll back")
+    )
+    assert ":v1.13" in container_of(controller())["image"]
+    assert "uploads time out" in site.sync(code=1).text
+    assert ":v1.13" in container_of(controller())["image"]
+    follow("Try the upgrade again")
+    assert ":v1.15" in container_of(controller())["image"]
+    follow("Stay on the old release")
     assert ":v1.13" in container_of(controller())["image"]
 
     assert " mirror.example/ingress-nginx/kube-webhook-certgen" in follow("Point images at a mirror")
@@ -82,8 +90,14 @@ def test_the_recipes(lone_site, corpus, tmp_path, beside_a_daemon):
     assert mirrored.startswith("mirror.example/ingress-nginx/controller:v1.13")
 
     assert "is paused" in follow("Hot-fix an addon in an incident")
+    site.sync()
     assert container_of(controller())["image"] == "mirror.example/hotfix:1"
-    follow("End the pause")
+    assert re.search(r"(?m)^-.* image: mirror.example/hotfix:1$", follow("End the pause"))
+    assert container_of(controller())["image"] == mirrored
+
+    follow("Delete an addon's folder")
+    eventually(lambda: not controller())
+    follow("Bring it back")
     assert container_of(controller())["image"] == mirrored
 
     follow("Remove an addon completely")

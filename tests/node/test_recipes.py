@@ -85,12 +85,16 @@ def test_an_addon_from_its_first_release_to_its_removal(node):
         ("Add a vendor's manifest", old),
         ("Upgrade it", new),
         ("Roll back", old),
+        ("Try the upgrade again", new),
+        ("Stay on the old release", old),
         ("Point images at a mirror", mirrored),
         ("Hot-fix an addon in an incident", hotfix),
         ("End the pause", mirrored),
+        ("Delete an addon's folder", None),
+        ("Bring it back", mirrored),
     ):
         print(node.follow("recipes", heading).text)
-        soon(lambda image=image: running_images(node) == [image])
+        soon(lambda image=image: running_images(node) == ([image] if image else []))
 
     node.follow("recipes", "Remove an addon completely")
     soon(lambda: not node.get("namespace ingress-nginx"))
