@@ -15,6 +15,9 @@ _PYTHON = ["usr/bin/python3", "usr/bin/python3.11", "usr/lib/python3", "usr/lib/
 _SCRIPTS = {
     "localhost/pause:1": "trap exit TERM INT; while :; do sleep 86400 & wait; done",
     "localhost/busybox:1": "true",
+    # Like most servers, it reads its configuration once, and exits if that is bad.
+    "localhost/server:1": 'echo hello > /index.html; exec httpd -f -h / -p "$(cat /config/port)"',
+    "localhost/server:crashes": "echo the database is too old >&2; exit 1",
     "localhost/smoke:passes": 'case "$NVIDIA_VISIBLE_DEVICES" in GPU-?) ;; *) exit 1;; esac',
     "localhost/smoke:fails": "echo the driver is too old >&2; exit 35",
     "localhost/smoke:hangs": "sleep 86400",
