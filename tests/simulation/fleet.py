@@ -9,7 +9,7 @@ from typing import NamedTuple
 from addonmgr.store.documents import LABEL, unpack
 from addonmgr.store.inventory import SHARDS
 from tests.simulation.programs import LOGIN, NOT_YAML
-from tests.simulation.server import REFUSED, copy
+from tests.simulation.server import REFUSED, REFUSED_LATE, copy
 from tests.simulation.world import Process, World
 from tests.support.objects import MODE, config_map
 
@@ -22,13 +22,18 @@ class Spec(NamedTuple):
     mode: str = "Reconcile"
     is_refused: bool = False
     uses_variable: bool = False
+    is_refused_late: bool = False
 
     @property
     def data(self):
-        more = ({REFUSED: ""} if self.is_refused else {}) | (
-            {"level": "${level}"} if self.uses_variable else {}
+        data = {"version": str(self.version)} | ({"level": "${level}"} if self.uses_variable else {})
+        return (
+            data | {REFUSED: ""}
+            if self.is_refused
+            else data | {REFUSED_LATE: ""}
+            if self.is_refused_late
+            else data
         )
-        return {"version": str(self.version)} | more
 
 
 def text_of(objects):

@@ -1,9 +1,9 @@
 """An operator who rolls releases out to three nodes, carelessly. rules.py has what must hold meanwhile."""
 
 import math
-import random
 
 from tests.simulation.fleet import VARS, Spec, chart, kustomization, settings, variables
+from tests.simulation.mishaps import Mishaps
 from tests.simulation.rules import BROKEN, KEEP, NOTICED, PAUSED, Judged, addon_of, numbers_in, objects_in
 
 FILES = ["dns/a.yaml", "dns/b.yaml", "cni/a.yaml", "cni/deep/b.yaml", "gpu/a.yaml", "loose.yaml"]
@@ -14,7 +14,7 @@ _NUMBERED = {
     "patch": "web/addonmgr.yaml",
     "overlay": "ation.yaml",
 }
-_WEIGHTS = {
+WEIGHTS = {
     "release": 10,
     "roll_back": 1,
     "roll_out": 3,
@@ -43,14 +43,6 @@ _WEIGHTS = {
     "faults": 2,
     "refuse_secrets": 1,
 }
-_QUIET = ("release", "roll_back", "wait", "rest", "edit", "delete", "annotate")
-
-
-def draw(seed, length):
-    """Each step is a name, a node, and a seed of its own, so that any subset of them can be run."""
-    dice = random.Random(seed)
-    names = dice.choices(list(_WEIGHTS), list(_WEIGHTS.values()), k=length)
-    return [(name, dice.choice("abc"), dice.randrange(1000)) for name in names]
 
 
 def sources(number):
@@ -112,7 +104,9 @@ def _edit_objects(files, number, dice):
         objects[name] = objects[name]._replace(version=number, mode=mode, is_refused=change == "refuse")
 
 
-class Model(Judged):
+class Model(Mishaps, Judged):
+    weights = WEIGHTS
+
     def __init__(self, folder, seed):
         super().__init__(folder, seed)
         first = {file: {f"o{i}{j}": Spec() for j in range(1 + i % 3)} for i, file in enumerate(FILES)}
@@ -126,19 +120,6 @@ class Model(Judged):
         self.start("abc")
         self.wait(NOTICED)
         self.backup = self.snapshot()
-
-    def run_steps(self, steps):
-        for name, node, seed in steps:
-            self.log.append(f"{self.time:.2f} STEP {name} {node}")
-            getattr(self, f"do_{name}")(self.nodes[node], random.Random(seed))
-            if self.secrets_quota:
-                # With no stored state to check against, a daemon that misses an event can undo a `sync`.
-                self.loss_rate = 0
-            if name not in _QUIET or self.fault_rate or self.loss_rate or self.secrets_quota:
-                self.calm_since = max(self.calm_since, self.time)
-            self.wait(0.5)
-            assert not self.violations, self.violations[0]
-        self.finish()
 
     def do_release(self, _node, dice):
         self.number += 1
@@ -200,22 +181,6 @@ class Model(Judged):
     def do_lose_programs(self, node, _dice):
         node.can_build = not node.can_build
 
-    def do_wait(self, _node, dice):
-        self.wait(dice.choice([1, 3, 12, 12, 20, 70]))
-
-    def do_stop(self, node, _dice):
-        node.stop()
-
-    def do_kill(self, node, _dice):
-        node.kill()
-
-    def do_kill_at_a_write(self, node, dice):
-        if node.daemon:
-            node.daemon.doomed_after = dice.randrange(6)
-
-    def do_start(self, node, _dice):
-        node.start()
-
     def do_reinstall(self, node, _dice):
         self._come_back_with(node, {file: self.releases[0][file] for file in ("anchor.yaml", VARS)})
 
@@ -244,26 +209,8 @@ class Model(Judged):
         self.note_sync(node.name)
         node.sync()
 
-    def do_edit(self, _node, dice):
-        self.edit(dice.choice(sorted(self.live) or [""]))
-
-    def do_delete(self, _node, dice):
-        self.delete(dice.choice(sorted(self.live) or [""]))
-
     def do_annotate(self, _node, dice):
         self.edit(dice.choice(sorted(self.live) or [""]), dice.choice([PAUSED, KEEP, {}]))
-
-    def do_outage(self, _node, dice):
-        self.is_out = True
-        self.wait(dice.choice([1, 20, 400]))
-        self.is_out = False
-        # Until the daemons have given a sign of life, `sync` takes them for absent.
-        self.wait(3)
-        self.calm_since = self.time + 70
-
-    def do_faults(self, _node, dice):
-        self.fault_rate, self.loss_rate = dice.choice([(0, 0), (0, 0), (0.1, 0), (0, 0.2), (0.05, 0.1)])
-        self.calm_since = self.time + 70
 
     def do_refuse_secrets(self, _node, _dice):
         self.secrets_quota, self.may_have_orphans = not self.secrets_quota, True
@@ -271,34 +218,6 @@ class Model(Judged):
         for release in self.releases:
             self.allow_rollback({"patch": numbers_in(release)["patch"]}, math.inf)
         self.is_orderly = False
-
-    def _end_faults(self):
-        self.secrets_quota = False
-        self.fault_rate = self.loss_rate = 0
-        for node in self.nodes.values():
-            if node.daemon:
-                node.daemon.doomed_after = None
-
-    def do_rest(self, _node=None, _dice=None):
-        """Whatever the nodes hold, the set comes to rest with every object on record."""
-        self._end_faults()
-        for node in self.nodes.values():
-            node.start()
-        self.wait(200)
-        writes, leader = len(self.writes), self.leader
-        for _ in range(13):
-            self.wait(5)
-            assert self.leader == leader, "the Lease does not come to rest"
-        # A stored revision that nothing names is cleared away only once it is old.
-        rest = (
-            (node, old or new)
-            for node, plural, old, new in self.writes[writes:]
-            if new or plural != "secrets"
-        )
-        names = [(node, obj["metadata"]["name"]) for node, obj in rest]
-        assert not names, f"a write at rest: {names[:3]}"
-        orphans = self.live.keys() - self.recorded
-        assert self.may_have_orphans or not orphans, f"orphans: {orphans}"
 
     def finish(self):
         """Once every node has the last release, the cluster has it too, or says why not."""

@@ -27,7 +27,7 @@ def _printed(objects):
 
 
 def _with_data(objects, data):
-    return [each | {"data": each["data"] | data} for each in objects]
+    return [each | {"data": each["data"] | data} if "data" in each else each for each in objects]
 
 
 def helm_template(chart, _cluster=None, *, upgrade=False):
@@ -36,14 +36,13 @@ def helm_template(chart, _cluster=None, *, upgrade=False):
     try:
         values = json.loads(chart.files["values.yaml"]) | json.loads(chart.values) | {"chart": chart.version}
         objects = _lines(chart.files["templates/all.yaml"].removeprefix(NOT_YAML.encode()))
-        inputs = values | {"template": max(each["data"]["version"] for each in objects)}
+        inputs = values | {"template": max(each["data"]["version"] for each in objects if "data" in each)}
     except (KeyError, ValueError):
         raise Failed("helm failed: the chart is not whole") from None
     password = base64.b64encode(World.current.dice.randbytes(6)).decode()
     login = obj("v1", "Secret", LOGIN, mode="Reconcile", annotations=inputs, data={"password": password})
-    hook = obj(
-        "batch/v1", "Job", "migrate", annotations={"helm.sh/hook": "pre-install,pre-upgrade"}, spec=inputs
-    )
+    events = values.get("events", "pre-install,pre-upgrade")
+    hook = obj("batch/v1", "Job", "migrate", annotations={"helm.sh/hook": events}, spec=inputs)
     return _printed([*_with_data(objects, values), login, hook])
 
 

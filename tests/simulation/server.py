@@ -16,22 +16,46 @@ KINDS = {
     "leases": "Lease",
     "jobs": "Job",
     "widgets": "Widget",
+    "events": "Event",
+    "nodes": "Node",
+    "deployments": "Deployment",
+    "replicasets": "ReplicaSet",
+    "persistentvolumeclaims": "PersistentVolumeClaim",
+    "namespaces": "Namespace",
+    "customresourcedefinitions": "CustomResourceDefinition",
+}
+_CLUSTER_WIDE = ("namespaces", "customresourcedefinitions")
+_FIRST_STATUS = {
+    "persistentvolumeclaims": {"phase": "Bound"},
+    "namespaces": {"phase": "Active"},
+    "customresourcedefinitions": {"conditions": [{"type": "Established", "status": "True"}]},
 }
 REFUSED = "refused"
 """A ConfigMap with this key is invalid."""
+REFUSED_LATE = "refusedLate"
+"""One with this key is too, but passes a dry run."""
 
 
 def _group(name, *plurals):
-    resources = [{"resource": p, "scope": "Namespaced", "responseKind": {"kind": KINDS[p]}} for p in plurals]
+    scopes = {plural: "Cluster" if plural in _CLUSTER_WIDE else "Namespaced" for plural in plurals}
+    resources = [{"resource": p, "scope": scopes[p], "responseKind": {"kind": KINDS[p]}} for p in plurals]
     return {"metadata": {"name": name}, "versions": [{"version": "v1", "resources": resources}]}
 
 
+def _defined_group(crd):
+    group = _group(crd["spec"]["group"], "widgets")
+    group["versions"][0]["version"] = crd["spec"]["versions"][0]["name"]
+    return group
+
+
 DISCOVERY = {
-    "/api": {"items": [_group("", "configmaps", "secrets", "pods")]},
+    "/api": {"items": [_group("", "configmaps", "secrets", "pods", "persistentvolumeclaims", "namespaces")]},
     "/apis": {
         "items": [
             _group("coordination.k8s.io", "leases"),
             _group("batch", "jobs"),
+            _group("apps", "deployments", "replicasets"),
+            _group("apiextensions.k8s.io", "customresourcedefinitions"),
             _group("example.com", "widgets"),
         ]
     },
@@ -42,7 +66,7 @@ DISCOVERY = {
 def parse(path):
     """The plural, the namespace and the name."""
     parts = path.partition("/v1/")[2].split("/")
-    namespace, parts = (parts[1], parts[2:]) if parts[0] == "namespaces" else ("", parts)
+    namespace, parts = (parts[1], parts[2:]) if parts[0] == "namespaces" and parts[2:] else ("", parts)
     return parts[0], namespace, "".join(parts[1:])
 
 
@@ -82,6 +106,9 @@ class Server:
         return [obj for obj in self.objects[plural].values() if selects(query, namespace, obj)]
 
     def handle(self, who, method, path, query, body, content_type=""):
+        if path == "/apis":
+            defined = map(_defined_group, self.objects["customresourcedefinitions"].values())
+            return {"items": [*DISCOVERY[path]["items"], *defined]}
         if path in DISCOVERY:
             return copy(DISCOVERY[path])
         plural, namespace, name = parse(path)
@@ -111,7 +138,12 @@ class Server:
                 "creationTimestamp": old["metadata"].get("creationTimestamp") if old else self._stamp(),
             }
             new["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"] if old else ""
-            if REFUSED in new.get("data", {}):
+            if status := (old or {}).get("status") or _FIRST_STATUS.get(plural):
+                new["status"] = status
+            if plural == "deployments":
+                generation = old["metadata"]["generation"] if old else 0
+                new["metadata"]["generation"] = generation + (not old or old["spec"] != new["spec"])
+            if REFUSED in (data := new.get("data", {})) or (REFUSED_LATE in data and "dryRun" not in query):
                 raise Refused(422, f"{name} is invalid", reason="Invalid")
         if new != old and "dryRun" not in query:
             self.store(who, plural, old, new)
@@ -133,7 +165,7 @@ class Server:
             entry["operation"] = "Apply"
             if old:
                 metadata = merged(copy(old["metadata"]), body["metadata"])
-                same = body | {"metadata": metadata}
+                same = body | {"metadata": metadata} | {key: old[key] for key in old.keys() & {"status"}}
                 if same == old and [each | {"time": stamp} for each in metadata["managedFields"]] == [entry]:
                     return same
                 body = same

@@ -8,7 +8,7 @@ import pytest
 from addonmgr.core.addon import behind, removal
 from addonmgr.core.prune import rules
 from addonmgr.core.prune.delay import PruneDelay
-from tests.simulation.model import Model, draw
+from tests.simulation.model import Model
 
 FIRST, LAST = map(int, os.environ.get("ADDONMGR_TEST_SEEDS", "0-39").split("-"))
 LENGTH = 60
@@ -38,7 +38,7 @@ def folders(tmp_path):
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
 def test_the_rules_hold_after_every_step(folders, seed):
-    if failure(folders, seed, steps := draw(seed, LENGTH)):
+    if failure(folders, seed, steps := Model.draw(seed, LENGTH)):
         steps = shrunk(folders, seed, steps)
         pytest.fail(f"seed {seed}, shrunk to {steps}\n{failure(folders, seed, steps)}", pytrace=False)
 
@@ -123,7 +123,7 @@ LIKELY = {
 @pytest.mark.parametrize("guard", GUARDS)
 def test_the_model_notices_a_missing_guard(folders, monkeypatch, guard):
     replacements, complaint = GUARDS[guard]
-    runs = [(0, LIKELY[guard]), *((seed, draw(seed, LENGTH)) for seed in range(100))]
+    runs = [(0, LIKELY[guard]), *((seed, Model.draw(seed, LENGTH)) for seed in range(100))]
     with monkeypatch.context() as patch:
         for target, replacement in replacements.items():
             patch.setattr(f"addonmgr.{target}", replacement)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from addonmgr.core.addon.lifecycle import GOOD_AFTER
 from tests.simulation.fleet import Fleet, Spec, text_of
 from tests.simulation.world import DELAY
 from tests.support.objects import obj, widget
@@ -103,7 +104,7 @@ def test_what_a_pod_uses_is_kept_without_a_write_and_pruned_once_the_pod_has_gon
     pod = obj("v1", "Pod", "p", namespace="default", spec={"volumes": [{"configMap": {"name": "used"}}]})
     fleet.server.store(None, "pods", None, pod)
     fleet.put("a", {"a.yaml": None})
-    fleet.wait(2 * DELAY)
+    fleet.wait(DELAY + GOOD_AFTER)
     writes = len(fleet.writes)
     fleet.wait(200)
     assert fleet.writes[writes:] == [] and "used" in fleet.live

@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from addonmgr.core.addon.lifecycle import GOOD_AFTER
 from addonmgr.core.addon.retention import KEEP_FOR
 from addonmgr.engine.cluster import persistence
 from addonmgr.store.documents import LABEL
@@ -76,8 +77,9 @@ def test_the_last_five_that_ran_bring_their_passwords_back(fleet, edits, is_kept
 
 def test_the_last_good_one_outlasts_any_number_of_bad_ones(fleet):
     password = fleet.password
+    fleet.wait(GOOD_AFTER)
     for version in range(2, 10):
-        roll_out(fleet, chart(objects={"web": Spec(version, is_refused=True)}))
+        roll_out(fleet, chart(objects={"web": Spec(version, is_refused_late=True)}))
     assert fleet.password != password
     restart(fleet)
     roll_out(fleet, chart())

@@ -8,22 +8,27 @@ from functools import partial
 from types import SimpleNamespace
 from unittest import mock
 
+from addonmgr.core.addon.state import Verb
 from addonmgr.core.identity import Identity
 from addonmgr.daemon.election import Election
 from addonmgr.engine import once, status
 from addonmgr.engine.addons.reader import Reader
 from addonmgr.engine.cluster.watches import Watches
 from addonmgr.engine.engine import Engine
-from addonmgr.engine.settings import Purpose, Settings
+from addonmgr.engine.removal import Removal
+from addonmgr.engine.settings import Purpose, Request, Settings
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Fenced, KubeError, Refused, Unreachable
 from addonmgr.kube.kubeconfig import Kubeconfig
+from tests.simulation.controllers import Deployments
 from tests.simulation.server import Server, copy, parse, selects
 
 SET = "sim"
 DELAY = 10.0
 RESYNC = 60.0
 JOB_TAKES = 2.0
+TIMEOUT = 20.0
+"""For a command that waits for health."""
 _TICK = 0.0005
 _DEEPEST = 4
 _EPOCH = 1_800_000_000
@@ -147,7 +152,7 @@ class Process:
         self.alive, self.busy, self.started = True, False, self.now()
         self.inbox, self.jobs, self.timers, self.watches = deque(), [], [], []
         self.due, self.locks = math.inf, 0
-        self.doomed_after = self.reader = None
+        self.doomed_after = self.reader = self.request = None
         self.client = SimClient(self)
         self.world.processes.append(self)
 
@@ -193,11 +198,6 @@ class Process:
     def next_time(self):
         return min([self.due, *(time for time, _ in self.timers)])
 
-    def settings(self, purpose, **more):
-        me = Identity(SET, self.node.name, more.pop("authoritative", False))
-        vars_file = self.node.vars_file if self.node.vars_file.exists() else None
-        return Settings(purpose, me, self.node.path, vars_file=vars_file, **more)
-
 
 build = partial(Engine, watches=SimWatches, reader=SimReader)
 
@@ -205,7 +205,7 @@ build = partial(Engine, watches=SimWatches, reader=SimReader)
 class Daemon(Process):
     def __init__(self, node, **options):
         super().__init__(node)
-        settings = self.settings(Purpose.RUN, prune_delay=DELAY, **options)
+        settings = node.settings(Purpose.RUN, prune_delay=DELAY, **options)
         self.engine = build(settings, self.client, self, lambda old, new: self.world.note(self, old, new))
         self.election = Election(self.client, settings.me, self, process=f"p{self.dice.random()}")
         self.client.may_write = self.election.leads
@@ -269,11 +269,36 @@ class Node:
     def status(self):
         return self._command(Purpose.STATUS)
 
-    def _command(self, purpose, **options):
+    def tell(self, verb, addon, *, wait=False, **details):
+        """One of the commands for an incident."""
+        request = Request(Verb(verb), self.name, **details)
+        settings = self.settings(Purpose.SYNC, has_files=False, only=addon, request=request, wait=wait)
+        return self._remove(settings) if verb == "remove" else self._converge(settings)
+
+    def _remove(self, settings):
         process = Process(self)
         try:
-            settings = process.settings(purpose, **options)
-            return once.converge(settings, process.client, scheduler=process, build=build)
+            with mock.patch("addonmgr.engine.removal.Mailbox", lambda: process):
+                removal = Removal(settings, process.client, self._converge)
+            planned = removal.plan()
+            return removal.run(planned) if planned.complete else planned
+        finally:
+            process.kill()
+
+    def settings(self, purpose, **more):
+        me = Identity(SET, self.name, more.pop("authoritative", False))
+        vars_file = self.vars_file if self.vars_file.exists() else None
+        return Settings(purpose, me, self.path, vars_file=vars_file, **more)
+
+    def _command(self, purpose, **options):
+        return self._converge(self.settings(purpose, **options))
+
+    def _converge(self, settings):
+        process = Process(self)
+        process.request = settings.request
+        try:
+            timeout = TIMEOUT if settings.wait else math.inf
+            return once.converge(settings, process.client, timeout, scheduler=process, build=build)
         finally:
             process.kill()
 
@@ -301,6 +326,10 @@ class World:
         self.log = []
         self._depth = 0
         self._kubelet = Process(Node(self, "kubelet", folder))
+        self.deployments = Deployments(self.server, self._kubelet, self.server_time)
+        self.failing_hooks = set()
+        """The versions of the chart whose hook fails."""
+        self.laptop = Node(self, "ops@laptop", folder / "laptop")
 
     def server_time(self):
         return _EPOCH + self.time
@@ -328,7 +357,8 @@ class World:
     def _end_jobs(self):
         for job in self.server.list("jobs", "", {}):
             if "status" not in job:
-                status = {"conditions": [{"type": "Complete", "status": "True"}]}
+                end = "Failed" if int(job["spec"]["chart"]) in self.failing_hooks else "Complete"
+                status = {"conditions": [{"type": end, "status": "True"}]}
                 self.server.store(None, "jobs", job, copy(job) | {"status": status})
 
     def snapshot(self):
