@@ -48,6 +48,21 @@ groups:
         annotations:
           summary: "The cluster has not stored the running revision of {{ $labels.addon }}, so no node repairs it. Run addonmgr status."
 
+      - alert: AddonmgrAddonRolledBack
+        expr: max by (job, addon, automatic) (addonmgr_addon_rolled_back) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The addon {{ $labels.addon }} is rolled back, and does not run what its files ask for. Run addonmgr status."
+
+      - alert: AddonmgrAddonPaused
+        # By the command, by its folder or by an object's annotation. An incident gets a few hours.
+        expr: max by (job, addon) (addonmgr_addon_paused) == 1
+        for: 6h
+        labels: {severity: warning}
+        annotations:
+          summary: "The addon {{ $labels.addon }} is still paused, in whole or in part, so it is not upgraded or repaired. Run addonmgr status."
+
       - alert: AddonmgrErrors
         expr: addonmgr_errors > 0
         for: 10m

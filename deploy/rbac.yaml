@@ -43,12 +43,21 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get]
-  # To see why a workload is not ready, and whether running pods still use what is to be pruned.
+  # To see why a workload is not ready, which of its pods are new, and whether running pods
+  # still use what is to be pruned.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
   - apiGroups: [apps]
     resources: [replicasets]
+    verbs: [get, list]
+  # To tell whether a claim only waits for its first pod.
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses]
+    verbs: [get]
+  # To tell whether a policy that refuses a dry run changes with the upgrade.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicybindings]
     verbs: [get]
 
   # The rest are the kinds in your directory: add your custom resources, and cut what you lack.

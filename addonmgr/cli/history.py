@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from addonmgr.cli.options import output_option, set_options
-from addonmgr.cli.terminal import fail, print_json, say, table
+from addonmgr.cli.terminal import fail, say
 
 if TYPE_CHECKING:
-    from addonmgr.core.model import Json
+    from addonmgr.kube.client import Client
 
 _EXAMPLES = """\b
 Exit codes: 0 it was read; 1 it cannot be read; 2 bad usage.
@@ -19,19 +19,6 @@ Examples:
   addonmgr history dns --name production
   addonmgr history -o json | jq '.history[] | select(.images != [])'
 """
-_HEADINGS = (
-    "TIME",
-    "ADDON",
-    "REVISION",
-    "VERSION",
-    "NODE",
-    "CREATED",
-    "CHANGED",
-    "PRUNED",
-    "HEALTH",
-    "IMAGES",
-)
-_COLOURS = {"healthy": "green", "progressing": "yellow", "failed": "red"}
 
 
 @click.command(epilog=_EXAMPLES)
@@ -39,16 +26,20 @@ _COLOURS = {"healthy": "green", "progressing": "yellow", "failed": "red"}
 @set_options
 @output_option
 def history(addon: str | None, output: str, **options: Any) -> None:
-    """Show the last 20 revisions of each addon, or of ADDON, the newest last. It needs no files."""
-    from addonmgr.cli.session import addon_named, connect, open_session
-    from addonmgr.core.addon.history import COUNTS
+    """Show the last 20 revisions and commands of each addon, or of ADDON. It needs no files."""
+    from addonmgr.cli import history_view as view
+    from addonmgr.cli.session import addon_named, connect, connect_without_files, lacks_files, open_session
     from addonmgr.engine.settings import Purpose
     from addonmgr.kube.errors import KubeError
     from addonmgr.store.documents import Documents
     from addonmgr.store.history import read
 
     with open_session(Purpose.STATUS, **options) as session:
-        client, set_name = connect(session, json=output == "json"), session.settings.me.set_name
+        if lacks_files(session):
+            settings, client = connect_without_files(session, json=output == "json")
+        else:
+            settings, client = session.settings, connect(session, json=output == "json")
+    set_name = settings.me.set_name
     try:
         addons = read(Documents(client, set_name))
     except KubeError as error:
@@ -64,43 +55,28 @@ def history(addon: str | None, output: str, **options: Any) -> None:
         addon = addon_named(addon, addons, f"the history of set {set_name}")
     rows = [(name, entry) for name in sorted(addons) if addon in (None, name) for entry in addons[name]]
     rows.sort(key=lambda row: row[1]["time"])
+    targets = _rollback_targets(client, set_name) if rows else set()
     if output == "json":
-        print_json({"server": client.server, "set": set_name, "history": [_document(*row) for row in rows]})
+        view.show_json(client.server, set_name, rows, targets)
     elif rows:
-        cells = (
-            (
-                entry["time"],
-                name,
-                entry["revision"] or "removed",
-                entry["version"] or "-",
-                entry["node"],
-                *(str(entry[key]) for key in COUNTS),
-                _health(entry),
-                ", ".join(_image(old, new) for old, new in entry["images"]),
-            )
-            for name, entry in rows
-        )
-        table(_HEADINGS, cells, _COLOURS)
+        view.show_table(rows, targets)
 
 
-def _document(addon: str, entry: "Json") -> "Json":
-    texts = ("time", "node", "revision", "version", "health", "healthSince", "healthyAt")
+def _rollback_targets(client: "Client", set_name: str) -> set[tuple[str, str]]:
+    """By addon and revision."""
+    from contextlib import suppress
+
+    from addonmgr.engine.mailbox import Mailbox
+    from addonmgr.kube.errors import KubeError
+    from addonmgr.store.store import Store
+
+    store = Store(client, set_name, Mailbox())
+    with suppress(KubeError):
+        store.documents.list_all()
+        store.state.load()
     return {
-        "addon": addon,
-        **{key: entry[key] or None for key in texts},
-        **{key: entry[key] for key in ("created", "changed", "pruned")},
-        "images": [{"old": old or None, "new": new or None} for old, new in entry["images"]],
+        (name, each.revision)
+        for name, addon in store.state.state.addons.items()
+        for each in addon.revisions
+        if each.has_run and not each.is_partial and each.revision not in (addon.wanted, addon.target)
     }
-
-
-def _health(entry: "Json") -> str:
-    health = str(entry["health"] or "-")
-    return f"healthy, then {health}" if entry["healthyAt"] and health != "healthy" else health
-
-
-def _image(old: str, new: str) -> str:
-    """A digest is left to the JSON, unless it is all that changed."""
-    short_old, short_new = old.partition("@")[0], new.partition("@")[0]
-    if short_old != short_new:
-        old, new = short_old, short_new
-    return f"{old} -> {new}" if old and new else f"+{new}" if new else f"-{old}"

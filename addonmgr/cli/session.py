@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from addonmgr.cli.legacy import prune_list, with_kubectl_opts
 from addonmgr.cli.progress import progress
@@ -21,7 +22,7 @@ from addonmgr.engine.once import converge
 from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.client import Client
-from addonmgr.kube.errors import KubeError
+from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.kubeconfig import Kubeconfig
 from addonmgr.store.sets import find_sets
 
@@ -131,24 +132,65 @@ def connect(session: Session, *, json: bool, error_code: int = 1) -> Client:
     return client
 
 
+def lacks_files(session: Session) -> bool:
+    """Whether to go by the cluster alone. Says so if the user may have expected otherwise."""
+    path = session.settings.addon_path
+    try:
+        if any(path.iterdir()) or session.settings.allow_empty:
+            return False
+        why = "is empty"
+    except FileNotFoundError:
+        if click.get_current_context().get_parameter_source("addon_path") is ParameterSource.DEFAULT:
+            return True
+        why = "does not exist"
+    except OSError as error:
+        why = f"cannot be read ({error.strerror})"
+    say(f"note: the directory {path} {why}, so this is only what the cluster has stored", stderr=True)
+    return True
+
+
+class Denied(click.ClickException):
+    """This user may not read the Secrets in which the sets are stored."""
+
+    def __init__(self, client: Client, error: Refused) -> None:
+        super().__init__(_unreadable(client, error))
+        self.client = client
+
+    def show(self, file: object = None) -> None:
+        say(f"error: {self.message}", "red", stderr=True)
+
+
+def _unreadable(client: Client, error: KubeError) -> str:
+    return f"the sets of {client.server} cannot be read from its Secrets in kube-system: {error}"
+
+
 def connect_without_files(
     session: Session, *, json: bool, needs_revisions: bool = False
 ) -> tuple[Settings, Client]:
     """For the set that is named, else that of the path, else the cluster's only one."""
-    settings, client, name = session.settings, _client(session, 1), session.settings.me.set_name
+    client = _client(session, 1)
     try:
         sets = find_sets(client)
     except KubeError as error:
-        fail(f"the sets of {client.server} cannot be read from its Secrets in kube-system: {error}")
+        if isinstance(error, Refused) and error.lacks_rights:
+            raise Denied(client, error) from None
+        fail(_unreadable(client, error))
+    settings = choose_set(session, client, sets, json=json)
+    if needs_revisions and not sets[name := settings.me.set_name]:
+        fail(f"set {name} has no stored revisions yet; upgrade addonmgr on its nodes first")
+    return settings, client
+
+
+def choose_set(session: Session, client: Client, sets: Collection[str], *, json: bool) -> Settings:
+    """Says which."""
+    settings, name = session.settings, session.settings.me.set_name
     if name not in sets and (session.is_named or len(sets) != 1):
         has = f"it has {some(sorted(sets), 20)}; choose one with --name" if sets else "it has none"
         fail(f"there is no set {name} in {client.server}: {has}", 2 if sets else 1)
     only = "" if name in sets else ", the only one in this cluster"
     name = name if name in sets else min(sets)
     _greet(session, f"server {client.server}, set {name}{only}", json=json)
-    if needs_revisions and not sets[name]:
-        fail(f"set {name} has no stored revisions yet; upgrade addonmgr on its nodes first")
-    return replace(settings, me=replace(settings.me, set_name=name), has_files=False), client
+    return replace(settings, me=replace(settings.me, set_name=name), has_files=False)
 
 
 def walk(settings: Settings, client: Client, timeout: float = math.inf) -> Report:

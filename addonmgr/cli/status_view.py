@@ -6,10 +6,19 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from addonmgr.cli.status_sources import Found, Source
 from addonmgr.cli.sync_view import document, health_words, place_of, server_warnings, show_problems
-from addonmgr.cli.terminal import console, print_json, say, table, text
-from addonmgr.core.addon.status import WORST_FIRST, WRONG, AddonStatus
-from addonmgr.core.causes import folded, grouped, is_withheld, subject, with_count, withheld_by
+from addonmgr.cli.terminal import Row, print_json, say, table
+from addonmgr.core.addon.status import PUT_OFF, WORST_FIRST, WRONG, AddonStatus, Wait, is_hook
+from addonmgr.core.causes import (
+    folded,
+    grouped,
+    is_refused_upgrade,
+    is_withheld,
+    subject,
+    with_count,
+    withheld_by,
+)
 from addonmgr.core.health.conditions import Condition
 from addonmgr.core.model import Problem, Ref
 from addonmgr.core.object.outcome import Outcome, State, shown
@@ -26,11 +35,20 @@ _COLOURS: dict[str, str] = {
     **dict.fromkeys(WRONG, "red"),
     **dict.fromkeys((State.SYNCED, Condition.HEALTHY), "green"),
 }
+_HEADINGS = ("ADDON", "STATE", "HEALTH", "READY", "VERSION", "REVISION", "SINCE", "WANTED")
+_WANTED_WIDTH = 14
 
 
 def is_wrong(report: Report) -> bool:
-    return report.has_errors or any(
-        shown(each.state) in WRONG or _has_failed(each) for each in report.outcomes
+    """The Addon objects tell of no single object."""
+    return (
+        report.has_errors
+        or any(shown(each.state) in WRONG or _has_failed(each) for each in report.outcomes)
+        or any(
+            each.state in WRONG or each.health is Condition.FAILED or each.rollback
+            for each in report.addons
+            if not report.complete
+        )
     )
 
 
@@ -45,6 +63,8 @@ def _split(report: Report) -> tuple[list[Outcome], Report]:
 def _with_remedy(outcome: Outcome) -> Outcome:
     if outcome.state is State.HELD:
         return outcome._replace(message=f"it has no manifest, but pruning is held, as {outcome.message}")
+    if outcome.is_put_off:
+        return outcome._replace(message=f"{PUT_OFF}: {outcome.message}")
     if not outcome.action:
         return outcome
     where = f" in {some(outcome.fields)}" if outcome.fields else ""
@@ -69,8 +89,8 @@ def _skipped(report: Report) -> list[Problem]:
     ]
 
 
-def show_json(server: str, settings: Settings, report: Report, lease: Lease | None) -> None:
-    outcomes, report = _split(report)
+def show_json(found: Found) -> None:
+    (outcomes, report), lease = _split(found.report), found.lease
     is_stale = any(lease and node.name == lease.node and node.behind for node in report.nodes)
     leader = {"leader": (lease and lease.node) or None, "leaderIsStale": is_stale}
     nodes = [
@@ -84,39 +104,55 @@ def show_json(server: str, settings: Settings, report: Report, lease: Lease | No
         for node in report.nodes
     ]
     more = {
+        "source": found.source,
         "stale": bool(report.behind),
         "nodes": nodes,
         "orphans": [ref._asdict() for ref in report.orphans],
     }
-    print_json(document(server, settings, report, outcomes) | leader | more)
+    print_json(document(found.client.server, found.settings, report, outcomes) | leader | more)
 
 
-def show_addons(settings: Settings, report: Report, lease: Lease | None, now: float) -> None:
-    _show_the_set(settings, report, lease)
-    _show_rows(report.addons, now)
-    problems, outcomes = folded(report.problems, report.outcomes)
+def show_addons(found: Found) -> None:
+    report = found.report
+    _show_the_set(found.settings, report, found.lease)
+    _show_rows(report.addons, found.client.server_time())
+    waiting = {each.name for each in report.addons if each.wanted and each.revision}
+    parts = (part for each in report.outcomes for part in _health_and_wait(each))
+    problems, outcomes = folded(report.problems, parts)
     # The line about the hold speaks for the objects that it keeps.
     outcomes = [_with_remedy(o) for o in outcomes if o.state not in (State.SKIPPED, State.HELD, State.GONE)]
-    notable = [each for each in outcomes if each.state is not State.SYNCED or each.is_unhealthy]
-    notable.sort(key=lambda each: (_rank(each), each.addon))
-    if notable or report.orphans:
+    notable = [
+        each for each in outcomes if each.state is not State.SYNCED or each.is_unhealthy or health_words(each)
+    ]
+    notable.sort(key=lambda e: (not (e.addon in waiting and e.state is State.SYNCED), _rank(e), e.addon))
+    said = [each for each in report.addons if each.message and found.source is Source.ADDON_OBJECTS]
+    if notable or report.orphans or said:
         say("")
     for group in grouped(notable, lambda outcome: f"{_word(outcome)} {_cause(outcome)}"):
         first = group[0]
         word, where = _word(first), place_of(group) if first.state is State.FAILED else _addons_of(group)
         line = ": ".join(filter(None, (where, subject(group, 2), _cause(first))))
         say(f"{word:<11} {line}", _COLOURS.get(word))
+    for each in said:
+        say(f"{each.name}: {each.message}")
     _show_orphans(report.orphans, 10)
     show_problems(problems + _skipped(report) + server_warnings(report))
 
 
-def show_objects(settings: Settings, report: Report, lease: Lease | None, now: float | None = None) -> None:
-    """With `now`, under the addons' own rows."""
-    from rich.table import Table
+def _health_and_wait(outcome: Outcome) -> list[Outcome]:
+    """How an object runs, and why its next manifest waits, are two pieces of news."""
+    waits = outcome.state is State.BLOCKED or outcome.is_put_off or is_refused_upgrade(outcome)
+    if not (waits and outcome.is_unhealthy) or is_hook(outcome):
+        return [outcome]
+    runs = outcome._replace(state=State.SYNCED, message="", block=None, is_put_off=False)
+    return [runs, outcome._replace(health=None, remedy="")]
 
-    _show_the_set(settings, report, lease)
-    if now is not None:
-        _show_rows(report.addons, now)
+
+def show_objects(found: Found, *, with_rows: bool) -> None:
+    report = found.report
+    _show_the_set(found.settings, report, found.lease)
+    if with_rows:
+        _show_rows(report.addons, found.client.server_time())
         say("")
     withheld, _ = withheld_by(report.problems, report.outcomes)
     outcomes = _split(report)[0]
@@ -126,27 +162,21 @@ def show_objects(settings: Settings, report: Report, lease: Lease | None, now: f
     folders = defaultdict(list)
     for outcome in outcomes:
         folders[outcome.file.rpartition("/")[0] or "."].append(outcome)
-    rows = Table(box=None, pad_edge=False)
-    for heading in ("FOLDER", "OBJECT", "STATE", "HEALTH", "CAUSE AND REMEDY"):
-        rows.add_column(heading, overflow="fold", no_wrap=heading in ("STATE", "HEALTH"))
-    for folder, members in sorted(folders.items(), key=lambda item: (_rank(item[1][0]), item[0])):
-        for index, row in enumerate(members):
-            state, health = shown(row.state), row.health.condition if row.health else ""
-            cause = row.message if row.state is not State.FAILED else f"{row.place}: {row.message}"
-            rows.add_row(
-                text("" if index else folder, "bold"),
-                text(str(row.ref)),
-                text(state, _COLOURS.get(state, "")),
-                text(health, _COLOURS.get(health, "")),
-                text("" if row.ref in explained else "; ".join(filter(None, (cause, health_words(row))))),
-            )
-    if outcomes:
-        out = console()
-        with out.capture() as capture:
-            out.print(rows)
-        print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    rows = [
+        _object_row("" if index else folder, each, is_explained=each.ref in explained)
+        for folder, members in sorted(folders.items(), key=lambda item: (_rank(item[1][0]), item[0]))
+        for index, each in enumerate(members)
+    ]
+    if rows:
+        table(("FOLDER", "OBJECT", "STATE", "HEALTH"), rows, _COLOURS, ("FOLDER", "OBJECT"))
         say(", ".join(f"{n} {state}" for state, n in Counter(shown(o.state) for o in outcomes).items()))
     _show_orphans(report.orphans, len(report.orphans))
+
+
+def _object_row(folder: str, outcome: Outcome, *, is_explained: bool) -> Row:
+    cause = f"{outcome.place}: {outcome.message}" if outcome.state is State.FAILED else outcome.message
+    cells = folder, str(outcome.ref), shown(outcome.state), outcome.health.condition if outcome.health else ""
+    return Row(cells, [health_words(outcome), "" if is_explained else cause])
 
 
 def _show_the_set(settings: Settings, report: Report, lease: Lease | None) -> None:
@@ -169,22 +199,34 @@ def _show_the_set(settings: Settings, report: Report, lease: Lease | None) -> No
 
 def _show_rows(addons: Sequence[AddonStatus], now: float) -> None:
     def rank(addon: AddonStatus) -> tuple[bool, int, bool]:
-        return addon.health is not Condition.FAILED, WORST_FIRST.index(addon.state), addon.is_healthy
+        return addon.health is not Condition.FAILED, WORST_FIRST.index(shown(addon.state)), addon.is_ready
 
-    rows = [
-        (
-            each.name,
-            each.state,
-            each.health or "-",
-            f"{each.ready}/{each.objects}",
-            each.version or "-",
-            each.revision or "-",
-            age(now - seconds(each.since)) if each.since else "-",
-        )
-        for each in sorted(addons, key=rank)
-    ]
+    headings = _HEADINGS if any(each.wanted for each in addons) else _HEADINGS[:-1]
+    rows = [Row(_cells(each, now)[: len(headings)]) for each in sorted(addons, key=rank)]
     if rows:
-        table(("ADDON", "STATE", "HEALTH", "READY", "VERSION", "REVISION", "SINCE"), rows, _COLOURS)
+        table(headings, rows, _COLOURS, ("ADDON", "VERSION"))
+
+
+def _cells(addon: AddonStatus, now: float) -> tuple[str, ...]:
+    return (
+        addon.name,
+        addon.state,
+        addon.health or "-",
+        "-" if addon.state is State.UNKNOWN and not addon.objects else f"{addon.ready}/{addon.objects}",
+        addon.version or "-",
+        addon.revision or "-",
+        age(now - seconds(addon.since)) if addon.since else "-",
+        _wanted(addon),
+    )
+
+
+def _wanted(addon: AddonStatus) -> str:
+    if not (wanted := addon.wanted):
+        return "-"
+    tells_apart = wanted.version != addon.version and len(wanted.version) <= _WANTED_WIDTH
+    name = wanted.version if tells_apart else ""
+    nameless = "removal" if wanted.reason is Wait.ROLLED_BACK else "upgrade"
+    return f"{name or wanted.revision or nameless} ({wanted.reason})"
 
 
 def _show_orphans(orphans: Sequence[Ref], most: int) -> None:
@@ -196,7 +238,7 @@ def _word(outcome: Outcome) -> str:
     """Its state, unless its health is the greater news."""
     if outcome.health and outcome.is_unhealthy and (outcome.state is State.SYNCED or _has_failed(outcome)):
         return outcome.health.condition
-    return shown(outcome.state)
+    return "note" if outcome.state is State.SYNCED else shown(outcome.state)
 
 
 def _cause(outcome: Outcome) -> str:

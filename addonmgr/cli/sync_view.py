@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from addonmgr.cli.terminal import print_json, say
+from addonmgr.core.addon.status import PUT_OFF, Wait
+from addonmgr.core.addon.status_json import what_waits
 from addonmgr.core.causes import folded, grouped, subject
 from addonmgr.core.model import Json, Problem
 from addonmgr.core.object.outcome import Action, Outcome, State, shown
@@ -41,14 +43,20 @@ def show_text(report: Report, unhealthy: Sequence[Outcome], *, waited: bool = Fa
 
 
 def _readiness(report: Report) -> str:
+    # A rollback that holds is an error, except to the commands for an incident.
+    is_meant = not report.has_errors
     addons = [each for each in report.addons if each.health]
-    unready = [each.name for each in addons if not each.is_healthy]
+    unready = [
+        each.name
+        for each in addons
+        if not (each.is_ready or (each.is_healthy and each.waits(Wait.ROLLED_BACK) and is_meant))
+    ]
     ready = f"{len(addons) - len(unready)} of {count(len(addons), 'addon')} ready"
     return f"{ready} (not {some(unready)})" if unready else ready
 
 
 def _why_unready(outcome: Outcome) -> str:
-    return "it is paused, so its manifest is not applied" if outcome.is_put_off else health_words(outcome)
+    return PUT_OFF if outcome.is_put_off else health_words(outcome)
 
 
 def health_words(outcome: Outcome) -> str:
@@ -108,7 +116,7 @@ def document(server: str, settings: Settings, report: Report, outcomes: Iterable
     reads_health = settings.wait or settings.purpose is Purpose.STATUS
     return {
         "server": server,
-        "directory": str(settings.addon_path),
+        "directory": str(settings.addon_path) if settings.has_files else None,
         "set": settings.me.set_name,
         "node": settings.me.node,
         "addons": [
@@ -122,6 +130,7 @@ def document(server: str, settings: Settings, report: Report, outcomes: Iterable
                 "version": each.version or None,
                 "since": each.since or None,
                 "message": each.message,
+                **what_waits(each),
             }
             for each in report.addons
         ],

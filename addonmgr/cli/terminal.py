@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 import click
 
+from addonmgr.core.columns import cut, width, wrapped
 from addonmgr.core.text import printable
 
 if TYPE_CHECKING:
@@ -15,6 +17,8 @@ if TYPE_CHECKING:
     from rich.text import Text
 
 _NEVER_WRAP = 100_000
+_WIDTH, _NARROWEST = 120, 12
+_GAP, _INDENT = "  ", "    "
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -44,16 +48,34 @@ def say(line: str, colour: str | None = None, *, stderr: bool = False) -> None:
     click.echo(_styled(printable(line), colour), err=stderr)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]], colours: Mapping[str, str]) -> None:
-    """As kubectl prints one: a row is one line, however long. `colours` are for cells by their text."""
-    lines = [[printable(cell) for cell in row] for row in (headings, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+class Row(NamedTuple):
+    cells: Sequence[str]
+    notes: Sequence[str] = ()
+    """They go below the row."""
+
+
+def table(
+    headings: Sequence[str], rows: Iterable[Row], colours: Mapping[str, str], may_cut: Collection[str]
+) -> None:
+    """As kubectl prints one, but the columns that `may_cut` names give way. `colours` go by a cell's text."""
+    lines = [Row([printable(cell) for cell in row.cells], row.notes) for row in (Row(headings), *rows)]
+    widths = [max(map(width, column)) for column in zip(*(line.cells for line in lines), strict=True)]
+    most, flexible = _columns(), [index for index, each in enumerate(headings) if each in may_cut]
+    for _ in range(sum(widths) + len(_GAP) * (len(widths) - 1) - most):
+        widest = max(flexible, key=widths.__getitem__)
+        widths[widest] -= widths[widest] > _NARROWEST
     for line in lines:
-        cells = (
-            _styled(cell, colours.get(cell)) + " " * (width - len(cell))
-            for cell, width in zip(line, widths, strict=True)
+        cells = ((cut(cell, room), room) for cell, room in zip(line.cells, widths, strict=True))
+        click.echo(
+            _GAP.join(_styled(e, colours.get(e)) + " " * (room - width(e)) for e, room in cells).rstrip()
         )
-        click.echo("  ".join(cells).rstrip())
+        for note in line.notes:
+            for part in wrapped(printable(note), most - len(_INDENT)):
+                click.echo(_INDENT + part)
+
+
+def _columns() -> int:
+    return max(shutil.get_terminal_size((_WIDTH, 0)).columns, 80) if sys.stdout.isatty() else _WIDTH
 
 
 def _styled(words: str, colour: str | None) -> str:

@@ -2,7 +2,7 @@
 
 from addonmgr.core.model import Json
 from addonmgr.kube.client import METADATA, Client
-from addonmgr.kube.errors import Refused
+from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.resource import CRDS, Resource
 
 ADDONS = Resource("addonmgr.internal", "v1", "Addon", "addons", namespaced=False)
@@ -19,12 +19,20 @@ def _fields(description: str, **properties: Json) -> Json:
 _CONDITION = _fields(
     "A standard condition.", type=_TEXT, status=_TEXT, reason=_TEXT, message=_TEXT, lastTransitionTime=_TEXT
 )
+_COMMAND = dict.fromkeys(("by", "time", "reason"), _TEXT)
 _SCHEMA = _fields(
     "A report on one addon. Editing or deleting it changes nothing: addonmgr puts it back.",
     spec=_fields("Which addon this is.", set=_TEXT, addon=_TEXT),
     status=_fields(
         "What `addonmgr status` shows for it.",
         **dict.fromkeys(("state", "health", "version", "revision", "ready", "message"), _TEXT),
+        wanted=_fields(
+            "What is wanted and does not run, and why.", revision=_TEXT, version=_TEXT, reason=_TEXT
+        ),
+        rollback=_fields("The rollback that holds.", **_COMMAND, automatic={"type": "boolean"}),
+        pause=_fields("The pause that `addonmgr pause` has set.", **_COMMAND, until=_TEXT),
+        whyNoRollback=_TEXT,
+        columns=_fields("Cut to fit `kubectl get`. Not for scripts.", version=_TEXT, summary=_TEXT),
         objects=_NUMBER,
         readyObjects=_NUMBER,
         conditions={"type": "array", "items": _CONDITION},
@@ -32,18 +40,19 @@ _SCHEMA = _fields(
 )
 _COLUMNS = [
     {"name": "Ready", "type": "string", "jsonPath": '.status.conditions[?(@.type=="Ready")].status'},
-    {"name": "Version", "type": "string", "jsonPath": ".status.version"},
+    {"name": "Version", "type": "string", "jsonPath": ".status.columns.version"},
     {"name": "Revision", "type": "string", "jsonPath": ".status.revision"},
     {"name": "Objects", "type": "string", "jsonPath": ".status.ready"},
-    {"name": "Message", "type": "string", "jsonPath": ".status.message"},
+    {"name": "Status", "type": "string", "jsonPath": ".status.columns.summary"},
     {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     {"name": "Set", "type": "string", "jsonPath": ".spec.set", "priority": 1},
     {"name": "Addon", "type": "string", "jsonPath": ".spec.addon", "priority": 1},
+    {"name": "Message", "type": "string", "jsonPath": ".status.message", "priority": 1},
 ]
 _DEFINITION: Json = {
     "apiVersion": CRDS.api_version,
     "kind": CRDS.kind,
-    "metadata": {"name": f"{ADDONS.plural}.{ADDONS.group}", "annotations": {_EDITION: "1"}},
+    "metadata": {"name": f"{ADDONS.plural}.{ADDONS.group}", "annotations": {_EDITION: "2"}},
     "spec": {
         "group": ADDONS.group,
         "scope": "Cluster",
@@ -89,6 +98,8 @@ def _ensure(client: Client, resource: Resource, body: Json) -> Refused | None:
         theirs = old["metadata"].get("annotations", {}).get(_EDITION, "")
         if not (theirs.isdecimal() and int(theirs) >= int(edition)):
             client.apply(path, body)
+            if theirs and resource is CRDS:
+                raise KubeError("the server may still drop the new fields of the Addon objects")
     except Refused as refusal:
         return refusal
     return None

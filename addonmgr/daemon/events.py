@@ -1,4 +1,4 @@
-"""Kubernetes Events for failures and reverted edits, so that `kubectl describe` explains them."""
+"""Kubernetes Events for failures, rollbacks and reverted edits, so that `kubectl describe` explains them."""
 
 import time
 from collections.abc import Sequence
@@ -43,6 +43,12 @@ class Events:
                 filter(None, (f"Addon {addon.name} has failed: {addon.message}", culprit.remedy))
             )
             self._warn(culprit, "Unhealthy", message)
+
+    def refused(self, group: Sequence[Outcome], cause: str) -> None:
+        self._warn(group[0], "UpgradeRefused", cause)
+
+    def rolled_back(self, about: Outcome, words: str) -> None:
+        self._warn(about, "RolledBack", words)
 
     def _warn(self, about: Outcome, reason: str, message: str) -> None:
         if not self._may_send((about.ref, reason), time.monotonic()):

@@ -8,12 +8,15 @@ from typing import Any
 
 import structlog
 
-from addonmgr.core.addon.status import AddonStatus
-from addonmgr.core.causes import LEAST, gist, grouped, is_news, with_count, withheld_by
+from addonmgr.core.addon.commands import rollback_words
+from addonmgr.core.addon.state import ON_FAILURE, AddonState, Verb
+from addonmgr.core.addon.status import AddonStatus, Wait, Wanted
+from addonmgr.core.causes import LEAST, gist, grouped, is_news, is_refused_upgrade, with_count, withheld_by
 from addonmgr.core.health.conditions import Condition
 from addonmgr.core.model import Problem
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import printable
+from addonmgr.core.timestamps import timestamp
 from addonmgr.daemon.events import Events
 
 _LEVELS = {
@@ -25,6 +28,13 @@ _LEVELS = {
     State.PAUSED: logging.INFO,
     State.ABSENT: logging.INFO,
     State.WAITING: logging.INFO,
+}
+_COMMANDS = {
+    Verb.ROLLBACK: "addon rolled back",
+    Verb.RETRY: "addon retried",
+    Verb.PAUSE: "addon paused",
+    Verb.RESUME: "addon resumed",
+    Verb.REMOVE: "addon removed",
 }
 _NAMED = 10
 
@@ -58,6 +68,9 @@ class Journal:
         self._warnings: list[Outcome] = []
         self._told: dict[str, tuple[Condition, str]] = {}
         """The health and the revision that were last logged for each addon."""
+        self._waits: dict[str, Wanted] = {}
+        self._refusals: set[Problem] = set()
+        """Those that have had their Event."""
         self._unapplied: list[dict[str, str]] = []
         self._addons: list[tuple[int, str, dict[str, str]]] = []
 
@@ -84,27 +97,58 @@ class Journal:
         about = {"object": str(first.ref), "addon": first.addon, "file": first.place}
         self._log.log(level, str(event), **about, reason=first.message, **details, **_others(group))
 
+    def command(self, name: str, addon: AddonState, about: Outcome | None) -> None:
+        """`about` is the object on which to record an Event."""
+        command = addon.command
+        assert command
+        details = {
+            "by": command.by,
+            "reason": command.reason,
+            "until": command.until and timestamp(command.until),
+        }
+        if command.verb in (Verb.ROLLBACK, Verb.RETRY):
+            stored = addon.stored(addon.target)
+            details |= {"version": stored.version if stored else "", "revision": addon.target}
+        if command.verb is Verb.ROLLBACK:
+            details["wanted"] = addon.wanted
+        level = logging.WARNING if command.verb is Verb.ROLLBACK else logging.INFO
+        self._log.log(level, _COMMANDS[command.verb], addon=name, **{k: v for k, v in details.items() if v})
+        if self.events and about and addon.rollback and command.by == ON_FAILURE:
+            self.events.rolled_back(about, f"Addon {name}: {rollback_words(name, addon)}")
+
     def addon(self, name: str, new: AddonStatus | None) -> None:
         if not new:
             self._told.pop(name, None)
+            self._waits.pop(name, None)
             return
-        if new.is_healthy and not new.revision:
-            # Its files are gone, and its objects have yet to be pruned.
-            return
-        health, revision = self._told.get(name, (None, ""))
+        about = {"addon": name, "version": new.version, "revision": new.revision}
+        if wanted := new.wanted:
+            about |= {"wanted": wanted.revision, "wantedVersion": wanted.version}
+        self._health(new, about)
+        if wanted and new.waits(Wait.BLOCKED, Wait.PAUSED) and self._waits.get(name) != wanted:
+            self._waits[name] = wanted
+            self._addons.append((logging.INFO, "addon waits", about | {"reason": new.message}))
+        elif not wanted:
+            self._waits.pop(name, None)
+
+    def _health(self, new: AddonStatus, about: dict[str, str]) -> None:
+        health = Condition.FAILED if new.waits(Wait.HOOK_FAILED) else new.health
+        was, revision = self._told.get(new.name, (None, ""))
+        # Without a revision, its files are gone, and its objects have yet to be pruned.
+        is_well = new.revision and (new.is_ready or (was is Condition.FAILED and new.rollback))
         if (
-            not new.health
-            or new.health is Condition.PROGRESSING
+            not health
+            or health is Condition.PROGRESSING
+            or (health is Condition.HEALTHY and not is_well)
             # Broken settings leave an addon without a revision, a moment after they have failed it.
-            or (new.health, new.revision or revision) == (health, revision)
+            or (health, new.revision or revision) == (was, revision)
         ):
             return
-        self._told[name] = new.health, new.revision
-        about = {"addon": name, "version": new.version, "revision": new.revision}
-        if new.is_healthy:
-            event = "addon recovered" if health is Condition.FAILED else "addon ready"
+        self._told[new.name] = health, new.revision
+        if health is Condition.HEALTHY:
+            event = "addon recovered" if was is Condition.FAILED else "addon ready"
             self._addons.append((logging.INFO, event, about))
-        elif new.state is State.FAILED:
+        elif new.state is State.FAILED and not new.waits(Wait.REFUSED):
             self._unapplied.append(about)
         else:
             reason = "; ".join(filter(None, (new.message, new.culprit and new.culprit.remedy)))
@@ -117,11 +161,10 @@ class Journal:
         # What the files are warned for is the leader's to say.
         self._standing = {key: p for key, p in self._standing.items() if leading or p.error or not p.file}
         told = self._problems([p for p in problems if leading or p.error or not p.file], withheld)
+        self._refusals.intersection_update(problems)
         for problem, group in withheld.items():
-            if problem not in told:
-                self._line(_LEVELS[group[0].state], group[0].state, group)
-            if self.events and (failed := [each for each in group if each.state is State.FAILED]):
-                self.events.failed(failed, str(problem))
+            self._withheld(problem, group, is_new=problem in told)
+        troubles = [each for each in troubles if not is_refused_upgrade(each)]
         for group in grouped(self._warnings):
             self._line(logging.WARNING, "warning", group)
         for group in grouped(troubles, lambda outcome: gist(outcome.message)):
@@ -139,6 +182,22 @@ class Journal:
             else:
                 self._log.info("pruning resumed")
         self._hold = hold
+
+    def _withheld(self, problem: Problem, group: list[Outcome], *, is_new: bool) -> None:
+        """A refused upgrade's problem names each refusal, whenever the objects' outcomes come."""
+        failed, is_refused = (
+            [each for each in group if each.state is State.FAILED],
+            is_refused_upgrade(group[0]),
+        )
+        if not (is_new or is_refused):
+            self._line(_LEVELS[group[0].state], group[0].state, group)
+        if not (self.events and failed):
+            return
+        if not is_refused:
+            self.events.failed(failed, str(problem))
+        elif problem not in self._refusals:
+            self._refusals.add(problem)
+            self.events.refused(failed, str(problem))
 
     def _flush_addons(self) -> None:
         for level, event, about in self._addons:

@@ -187,7 +187,7 @@ class Daemon:
             self._watching_due = math.inf
             engine.activate()
             publisher = Publisher(engine.watches, self.settings.me.set_name) if self.publish else None
-            self._reporter = Reporter(engine, self._journal.addon, publisher)
+            self._reporter = Reporter(engine, self._journal, publisher)
         elif engine.active and not leads:
             self.log.warning("not leading", reason="the Lease was taken, or could not be renewed")
             engine.deactivate()

@@ -10,12 +10,27 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import prometheus_client as prometheus
 from prometheus_client.metrics_core import GaugeMetricFamily
 
+from addonmgr.core.addon.state import ON_FAILURE
+from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.object.outcome import Action, Outcome, State, shown
 from addonmgr.core.text import printable
 from addonmgr.daemon.status import DaemonStatus
 
 HUNG_AFTER = 30.0
-_STATES = sorted({shown(state) for state in State} - {State.GONE, State.CUSTOMISED})
+_STATES = sorted({shown(state) for state in State} - {State.GONE, State.CUSTOMISED, State.UNKNOWN})
+
+
+def _commanded(addons: list[AddonStatus]) -> Iterator[GaugeMetricFamily]:
+    rolled_back = GaugeMetricFamily(
+        "addonmgr_addon_rolled_back", "1 while a rollback holds.", labels=["addon", "automatic"]
+    )
+    paused = GaugeMetricFamily("addonmgr_addon_paused", "1 while some of it is paused.", labels=["addon"])
+    for each in addons:
+        if each.rollback:
+            rolled_back.add_metric([printable(each.name), str(each.rollback.by == ON_FAILURE).lower()], 1)
+        if each.is_paused:
+            paused.add_metric([printable(each.name)], 1)
+    yield from (rolled_back, paused)
 
 
 class Monitor:
@@ -77,7 +92,7 @@ class Monitor:
         """An addon's series are made at each scrape, so that they go with the addon or the Lease."""
         status = self._status
         healthy = GaugeMetricFamily(
-            "addonmgr_addon_healthy", "1 while all of the addon is applied and healthy.", labels=["addon"]
+            "addonmgr_addon_healthy", "1 while what runs is applied and healthy.", labels=["addon"]
         )
         info = GaugeMetricFamily("addonmgr_addon_info", "Always 1.", labels=["addon", "version", "revision"])
         unrepaired = GaugeMetricFamily(
@@ -92,7 +107,7 @@ class Monitor:
         waiting = GaugeMetricFamily("addonmgr_addon_waiting", "1 while it waits.", labels=["addon", "reason"])
         for name, reason in status.waiting.items():
             waiting.add_metric([printable(name), reason], 1)
-        yield from (healthy, info, unrepaired, waiting)
+        yield from (healthy, info, unrepaired, waiting, *_commanded(list(status.addons.values())))
 
     def _answer(self, path: str) -> tuple[int, str, bytes]:
         if path == "/metrics":

@@ -1,12 +1,14 @@
-"""Follows each addon's status for one term as the leader, and hands it to the history and the publisher."""
+"""Follows each addon's status for one term as the leader, for the log, the history and the publisher."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
+from addonmgr.core.addon.state import SetState
 from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.addon.status_throttle import StatusThrottle
 from addonmgr.core.model import Problem
 from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.daemon.journal import Journal
 from addonmgr.daemon.publisher import Publisher
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.report.addons import Addons
@@ -22,13 +24,10 @@ _INHERITED_FOR = 5.0
 
 
 class Reporter:
-    def __init__(
-        self, engine: Engine, changed: Callable[[str, AddonStatus | None], None], publisher: Publisher | None
-    ) -> None:
-        """`changed` is told an addon's new status, or None when it has gone."""
+    def __init__(self, engine: Engine, journal: Journal, publisher: Publisher | None) -> None:
         self.statuses: dict[str, AddonStatus] = {}
         self._engine = engine
-        self._changed = changed
+        self._journal = journal
         self._publisher = publisher
         self._addons = Addons(engine)
         self._diagnoses = Diagnoses(engine, self._enter)
@@ -39,6 +38,8 @@ class Reporter:
         self._pass_due = math.inf
         self._has_passed = False
         self._saved_at = 0.0
+        self._state: SetState | None = None
+        """The last one whose commands have been logged."""
         self._history.load()
 
     @property
@@ -93,6 +94,7 @@ class Reporter:
         engine = self._engine
         if engine.obstacle or not engine.ready:
             return
+        self._log_commands()
         # Until the first pass ends, the object of an addon that has yet to be judged would look left over.
         if not self._has_passed and self._history.is_loaded and engine.has_tried_everything:
             # A new leader must not take back the pods' reasons that the last one had published.
@@ -106,6 +108,21 @@ class Reporter:
         if not engine.in_bulk or now > self._saved_at + _SAVE_EVERY:
             self._saved_at = now
             self._history.step(now)
+
+    def _log_commands(self) -> None:
+        """Those from before this term are another leader's to log."""
+        old, new = self._state or self._engine.store.state.state, self._engine.store.state.state
+        self._state = new
+        if new is not old:
+            told = {each.command for each in old.addons.values()}
+            for name, addon in new.addons.items():
+                if addon.command and addon.command not in told:
+                    self._journal.command(name, addon, self._culprit(name))
+
+    def _culprit(self, name: str) -> Outcome | None:
+        status = self.statuses.get(name)
+        own = (each for each in self._engine.outcomes.values() if each.addon == name)
+        return (status and status.culprit) or max(own, key=lambda each: each.is_unhealthy, default=None)
 
     def _follow(self, now: float) -> None:
         statuses: dict[str, AddonStatus | None] = {name: each for name, (_, each) in self._inherited.items()}
@@ -127,7 +144,7 @@ class Reporter:
             self._tell(name, None)
 
     def _tell(self, name: str, status: AddonStatus | None) -> None:
-        self._changed(name, status)
+        self._journal.addon(name, status)
         self._throttle.offer(name, status)
 
     def _write(self, now: float) -> None:

@@ -97,7 +97,7 @@ def test_addon_objects_are_reports_that_come_back_and_go_with_their_addon(lone_s
     assert not cluster.get("CustomResourceDefinition", "addons.addonmgr.internal")
     site.daemon()
     header, *lines = cluster.kubectl("get", "addons").splitlines()
-    assert header.split() == ["NAME", "READY", "VERSION", "REVISION", "OBJECTS", "MESSAGE", "AGE"]
+    assert header.split() == ["NAME", "READY", "VERSION", "REVISION", "OBJECTS", "STATUS", "AGE"]
     assert re.match(r"dns +True +\w{10} +2/2 ", lines[0]) and re.match(r"my-addon-yaml-\w{10} ", lines[1])
     cluster.kubectl("create", "clusterrolebinding", "viewer", "--clusterrole=view", "--user=viewer")
     eventually(lambda: "True" in cluster.kubectl("get", "addons", "--as=viewer", check=False))
@@ -409,7 +409,9 @@ def test_history_tells_what_changed_from_any_machine(site, tmp_path):
     assert found[1]["images"] == [{"old": "app:1", "new": "app:2"}] and found[1]["health"] is None
     assert len(history(site, "keep.yaml")) == 1
     text = addonmgr("history", *elsewhere).out
-    assert re.search(r"\n\S+Z +web +\w{10} +2 +b +1 +1 +1 +- +app:1 -> app:2\n", text) and " removed " in text
+    assert (
+        re.search(r"\n\S+Z +web +\w{10}\* +2 +b +\+1 ~1 -1 +-\n +app:1 -> 2\n", text) and " removed " in text
+    )
     assert "it has keep.yaml, web" in site.command("history", "dns", code=2).err
 
     name = f"addonmgr.{site.name}.history"

@@ -94,6 +94,23 @@ tests:
           - {labels: '{alertname="AddonmgrAddonUnhealthy", addon="gpu"}', value: 1}
           - {labels: '{alertname="AddonmgrAddonUnrepaired", addon="cni"}', value: 1}
 
+  - name: a rollback that is retried at once, one that holds, a short pause, and one that outlasts its leader
+    interval: 1m
+    input_series:
+      - {series: 'addonmgr_addon_rolled_back{job="addonmgr", instance="a", addon="cni", automatic="false"}', values: 1x3 stale}
+      - {series: 'addonmgr_addon_rolled_back{job="addonmgr", instance="a", addon="dns", automatic="true"}', values: 1x60 stale}
+      - {series: 'addonmgr_addon_paused{job="addonmgr", instance="a", addon="dns"}', values: 1x120 stale}
+      - {series: 'addonmgr_addon_paused{job="addonmgr", instance="a", addon="gpu"}', values: 1x199 stale}
+      - {series: 'addonmgr_addon_paused{job="addonmgr", instance="b", addon="gpu"}', values: _x200 1x200}
+    promql_expr_test:
+      - expr: &by_addon count by (alertname, addon, automatic) (ALERTS{alertstate="firing"})
+        eval_time: 6m
+        exp_samples: [{labels: '{alertname="AddonmgrAddonRolledBack", addon="dns", automatic="true"}', value: 1}]
+      - {expr: *by_addon, eval_time: 5h, exp_samples: []}
+      - expr: *by_addon
+        eval_time: 6h30m
+        exp_samples: [{labels: '{alertname="AddonmgrAddonPaused", addon="gpu"}', value: 1}]
+
   - name: one burst of repairs, and a fight that goes on
     interval: 1m
     input_series:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from addonmgr.core.addon.state import Command
+from addonmgr.core.addon.state import Command, Verb
 from addonmgr.core.model import Json
 from addonmgr.core.object.outcome import Action, Outcome
 from addonmgr.core.timestamps import timestamp
@@ -33,7 +33,7 @@ class Change:
     in_force: bool = True
     """Otherwise it only adds to the revision's entry, if there is one."""
     command: Command | None = None
-    """The last one since the revision was taken. Whoever tells of it first gives it its entry."""
+    """Whoever tells of it first gives it its entry."""
 
     def count(self, outcome: Outcome) -> None:
         assert outcome.action
@@ -63,7 +63,7 @@ def add(addons: dict[str, list[Json]], changes: Iterable[Change]) -> bool:
             entry[key] += number
         images = (list(pair) for pair in change.images if list(pair) not in entry["images"])
         entry["images"] = [*entry["images"], *images][:_IMAGES]
-        # A chart keeps its old revision while the next one waits to be rendered.
+        # The first objects of an upgrade may be applied a moment before its revision runs.
         is_about_the_next = change.health == "progressing" and not change.in_force and entry["health"]
         if change.health and change.health != entry["health"] and not is_about_the_next:
             entry["health"], entry["healthSince"], is_new = change.health, change.time, True
@@ -90,15 +90,21 @@ def _entry_for(entries: list[Json], change: Change) -> Json | None:
     for entry in reversed(entries):
         if entry["revision"] == change.revision:
             return entry
-        if entry["time"] <= change.time:
+        # A failure is often reported in the very second in which it is rolled back.
+        if entry["time"] < change.time or (
+            entry["time"] == change.time and entry.get("command") != Verb.ROLLBACK
+        ):
             break
     return None
 
 
 def since(entries: list[Json], revision: str) -> str:
     """When this revision was applied, or its health last changed. Empty unless it is the latest."""
-    is_latest = entries and entries[-1]["revision"] == revision
-    return str(max(entries[-1]["time"], entries[-1]["healthSince"])) if is_latest else ""
+    applied = [
+        e for e in entries if e.get("command") not in (Verb.PAUSE, Verb.RESUME) or any(map(e.get, COUNTS))
+    ]
+    is_latest = applied and applied[-1]["revision"] == revision
+    return str(max(applied[-1]["time"], entries[-1]["healthSince"])) if is_latest else ""
 
 
 def trim(addons: dict[str, list[Json]]) -> None:
@@ -125,6 +131,7 @@ def checked(document: Json) -> Json:
 def _is_entry(entry: Json) -> bool:
     return (
         all(isinstance(entry[key], str) for key in _TEXTS)
+        and all(isinstance(entry.get(key, ""), str) for key in ("command", "by", "reason"))
         and all(isinstance(entry[key], int) for key in COUNTS)
         and all(len(pair) == 2 for pair in entry["images"])
     )

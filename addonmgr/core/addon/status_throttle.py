@@ -21,7 +21,7 @@ class _News(Enum):
 
 
 class StatusThrottle:
-    """A new revision starts with full buckets. None stands for an addon that has gone."""
+    """A new revision, or a command, starts with full buckets. None stands for an addon that has gone."""
 
     def __init__(self) -> None:
         self._buckets = TokenBuckets(BURST, REFILL)
@@ -36,7 +36,7 @@ class StatusThrottle:
     def offer(self, name: str, status: AddonStatus | None) -> None:
         """It takes the place of one that still waits."""
         written = self._written.get(name)
-        if not (status and written and status.revision == written.revision):
+        if not (status and written and _asked(status) == _asked(written)):
             for news in _News:
                 self._buckets.forget((name, news))
         if status and status.shows_as(written):
@@ -56,9 +56,13 @@ class StatusThrottle:
                 yield name, status
 
 
+def _asked(status: AddonStatus) -> tuple[object, ...]:
+    return status.revision, status.wanted and status.wanted.revision, status.rollback, status.pause
+
+
 def _news(old: AddonStatus | None, new: AddonStatus | None) -> _News:
-    if not (old and new) or old.is_healthy != new.is_healthy:
+    if not (old and new) or (old.is_healthy, old.is_ready) != (new.is_healthy, new.is_ready):
         return _News.READINESS
-    if old.health is not new.health:
+    if (old.health, old.wanted) != (new.health, new.wanted):
         return _News.FAILURE
     return _News.REASON if new.culprit and new.culprit.remedy else _News.PROGRESS

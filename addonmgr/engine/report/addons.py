@@ -2,17 +2,29 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
-from addonmgr.core.addon.state import Command
-from addonmgr.core.addon.status import AddonStatus, Tally, addon_status
+from addonmgr.core.addon.state import AddonState
+from addonmgr.core.addon.status import (
+    WRONG,
+    AddonStatus,
+    Tally,
+    Wait,
+    Wanted,
+    addon_status,
+    before_upgrade,
+    with_commands,
+    with_wanted,
+)
 from addonmgr.core.addon.version import version_of
 from addonmgr.core.block import BlockKind
-from addonmgr.core.model import SETTINGS_FILE, Problem, Ref, within
+from addonmgr.core.model import CHART, SETTINGS_FILE, Problem, Ref, within
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.object.record import is_applied
 from addonmgr.engine import status
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.engine import Engine
+from addonmgr.engine.settings import Purpose
 
 
 class Addons:
@@ -22,8 +34,8 @@ class Addons:
         self._tallies: defaultdict[str, Tally] = defaultdict(Tally)
         self._members: dict[Ref, str] = {}
         self._errors: dict[str, list[Problem]] = {}
-        self._settled: dict[str, str] = {}
-        """For each judged addon, the revision at which it was simply healthy, or else ""."""
+        self._settled: dict[str, object] = {}
+        """For each judged addon, what was asked of it when it was simply healthy, or else None."""
         self._dirty: set[str] = set()
         self._seen: object = None
 
@@ -41,14 +53,22 @@ class Addons:
     def revision(self, name: str) -> str:
         return self._running.state.addon(name).target
 
-    def command(self, name: str) -> Command | None:
-        return self._running.state.addon(name).command
+    def stored(self, name: str) -> AddonState:
+        return self._running.state.addon(name)
 
-    def version(self, name: str) -> str:
-        return addon.version if (addon := self._running.addons.get(name)) else ""
+    def version(self, name: str, revision: str) -> str:
+        if (addon := self._running.addons.get(name)) and addon.revision == revision:
+            return addon.version
+        stored = self._in_cluster(name).stored(revision) or self.stored(name).stored(revision)
+        return stored.version if stored else ""
 
-    def brought_by(self, name: str) -> str:
-        return self._running.state.addon(name).by
+    def _in_cluster(self, name: str) -> AddonState:
+        """A preview goes on to what would be, in which a folder may have another name."""
+        stored, found = self.stored(name), self._engine.found
+        if not (found and self._engine.settings.preview):
+            return stored
+        known = (each for each in (name, *reversed(stored.former_names)) if each in found.addons)
+        return found.addon(next(known, name))
 
     def is_interim(self, name: str) -> bool:
         """Its revision is only there so that a chart can be rendered."""
@@ -68,21 +88,29 @@ class Addons:
                     yield from dict.fromkeys((name, running.state.name_now(name)))
 
     def all(self, outcomes: Iterable[Outcome]) -> list[AddonStatus]:
-        """For a command, from its final outcomes. The revision and the version are those of its directory."""
+        """For a command, from its final outcomes."""
         for outcome in outcomes:
             self.note(outcome)
         self._find_errors()
-        directory, own = self._engine.directory, self._engine.proposer.revisions
-        rendering = (file.addon for file in directory.files.values() if file.pending)
-        statuses = map(self._status, sorted({*self._tallies, *self._errors, *rendering}))
-        return [
-            each._replace(
-                revision=own[each.name], version=version_of(each.name, directory.addons[each.name].values())
-            )
-            if each.name in directory.addons and own.get(each.name, each.revision) != each.revision
-            else each
-            for each in statuses
-        ]
+        engine = self._engine
+        rendering = (file.addon for file in engine.directory.files.values() if file.pending)
+        names = {*self._tallies, *self._errors, *rendering}
+        if engine.settings.purpose is Purpose.STATUS and (engine.obstacle or not engine.ready):
+            return [
+                AddonStatus(e, "", State.UNKNOWN, 0)
+                for e in sorted({*names, *engine.directory.addons} - {""})
+            ]
+        return list(
+            map(self._as_asked if engine.settings.purpose is Purpose.DIFF else self._status, sorted(names))
+        )
+
+    def _as_asked(self, name: str) -> AddonStatus:
+        """With the revision and the version of this directory."""
+        directory, status = self._engine.directory, self._of_objects(name, self.revision(name))
+        own = self._engine.proposer.revisions.get(name, status.revision)
+        if name in directory.addons and own != status.revision:
+            return status._replace(revision=own, version=version_of(name, directory.addons[name].values()))
+        return status._replace(version=self.version(name, status.revision))
 
     def changes(self) -> Iterator[tuple[str, AddonStatus | None]]:
         """For the daemon. None for an addon that has gone."""
@@ -91,7 +119,7 @@ class Addons:
         if self._seen != (seen := (self._running.state, engine.proposer.review)):
             self._seen, names = seen, {*self._settled, *self._running.addons, *engine.directory.addons}
             self._dirty |= {
-                n for n in names if not self.revision(n) or self.revision(n) != self._settled.get(n)
+                n for n in names if not self.revision(n) or self._asked(n) != self._settled.get(n)
             }
             self._dirty -= {""}
         busy = set() if is_tried else {self._members.get(ref) for ref in engine.queue.running}
@@ -118,18 +146,59 @@ class Addons:
         is_held = any(
             record and not record.released for record in map(engine.store.inventory.get, tally.others)
         )
-        if status.revision or status.objects or status.health or is_held:
-            self._settled[name] = status.revision if status.is_healthy and not tally.others else ""
+        if status.revision or status.wanted or status.objects or status.health or is_held:
+            self._settled[name] = self._asked(name) if status.is_ready and not tally.others else None
             return status
         self._settled.pop(name, None)
         if not tally:
             del self._tallies[name]
         return None
 
-    def _status(self, name: str) -> AddonStatus:
+    def _asked(self, name: str) -> tuple[object, ...]:
+        """All that a status takes from the stored state."""
+        addon = self.stored(name)
+        return addon.wanted, addon.running, addon.rollback, addon.pause, addon.why_no_rollback
+
+    def _of_objects(self, name: str, revision: str) -> AddonStatus:
         errors, tally = self._errors.get(name, ()), self._tallies[name]
-        status = addon_status(name, self.revision(name), tally, errors, unfinished=self._unfinished(name))
-        return status._replace(version=self.version(name))
+        return addon_status(name, revision, tally, errors, unfinished=self._unfinished(name))
+
+    def _status(self, name: str) -> AddonStatus:
+        addon, tally = self._in_cluster(name), self._tallies[name]
+        status = self._of_objects(name, addon.running)
+        if wanted := self._wanted(name, addon):
+            if addon.running and addon.is_installed and name not in self._errors:
+                status = before_upgrade(status, tally, self._has_run)
+            status = with_wanted(status, wanted, tally)
+        # A pause may have run out with no daemon there to end it.
+        addon = addon if self.stored(name).pause else replace(addon, pause=None)
+        return with_commands(status._replace(version=self.version(name, addon.running)), addon)
+
+    def _wanted(self, name: str, addon: AddonState) -> Wanted | None:
+        """What is to run next."""
+        target, others = self.revision(name), self._tallies[name].others.values()
+        if any(
+            each.ref.group_kind == CHART and each.block and each.block.kind is BlockKind.DEPENDENCY
+            for each in others
+        ):
+            return Wanted("", version_of(name, self._engine.directory.addons.get(name, {}).values()))
+        if target in ("", addon.running):
+            return None
+        wanted = Wanted(target, self.version(name, target))
+        if self.stored(name).pause:
+            return wanted._replace(reason=Wait.PAUSED)
+        # To pause a folder makes a revision, which changes no object.
+        if (
+            any(each.state is State.PAUSED for each in others)
+            and addon.running
+            and not any(map(_is_unapplied, others))
+        ):
+            return None
+        return wanted if target == addon.target else wanted._replace(reason=Wait.NOT_SYNCED)
+
+    def _has_run(self, ref: Ref) -> bool:
+        record = self._engine.store.inventory.get(ref)
+        return bool(record and record.digest and not record.released)
 
     def _unfinished(self, name: str) -> str:
         engine, addon = self._engine, self._running.addons.get(name)
@@ -152,6 +221,10 @@ class Addons:
                 errors[name].append(problem)
         self._dirty.update(n for n in {*errors, *self._errors} if errors.get(n) != self._errors.get(n))
         self._errors = dict(errors)
+
+
+def _is_unapplied(outcome: Outcome) -> bool:
+    return outcome.is_put_off or outcome.state in WRONG
 
 
 def _stopped_by(directory: Directory, problem: Problem) -> set[str]:

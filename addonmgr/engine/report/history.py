@@ -3,8 +3,9 @@
 import math
 
 from addonmgr.core.addon.history import Change
-from addonmgr.core.addon.state import Command
-from addonmgr.core.addon.status import AddonStatus
+from addonmgr.core.addon.state import Command, Verb
+from addonmgr.core.addon.status import AddonStatus, Wait
+from addonmgr.core.health.conditions import Condition
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Json
 from addonmgr.core.object.outcome import Action, Outcome, State
@@ -19,6 +20,16 @@ from addonmgr.store.store import Store
 
 _LONGEST_DELAY = 300.0
 _BACKLOG = 20_000
+
+
+def _verdict(status: AddonStatus) -> tuple[str, str]:
+    """The revision of which a status tells, and its health."""
+    if status.wanted and status.waits(Wait.HOOK_FAILED):
+        return status.wanted.revision, Condition.FAILED
+    if status.wanted and not status.revision:
+        return status.wanted.revision, status.health or ""
+    is_the_last_ones = status.culprit and status.culprit.is_put_off and not status.wanted
+    return status.revision, Condition.PROGRESSING if is_the_last_ones else status.health or ""
 
 
 class History:
@@ -74,6 +85,7 @@ class History:
             self._count(addon)
 
     def _count(self, addon: str) -> None:
+        self._add_command(addon)
         change = self._open.get(addon)
         if not change or change.revision != self._addons.revision(addon):
             change = self._open[addon] = self._add_current(addon)
@@ -90,29 +102,40 @@ class History:
     def record_commands(self) -> None:
         """`onFailure` and the end of a pause are in the history even if they write no object."""
         for addon, each in self._store.state.state.addons.items():
-            is_told = not each.command or self._commands.get(addon) == each.command
-            if each.command and not is_told and self._addons.command(addon) == each.command:
-                self._commands[addon] = each.command
-                self._add_current(addon).in_force = False
+            if each.command and self._addons.stored(addon).command == each.command:
+                self._add_command(addon)
+
+    def _add_command(self, addon: str) -> None:
+        stored = self._addons.stored(addon)
+        if (command := stored.command) and self._commands.get(addon) != command:
+            self._commands[addon] = command
+            revision = stored.running if command.verb is Verb.PAUSE and stored.running else stored.target
+            change = self._add(addon, revision, self._addons.version(addon, revision))
+            change.command, change.in_force = command, False
+            self._open.pop(addon, None)
 
     def record_health(self, status: AddonStatus) -> None:
-        entry, health = self.latest.get(status.name), status.health or ""
-        is_stored = entry and (entry["revision"], entry["health"]) == (status.revision, health)
+        name, (revision, health) = status.name, _verdict(status)
+        entry = self.latest.get(name)
+        is_stored = entry and (entry["revision"], entry["health"]) == (revision, health)
         if (
-            status.revision
+            revision
             and (not is_stored or self._changes or self._sending)
-            and not self._addons.is_interim(status.name)
+            and not self._addons.is_interim(name)
         ):
-            change = self._add(status.name, status.revision, status.version)
-            change.health, change.in_force = health, status.in_force
+            self._add_command(name)
+            change = self._add(name, revision, self._addons.version(name, revision))
+            is_tried = status.in_force or status.waits(Wait.HOOK_FAILED)
+            change.health, change.in_force = health, is_tried and revision == self._addons.revision(name)
 
     def _add_current(self, addon: str) -> Change:
-        return self._add(addon, self._addons.revision(addon), self._addons.version(addon))
+        self._add_command(addon)
+        revision = self._addons.revision(addon)
+        return self._add(addon, revision, self._addons.version(addon, revision))
 
     def _add(self, addon: str, revision: str, version: str) -> Change:
-        node = self._addons.brought_by(addon) or self._me.node
+        node = self._addons.stored(addon).by or self._me.node
         change = Change(addon, revision, timestamp(self._store.client.server_time()), node, version)
-        change.command = self._addons.command(addon)
         self._changes.append(change)
         if len(self._changes) > 2 * _BACKLOG:
             del self._changes[:_BACKLOG]

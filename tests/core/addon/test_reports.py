@@ -8,11 +8,13 @@ import pytest
 
 from addonmgr.core.addon import history, pod_reasons
 from addonmgr.core.addon.history import Change
+from addonmgr.core.addon.state import Command, Verb
 from addonmgr.core.addon.status import AddonStatus, Tally, addon_status
 from addonmgr.core.addon.status_throttle import BURST, REFILL, StatusThrottle
 from addonmgr.core.addon.version import changed_images, version_of
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.causes import folded, grouped
+from addonmgr.core.columns import cut, width, wrapped
 from addonmgr.core.health.conditions import HEALTHY, Condition, Health
 from addonmgr.core.model import Manifest, Mode, Problem, Ref, SourceFile
 from addonmgr.core.object.outcome import Outcome, State
@@ -39,6 +41,8 @@ def outcome(name, state=State.SYNCED, message="", health=None, **more):
         (outcome("b", State.BLOCKED, health=HEALTHY), "blocked", "progressing", (1, 2)),
         (outcome("b", State.CUSTOMISED, health=HEALTHY), "customised", "healthy", (2, 2)),
         (outcome("b", State.PAUSED), "paused", None, (1, 2)),
+        (outcome("b", State.PAUSED, health=HEALTHY, is_put_off=True), "paused", "progressing", (1, 2)),
+        (outcome("b", State.UNKNOWN), "unknown", None, (1, 2)),
         (outcome("b", State.KEPT), "kept", "healthy", (1, 1)),
         (outcome("b", State.SKIPPED), "synced", "healthy", (1, 1)),
         (outcome("a", State.GONE), "gone", None, (0, 0)),
@@ -177,6 +181,25 @@ def test_the_wait_for_the_next_revision_does_not_rewrite_the_health_of_the_last(
     history.add(addons, [change("1", 2, health=health)])
     assert not history.add(addons, [change("1", 3, health="progressing", in_force=False)])
     assert addons["dns"][0]["health"] == health
+
+
+def test_a_command_has_one_entry_and_the_failure_that_it_undoes_gets_no_second():
+    command = Command(Verb.ROLLBACK, "ana", 9.0)
+    told, addons = change("1", 9, command=command, in_force=False), {}
+    history.add(addons, [change("1", 0), change("2", 1), told, change("2", 9, health="failed"), told])
+    assert [(each["revision"], each["health"], each.get("by")) for each in addons["dns"]] == [
+        ("1", "", None),
+        ("2", "failed", None),
+        ("1", "", "ana"),
+    ]
+
+
+@pytest.mark.parametrize("text", ["a-long-name" * 9, "日本語" * 20, "see `kubectl get pods -A` " * 5])
+def test_text_is_cut_or_wrapped_to_its_width_on_a_terminal(text):
+    lines = list(wrapped(text, 25))
+    assert max(map(width, [cut(text, 25), *lines])) <= 25 and cut(text, 200) == text
+    assert "".join(lines).replace(" ", "") == text.replace(" ", "")
+    assert all(line.count("`") % 2 == 0 for line in lines)
 
 
 def test_a_history_that_grows_too_large_keeps_each_addons_latest():

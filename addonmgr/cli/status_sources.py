@@ -1,0 +1,85 @@
+"""Where `status` looks: at the files and the cluster, at the cluster alone, or at the Addon objects."""
+
+from contextlib import suppress
+from dataclasses import replace
+from enum import StrEnum
+from typing import NamedTuple
+
+from addonmgr.cli import published
+from addonmgr.cli.session import (
+    Denied,
+    Session,
+    choose_set,
+    connect,
+    connect_without_files,
+    lacks_files,
+    walk,
+)
+from addonmgr.core.addon.commands import rollback_words
+from addonmgr.core.addon.history import since
+from addonmgr.core.model import Problem
+from addonmgr.engine.report.run import Report
+from addonmgr.engine.settings import Settings
+from addonmgr.kube.client import Client
+from addonmgr.kube.errors import KubeError
+from addonmgr.store import history, leader
+from addonmgr.store.documents import Documents
+
+
+class Source(StrEnum):
+    DIRECTORY = "directory"
+    CLUSTER = "cluster"
+    ADDON_OBJECTS = "addon-objects"
+
+
+class Found(NamedTuple):
+    source: Source
+    settings: Settings
+    client: Client
+    report: Report
+    lease: leader.Lease | None = None
+
+
+def look(session: Session, *, json: bool) -> Found:
+    if not lacks_files(session):
+        found = _walk(Source.DIRECTORY, session.settings, connect(session, json=json))
+        is_denied = not found.report.complete and published.is_denied(found.client)
+        return _instead(session, found) if is_denied else found
+    try:
+        return _walk(Source.CLUSTER, *connect_without_files(session, json=json))
+    except Denied as denial:
+        if not (sets := published.by_set(client := denial.client)):
+            raise
+    settings = choose_set(session, client, sets, json=json)
+    name = settings.me.set_name
+    return Found(Source.ADDON_OBJECTS, settings, client, published.report_of(name, sets[name]))
+
+
+def _instead(session: Session, found: Found) -> Found:
+    """A checkout's path gives another name than the nodes' does."""
+    sets, me = published.by_set(found.client), found.settings.me
+    name = min(sets) if len(sets) == 1 and not session.is_named else me.set_name
+    if name not in sets:
+        return found
+    settings = replace(found.settings, me=replace(me, set_name=name))
+    report = published.report_of(name, sets[name], found.report)
+    return Found(Source.ADDON_OBJECTS, settings, found.client, report)
+
+
+def _walk(source: Source, settings: Settings, client: Client) -> Found:
+    report, lease, set_name = walk(settings, client), None, settings.me.set_name
+    if report.complete:
+        with suppress(KubeError):
+            lease = leader.read(client, set_name)
+        with suppress(KubeError):
+            entries = history.read(Documents(client, set_name)) or {}
+            report.addons = [
+                e._replace(since=since(entries.get(e.name, []), e.revision)) for e in report.addons
+            ]
+        # The engine tells only of the rollbacks that would still hold after a sync of these files.
+        report.problems += (
+            Problem(name, 0, rollback_words(name, addon))
+            for name, addon in report.before.addons.items()
+            if addon.rollback and not report.after.addon(report.after.name_now(name)).rollback
+        )
+    return Found(source, settings, client, report, lease)
