@@ -12,11 +12,15 @@ from tests.store.values import (
     ADDON,
     ADDON_STATE,
     CHART,
+    COMMAND,
+    COMMANDED,
+    CREATED,
+    GUARDED,
     HOOK,
+    HOOKED,
+    JOB,
     MANIFEST,
     PLAIN,
-    POLICY,
-    RECORD,
     RECORDS,
     RELEASE,
     STATE,
@@ -36,6 +40,7 @@ def with_addon(**facts):
     [
         SetState(),
         STATE,
+        SetState(addons={"app": COMMANDED}, releases={"release": HOOKED}),
         SetState(release=0),
         with_addon(release=0),
         with_addon(release=None),
@@ -53,7 +58,7 @@ def test_a_state(state):
     [
         Addon("app", "r"),
         ADDON,
-        Addon("app", "r", objects=(PLAIN,)),
+        Addon("app", "r", objects=(PLAIN, replace(MANIFEST, policy=GUARDED))),
         Addon("app", "r", objects=(replace(PLAIN, defines=(("example.com", "Widget"), False)),)),
         Addon("app", "r", hooks=(replace(HOOK, weight=0, delete_policies=frozenset()),)),
         Addon("app", "r", charts=(type(CHART)("release", "key", b""),)),
@@ -63,7 +68,7 @@ def test_a_revision(addon):
     assert codec.decode_addon(as_stored(codec.encode_addon(addon))) == addon
 
 
-@pytest.mark.parametrize("records", [{}, RECORDS])
+@pytest.mark.parametrize("records", [{}, RECORDS, {JOB: CREATED}])
 def test_a_shard(records):
     assert codec.decode_records(as_stored(codec.encode_records("home", records))) == ("home", records)
 
@@ -77,8 +82,8 @@ def defaults_of(value):
 @pytest.mark.parametrize(
     "value",
     [
-        *(RECORD, POLICY, MANIFEST, CHART, ADDON, ADDON_STATE, RELEASE, RELEASE.attempt, STATE),
-        *(ADDON_STATE.revisions[1], ADDON_STATE.copies["b"], STATE.nodes["a"]),
+        *(CREATED, GUARDED, MANIFEST, CHART, ADDON, COMMANDED, HOOKED, COMMAND, RELEASE.attempt, STATE),
+        *(COMMANDED.revisions[0], ADDON_STATE.copies["b"], STATE.nodes["a"]),
     ],
     ids=lambda value: type(value).__name__,
 )

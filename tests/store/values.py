@@ -1,14 +1,18 @@
-"""Values in which no field has its default. `format-2.json` holds these, so only add to them."""
+"""Values that together leave no field at its default. `format-2.json` holds the first ones, so only add."""
+
+from dataclasses import replace
 
 from addonmgr.core.addon.state import (
     AddonState,
     Attempt,
+    Command,
     Copy,
     NodeState,
     Position,
     Release,
     SetState,
     StoredRevision,
+    Verb,
 )
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Hook, Manifest, Mode, Policy, Ref, Rendering
@@ -103,3 +107,20 @@ STATE = SetState(
     dropped=frozenset({CONFIG_MAP, JOB}),
     nodes={"a": NodeState(True, 0), "b": NodeState()},
 )
+
+CREATED = RECORD._replace(creator="app")
+GUARDED = replace(
+    POLICY, rolls_back=True, fail_after=1.5, rolls_back_past_hooks=True, restarts_on_change=True
+)
+COMMAND = Command(Verb.ROLLBACK, "me", 1.25, "why", 2.5, "r1", "r1-c")
+COMMANDED = replace(
+    ADDON_STATE,
+    revisions=(ADDON_STATE.revisions[1]._replace(is_good=True, version="1.0", later_hook="Job once"),),
+    awaits_dry_run=True,
+    is_return=True,
+    rollback=COMMAND,
+    pause=Command(Verb.PAUSE, "me", 1.0),
+    command=COMMAND,
+    why_no_rollback="a doubt",
+)
+HOOKED = RELEASE._replace(pre_delete=("Job before",), post_delete=("Job after",))

@@ -1,18 +1,19 @@
+from dataclasses import replace
+
 import pytest
 
 from addonmgr.core.addon.lifecycle import Move, Observed, Phase, next_step
-from addonmgr.core.addon.state import AddonState, Release, StoredRevision
+from addonmgr.core.addon.state import AddonState, Command, Release, StoredRevision, Verb
 
 
-def addon(wanted="v2", running="v2", was_healthy=False):
-    revisions = (
-        StoredRevision("v1", "1", was_healthy=True),
-        StoredRevision("v2", "2", was_healthy=was_healthy),
-    )
+def addon(wanted="v2", running="v2", **facts):
+    revisions = StoredRevision("v1", "1", was_healthy=True, is_good=True), StoredRevision("v2", "2", **facts)
     return AddonState(2, wanted, running, revisions)
 
 
-TAKEN, STARTED, GOOD = addon(running="v1"), addon(), addon(was_healthy=True)
+TAKEN, STARTED, CAME_UP, GOOD = addon(running="v1"), addon(), addon(was_healthy=True), addon(is_good=True)
+UNTRIED = replace(TAKEN, awaits_dry_run=True)
+ROLLED_BACK = replace(TAKEN, rollback=Command(Verb.ROLLBACK, "me", 1.0, revision="v1", id="1"))
 PLAIN = Release()
 BEFORE = Release(key="new", applied="old", events=("pre-upgrade", "post-upgrade"))
 BETWEEN = BEFORE._replace(events=("post-upgrade",))
@@ -37,8 +38,16 @@ STEPS = [
     (STARTED, AFTER, Observed(is_healthy=True), Phase.POST_HOOKS, Move.RUN_HOOKS),
     (GOOD, AFTER, Observed(awaits_dependency=True), Phase.POST_HOOKS, Move.RUN_HOOKS),
     (STARTED, DONE, Observed(), Phase.VERIFYING, Move.NONE),
-    (STARTED, DONE, Observed(is_healthy=True), Phase.VERIFYING, Move.MARK_GOOD),
-    (STARTED, PLAIN, Observed(is_healthy=True), Phase.VERIFYING, Move.MARK_GOOD),
+    (STARTED, DONE, Observed(is_healthy=True), Phase.VERIFYING, Move.MARK_HEALTHY),
+    (CAME_UP, PLAIN, Observed(is_healthy=True), Phase.VERIFYING, Move.NONE),
+    (CAME_UP, PLAIN, Observed(is_healthy=True, has_stayed_healthy=True), Phase.VERIFYING, Move.MARK_GOOD),
+    (UNTRIED, BEFORE, Observed(is_paused=True), Phase.PAUSED, Move.NONE),
+    (UNTRIED, PLAIN, Observed(awaits_dependency=True), Phase.WAITING, Move.NONE),
+    (UNTRIED, BEFORE, Observed(), Phase.DRY_RUN, Move.DRY_RUN),
+    (UNTRIED, BEFORE, Observed(is_refused=True), Phase.REFUSED, Move.NONE),
+    (UNTRIED, BEFORE, Observed(is_refused=False), Phase.DRY_RUN, Move.MARK_PASSED),
+    (ROLLED_BACK, PLAIN, Observed(awaits_dependency=True), Phase.READY, Move.NONE),
+    (replace(ROLLED_BACK, wanted=""), PLAIN, Observed(), Phase.READY, Move.NONE),
     (GOOD, DONE, Observed(awaits_dependency=True, has_failed_hook=True), Phase.READY, Move.NONE),
 ]
 

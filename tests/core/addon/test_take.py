@@ -74,7 +74,7 @@ def test_which_revisions_are_kept(words, kept):
     addon = AddonState()
     for word in words.split():
         addon = taken(addon, word.strip("+?-"))
-        addon = addon if word[-1] in "?-" else take.started(addon).marking_wanted(was_healthy="+" in word)
+        addon = addon if word[-1] in "?-" else take.started(addon).marking(addon.wanted, is_good="+" in word)
     assert "".join(each.revision for each in addon.revisions) == kept
 
 

@@ -9,6 +9,7 @@ CUSTOM, CLAIM, API = (
     ("", "PersistentVolumeClaim"),
     ("apiregistration.k8s.io", "APIService"),
 )
+ON_DELETE = {"updateStrategy": {"type": "OnDelete"}}
 UP = {
     "observedGeneration": 2,
     "replicas": 1,
@@ -28,8 +29,8 @@ ON_ONE_NODE = {"observedGeneration": 2} | dict.fromkeys(
 )
 
 
-def when(name, status="True", reason="Why"):
-    return {"conditions": [{"type": name, "status": status, "reason": reason}]}
+def when(name, status="True", reason="Why", **more):
+    return {"conditions": [{"type": name, "status": status, "reason": reason, **more}]}
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,15 @@ def when(name, status="True", reason="Why"):
             "healthy",
             "",
         ),
-        (STATEFUL, {"updateStrategy": {"type": "OnDelete"}}, {"observedGeneration": 2}, "healthy", ""),
+        (STATEFUL, ON_DELETE, UP | {"updatedReplicas": 0}, "healthy", "1 of 1 pods are old"),
+        (STATEFUL, ON_DELETE, UP | {"readyReplicas": 0}, "progressing", "0 of 1 pods are ready"),
+        (DAEMON, ON_DELETE, ON_ONE_NODE | {"updatedNumberScheduled": 0}, "healthy", "1 of 1 pods are old"),
+        (DAEMON, ON_DELETE, ON_ONE_NODE | {"numberAvailable": 0}, "progressing", "available"),
+        (DAEMON, {}, ON_ONE_NODE | {"updatedNumberScheduled": 0}, "progressing", "updated"),
+        (CUSTOM, {}, when("Ready", observedGeneration=1), "progressing", "generation 2"),
+        (CUSTOM, {}, when("Stalled", observedGeneration=1), "progressing", "generation 2"),
+        (CUSTOM, {}, when("Ready", observedGeneration=2), "healthy", ""),
+        (("", "Pod"), {}, when("Ready", observedGeneration=1), "healthy", ""),
         (DAEMON, {}, ON_ONE_NODE, "healthy", ""),
         (DAEMON, {}, {"observedGeneration": 2}, "healthy", ""),
         (DAEMON, {}, ON_ONE_NODE | {"numberAvailable": 0}, "progressing", "0 of 1 pods are available"),

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.model import Ref
+from addonmgr.core.model import Ref, release_id
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.prune import rules
-from addonmgr.core.prune.rules import Candidate, Context, Unapplied, reason_to_keep
+from addonmgr.core.prune.rules import Candidate, Context, Unapplied, Uninstalled, reason_to_keep
 from tests.core.values import LIVE, ME, RECORD, REF, want
 
 NAMESPACE = Ref("", "Namespace", "", "team")
@@ -32,7 +32,26 @@ def unapplied(served=True, file="a.yaml", **changes):
 
 BLANK = Block(BlockKind.DOUBT, "is blank")
 
+HOOKED = {"app": [Uninstalled("", ("Job clean-up",), ())]}
+ONE_CHART = {"app": [Uninstalled(release_id("home", "demo"), ("Job clean-up",), ())]}
+
+
+def undone(*args, created=True, **more):
+    return candidate(*args, **more)._replace(created_by_upgrade=created)
+
+
 KEPT = [
+    (rules.is_paused, candidate(pause_of=lambda addon: "someone has paused it" * (addon == "app"))),
+    (rules.outlasts_a_rollback, undone(created=False)),
+    (rules.outlasts_a_rollback, undone(record={"mode": "EnsureExists"})),
+    *(
+        (rules.outlasts_a_rollback, undone(Ref(*k, "", "x"), live={"prune": "true"}))
+        for k in sorted(rules.PROTECTED)
+    ),
+    (rules.has_a_pre_delete_hook, candidate(uninstalled=HOOKED)),
+    (rules.has_a_pre_delete_hook, candidate(uninstalled=ONE_CHART, live={"helm_release": ("home", "demo")})),
+    (rules.is_ensured, candidate(record={"mode": "EnsureExists"}, live={"set_name": ""}, removing="app")),
+    (rules.is_ensured, candidate(record={"mode": "EnsureExists"}, removing="dns")),
     (rules.is_paused, candidate(live={"paused": True})),
     (rules.is_paused, candidate(paused=lambda file: file == "a.yaml")),
     (rules.may_be_mistyped, candidate(unapplied=unapplied(served=False, file="renamed.yaml", group="core"))),
@@ -66,6 +85,10 @@ KEPT = [
 
 PRUNED = {
     "plain": candidate(),
+    "the upgrade created it": undone(),
+    "another chart has the hook": candidate(uninstalled=ONE_CHART, live={"helm_release": ("home", "other")}),
+    "only a post-delete hook": candidate(uninstalled={"app": [Uninstalled("", (), ("Job after",))]}),
+    "removed by the command": candidate(record={"mode": "EnsureExists"}, uninstalled=HOOKED, removing="app"),
     "label removed": candidate(live={"set_name": ""}),
     "created, and its UID never recorded": candidate(record={"uid": ""}),
     "a file in doubt, which matters only to a legacy object": candidate(doubt=BLANK),
