@@ -29,13 +29,16 @@ def edit(site, stopwatch, level):
     return stopwatch.when("ours", level) - started
 
 
-def upgrade(site, stopwatch, level):
-    """Until the cluster has the value, and until the command has ended."""
-    command = ["helm", "upgrade", "--install", "theirs", CHART, f"--set-string=level={level}"]
+def helm(site, *args):
     place = [f"--kubeconfig={site.kubeconfig}", f"--namespace={site.namespace}"]
     home = {"PATH": os.environ["PATH"], "HOME": str(site.path.with_name("helm-home"))}
+    subprocess.run(["helm", *args, *place], check=True, stdout=subprocess.DEVNULL, env=home)
+
+
+def upgrade(site, stopwatch, level):
+    """Until the cluster has the value, and until the command has ended."""
     started = time.perf_counter()
-    subprocess.run([*command, *place], check=True, stdout=subprocess.DEVNULL, env=home)
+    helm(site, "upgrade", "--install", "theirs", CHART, f"--set-string=level={level}")
     ended = time.perf_counter()
     return stopwatch.when("theirs", level) - started, ended - started
 

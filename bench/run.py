@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 
 from addonmgr.sandbox.plane import DEFAULT_VERSION, Sandbox
-from bench import charts, commands, handover, resident, user, workload
+from bench import charts, commands, handover, resident, rollback, user, workload
 from tests.support.cluster import Cluster
 from tests.support.site import Site
 
-PARTS = ["1000", "10000", "strangers", "corpus", "rest", "charts", "handover"]
+PARTS = ["1000", "10000", "strangers", "corpus", "rest", "charts", "rollback", "handover"]
 
 
 @contextmanager
@@ -52,6 +52,10 @@ def main(parts, runs, rest, slow_up_to, rbac, version, corpus):
             print("A chart of 21 objects")
             with own_site(version, folder / "charts", set_user) as site:
                 charts.measure(site, 4 * runs)
+        if "rollback" in parts:
+            print("Rolling that chart back")
+            with own_site(version, folder / "rollback", set_user) as site:
+                rollback.measure(site, 2 * runs)
         with Sandbox(version, controllers=False, audit=True, durable=True) as sandbox:
             cluster = Cluster(sandbox)
             if "handover" in parts:

@@ -59,6 +59,11 @@ def diff(addon: str | None, output: str, stat: bool, full: bool, **options: Any)
         view.show_diffs(report, fold=sys.stdout.isatty() and not full)
     if output != "json":
         show_troubles(report)
+    for name in view.refused_upgrades(report):
+        say(
+            f"note: {name} changes whole, so while the server refuses a part, none of its changes is made",
+            stderr=True,
+        )
     if left_out := view.left_out(report):
         say(
             f"note: this is what `sync` would do on node {settings.me.node}. It leaves out "

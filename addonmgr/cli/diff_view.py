@@ -8,7 +8,7 @@ from addonmgr.cli.terminal import print_json, say
 from addonmgr.cli.yaml_lines import yaml_lines
 from addonmgr.core.block import BlockKind
 from addonmgr.core.model import CRD, Json
-from addonmgr.core.object.outcome import Action, Outcome
+from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.text import count
 from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Settings
@@ -24,6 +24,13 @@ def left_out(report: Report) -> list[Outcome]:
     """What is not changed or pruned only because of other nodes."""
     kinds = BlockKind.BEHIND, BlockKind.OTHER_NODES
     return [each for each in report.outcomes if each.block and each.block.kind in kinds]
+
+
+def refused_upgrades(report: Report) -> list[str]:
+    """The running addons that have both changes and objects that the server refuses."""
+    refused = {each.addon for each in report.outcomes if each.state is State.FAILED and not each.block}
+    changed = {each.addon for each in report.outcomes if each.action and not each.drift}
+    return sorted(name for name in refused & changed if report.before.addon(name).running)
 
 
 def _has_a_diff(outcome: Outcome) -> bool:

@@ -99,7 +99,7 @@ def remove(
     from addonmgr.engine.removal import Removal
 
     is_json = options["output"] == "json"
-    with _opened("remove", {"runs_hooks": not no_hooks}, max_prune_default=0, **options) as (
+    with _opened("remove", {"runs_hooks": not no_hooks}, dry_run=dry_run, max_prune_default=0, **options) as (
         settings,
         client,
     ):
@@ -139,7 +139,7 @@ def _carry_out(
     from addonmgr.cli.session import walk
     from addonmgr.engine.settings import Purpose
 
-    with _opened(verb, details, **options) as (settings, client):
+    with _opened(verb, details, dry_run=dry_run, **options) as (settings, client):
         settings = replace(settings, purpose=Purpose.DIFF, wait=False) if dry_run else settings
         report = _known(settings, walk(settings, client, timeout))
     unready = report.unready if settings.wait else []
@@ -168,6 +168,7 @@ def _opened(
     addon: str,
     reason: str,
     output: str,
+    dry_run: bool,
     max_prune_default: int | None = None,
     **options: Any,
 ) -> Iterator[tuple["Settings", "Client"]]:
@@ -186,7 +187,7 @@ def _opened(
     try:
         # Many people share one kubeconfig, so its user alone does not tell who it was.
         here = f"{_login()}@{settings.me.node}"
-        by = f"{user} ({here})" if (user := username(client)) else here
+        by = f"{user} ({here})" if (user := not dry_run and username(client)) else here
         request = Request(Verb(verb), by, reason, **details)
         yield replace(settings, request=request, me=replace(settings.me, node=here)), client
     except KubeError as error:

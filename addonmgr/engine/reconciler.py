@@ -26,7 +26,7 @@ from addonmgr.store.leases import Unsaved
 _UNAPPLIED = (State.FAILED, State.WAITING, State.BLOCKED)
 _HANDS_OFF = (BlockKind.NO_MODE, BlockKind.PAUSED, BlockKind.DELAY)
 """A note of one of these kinds also stops repairs."""
-_UNDECIDED, _OUTDATED = "undecided", "outdated"
+_UNDECIDED, _OUTDATED, _DRY_RUN = "undecided", "outdated", "dry run"
 
 
 class Reconciler:
@@ -53,6 +53,7 @@ class Reconciler:
         self._undecided: set[str] = set()
         self._unsaved: Mapping[str, Unsaved] = {}
         self._revisions_read = -1
+        self._dry_runs_seen: object = None
 
     @property
     def settled(self) -> bool:
@@ -141,6 +142,9 @@ class Reconciler:
         woken = queue.unpark(_UNDECIDED) if undecided != self._undecided else set()
         woken |= queue.unpark(_OUTDATED) if self._running.is_current else set()
         woken |= queue.unpark(REVISIONS) if self._revisions.version != self._revisions_read else set()
+        if self._dry_runs_seen != (seen := (self.applies.dry_runs.version, self._running.state)):
+            self._dry_runs_seen = seen
+            woken |= queue.unpark(_DRY_RUN)
         self._undecided, self._revisions_read = undecided, self._revisions.version
         self.add(sorted(woken))
 
@@ -179,6 +183,8 @@ class Reconciler:
             self._conclude([note])
         elif want:
             self._conclude(filter(None, [self.applies.plan(want, now)]))
+        elif addon and self._running.is_dropped(ref) and self.applies.dry_runs.is_about_to_tell(addon):
+            self._queue.park(ref, _DRY_RUN)
         elif record:
             self._plan_leaving(ref, record, now)
         else:
@@ -245,8 +251,6 @@ class Reconciler:
         ref = outcome.ref
         if ref in self._notes or ref in self._running.wanted_catalog or not self._running.is_dropped(ref):
             return self._notes.get(ref)
-        if self.applies.dry_runs.is_about_to_tell(outcome.addon):
-            return None
         message = "it has no manifest, but the upgrade that drops it has not started"
         return Outcome(ref, State.KEPT, message, file=outcome.file, mode=outcome.mode, addon=outcome.addon)
 

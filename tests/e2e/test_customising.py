@@ -213,10 +213,12 @@ def test_a_folder_is_blocked_until_its_dependencies_are_healthy(site, group):
 
     # What is there already is still repaired, and what a blocked rename would replace stays.
     set_ready(site, group, "False")
+    site.write("base/more.yaml", config_map("more"))
+    daemon.wait_for("created", "/more")
     site.edit("ConfigMap", "app", {"data": {"level": "9"}})
     daemon.wait_for("repaired")
     site.write("app/a.yaml", config_map("renamed"))
-    daemon.wait_for("kept", "blocked")
+    daemon.wait_for("kept", "has not started")
     set_ready(site, group, "True")
     daemon.wait_for("pruned", "/app")
 
@@ -356,7 +358,7 @@ def test_an_upgrade_walks_down_a_chain_of_dependencies(site):
     site.sync()
     order = [
         w["objectRef"]["name"][0]
-        for w in site.cluster.writes(mark)
+        for w in site.cluster.writes(mark, dry_runs=False)
         if w["objectRef"]["resource"] == "configmaps"
     ]
     assert "".join(order) == "aaaabbbbcccc"

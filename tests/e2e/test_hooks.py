@@ -82,7 +82,7 @@ def test_a_failed_hook_stops_the_upgrade_until_sync_tries_it_again(site):
     daemon = site.daemon()
     set_word(site, "two")
     end_job(site, "migrate", "Failed")
-    daemon.wait_for("failed", "Job", "BackoffLimitExceeded", "addonmgr sync")
+    daemon.wait_for("failed", "Job", "BackoffLimitExceeded", "addonmgr retry app")
     daemon.stop()
 
     failed_run, daemon = site.uid("Job", "migrate"), site.daemon()

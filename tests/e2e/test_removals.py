@@ -106,7 +106,7 @@ def test_an_addon_prunes_nothing_while_a_new_manifest_is_refused(site):
     daemon = site.daemon()
     site.write("app/a.yaml", deployment("app-v2", spec={"replicas": -1}))
     site.remove("other.yaml")
-    daemon.wait_for("kept", "app-v1", "to prune anyway")
+    daemon.wait_for("kept", "app-v1", "has not started")
     daemon.wait_for("pruned", "settings")
     assert site.sync(code=1).objects["app-v1"]["state"] == "kept"
     site.write("app/a.yaml", deployment("app-v2"))

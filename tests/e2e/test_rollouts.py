@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.support.cluster import ApiError, eventually, never
-from tests.support.nodes import fall_silent, positions, publishing, start
+from tests.support.nodes import fall_silent, positions, publishing, recorded, start
 from tests.support.objects import config_map, level, obj
 
 TWENTY = [level(1, f"o{number}") for number in range(20)]
@@ -329,6 +329,7 @@ def test_an_upgrade_under_a_quota_on_secrets_is_not_undone_and_is_stored_later(l
     never(lambda: a.levels()["dns"] != 2, 3)
     a.daemon(until="following")
     b.log.wait_for("resolved", "no node repairs dns")
+    eventually(lambda: len(recorded(a)) == 22)
     a.write("dns/a.yaml", level(3, "dns"))
     eventually(lambda: a.levels() == {"shipped": 1, "dns": 3})
 

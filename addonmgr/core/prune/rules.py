@@ -97,6 +97,11 @@ class Candidate(NamedTuple):
     """None unless a rollback is why it would go."""
 
     @property
+    def may_be_the_cure(self) -> bool:
+        """A rollback deletes it even while Secrets are refused, as it may be what refuses them."""
+        return bool(self.created_by_upgrade) and can_refuse_others(self.ref)
+
+    @property
     def charts(self) -> list[Uninstalled]:
         """Those whose delete hooks may be meant for it."""
         release = release_id(*self.live.helm_release) if self.live.helm_release else ""

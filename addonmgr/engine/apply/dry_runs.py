@@ -158,16 +158,17 @@ class DryRuns:
     def _tell(self) -> None:
         self.version += 1
         self._changed()
-        self._progress.queue.add(self._running.state.dropped.intersection(self._progress.outcomes))
 
     def _prepare(self, addon: Addon, now: float) -> Callable[[], dict[Ref, Outcome]]:
         running, catalog, served = self._running, self._running.catalog, self._cache.discovery.served
         changes = self._progress.changes(addon)
-        records = ((ref, self._progress.store.inventory.get(ref)) for ref in running.state.dropped)
+        # A removal may still be in its delay, so this is more than what has been dropped.
+        records = self._progress.store.inventory.records().items()
+        leaving = (ref for ref, e in records if not e.released and running.addon_of(e) == addon.name)
         webhooks = (each.body().get("webhooks", ()) for each in addon.objects if "Webhook" in each.kind)
         upgrade = Upgrade(
             [want.ref for want in changes],
-            [ref for ref, record in records if record and running.addon_of(record) == addon.name],
+            [ref for ref in leaving if ref not in catalog],
             {each.get("name") for found in webhooks for each in found},
         )
         redefined = {kind for kind, at in list(self._redefined.items()) if now < at + SCHEMA_LAG}

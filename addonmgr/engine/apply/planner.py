@@ -13,6 +13,7 @@ from addonmgr.core.object.order import apply_stage
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record, is_applied
 from addonmgr.core.object.redact import hide_values
+from addonmgr.core.prune.rules import can_refuse_others
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.apply.dry_runs import DryRuns
@@ -151,7 +152,7 @@ class ApplyPlanner:
         is_new = writes and not is_applied(record, want)
         job = Job(want, resource, self._running.check(manifest.addon, ref), now, blocker, previous=previous)
         is_unseen = is_new and not (known or record) and manifest.mode is Mode.RECONCILE
-        job = job._replace(assume_absent=is_unseen and not self._settings.preview)
+        job = job._replace(assume_absent=is_unseen and not (self._settings.preview or can_refuse_others(ref)))
         self._put(job, is_new=is_new, only_looks=isinstance(decision, Rest) and not has_drifted)
         return None
 

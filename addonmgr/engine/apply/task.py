@@ -24,6 +24,7 @@ from addonmgr.core.object.live import Live, summarise
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record
 from addonmgr.core.object.redact import hide_values, scrub
+from addonmgr.core.prune.rules import can_refuse_others
 from addonmgr.core.text import some
 from addonmgr.engine.apply import recreate
 from addonmgr.engine.apply.writer import Writer
@@ -247,6 +248,9 @@ class ApplyTask:
     def _record_ahead(self, *, creating: bool) -> None:
         def intended(old: Record | None) -> Record:
             record = records.noted(old, self._want, self._job.resource.plural)
+            if creating and not record.uid and can_refuse_others(self._want.ref):
+                # Once it exists, it may keep this from being stored.
+                record = record._replace(creator=self._want.manifest.addon)
             return record._replace(uid="") if creating else record
 
         self._inventory.update(self._want.ref, intended)
@@ -347,8 +351,8 @@ class ApplyTask:
             self._inventory.update(
                 want.ref, lambda old: records.synced(old, want, self._job.resource.plural, live)
             )
-            if not (before or act.drift or act.action is Action.RECREATED):
-                self._note(creator=want.manifest.addon)
+            if act.action in (Action.CREATED, Action.ADOPTED) and not act.drift:
+                self._note(creator="" if before else want.manifest.addon)
         if before and not fields:
             return outcome_of(want, State.SYNCED)
         if want.manifest.defines and before:

@@ -259,6 +259,7 @@ class PrunePlanner:
             return kept(candidate, keep) if keep else outcome_of(candidate, State.KEPT, _LEGACY)
         if keep and live and not keep.forget and (record.released or not keep.release):
             return kept(candidate, keep)
+        unwritable = "" if candidate.may_be_the_cure else unwritable
         if hold := unwritable or (unknown and unknown.message) or directory * candidate.legacy:
             return outcome_of(candidate, State.HELD, hold)
         if live and live.terminating and not keep:

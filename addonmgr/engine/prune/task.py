@@ -123,7 +123,7 @@ class PruneTask:
             return Result(outcome._replace(action=Action.PRUNED, before=before))
 
         self.check()
-        if self.store.write_error:
+        if self.store.write_error and not self.candidate.may_be_the_cure:
             return Result(self._outcome(State.HELD, self.store.write_error), True, live)
         if self._was_synced_meanwhile():
             return Result(self._outcome(State.WAITING, "its record in the inventory is changing"), True, live)
