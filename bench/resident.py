@@ -12,6 +12,7 @@ from queue import SimpleQueue
 
 import urllib3
 
+from addonmgr.core.addon.lifecycle import GOOD_AFTER
 from bench import workload
 from bench.figures import latency, row
 from tests.support.cluster import eventually
@@ -89,7 +90,7 @@ def sample(measure, count=SAMPLES):
 
 
 def at_rest(site, daemon, seconds):
-    time.sleep(5)
+    time.sleep(GOOD_AFTER + 5)
     mark, before = site.cluster.mark(), usage(daemon.process.pid)["cpu"]
     time.sleep(seconds)
     share = (usage(daemon.process.pid)["cpu"] - before) / seconds

@@ -9,6 +9,7 @@ from addonmgr.kube.resource import Resource
 
 ROLLED = {("apps", kind) for kind in ("Deployment", "DaemonSet", "StatefulSet")}
 _PODS = Resource("", "v1", "Pod", "pods")
+_HASH = "controller-revision-hash"
 _REVISION = "deployment.kubernetes.io/revision"
 
 
@@ -20,8 +21,7 @@ def pods_of(client: Client, ref: Ref) -> list[PodState]:
     """Without the right to read them there are none, and so no evidence."""
     try:
         workload = client.get(_path(ref, ref.kind, ref.name))
-        labels = workload["spec"]["selector"].get("matchLabels", {})
-        query = {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items()), "limit": "200"}
+        query = _selecting(workload)
         owners = _owners(client, ref, workload, query)
         pods = client.items(_PODS.path(ref.namespace), query)
         own = ((pod, owners[uid]) for pod in pods if (uid := _controller(pod)) in owners and _is_alive(pod))
@@ -33,6 +33,38 @@ def pods_of(client: Client, ref: Ref) -> list[PodState]:
         if refusal.status not in (403, 404):
             raise
         return []
+
+
+def stuck_pods(client: Client, ref: Ref, stateful_set: Json) -> list[Json]:
+    """The unready ones of an earlier template. An ordered StatefulSet waits for them, and replaces none."""
+    spec, status, metadata = (stateful_set[key] for key in ("spec", "status", "metadata"))
+    strategy, latest = spec["updateStrategy"], status.get("updateRevision")
+    is_rolled = strategy["type"] == "RollingUpdate" and not strategy.get("rollingUpdate", {}).get("partition")
+    if not is_rolled or spec["podManagementPolicy"] != "OrderedReady":
+        return []
+
+    def is_outdated(revision: str | None) -> bool:
+        if status.get("observedGeneration") == metadata["generation"]:
+            return bool(revision != latest)
+        # The status is still that of the upgrade.
+        return bool(revision == latest != status.get("currentRevision"))
+
+    return [
+        pod
+        for pod in client.items(_PODS.path(ref.namespace), _selecting(stateful_set))
+        if _controller(pod) == metadata["uid"] and _is_alive(pod) and not _is_ready(pod)
+        if is_outdated(pod["metadata"]["labels"].get(_HASH))
+    ]
+
+
+def delete_pod(client: Client, pod: Json) -> None:
+    metadata = pod["metadata"]
+    client.delete(_PODS.path(metadata["namespace"], metadata["name"]), metadata["uid"])
+
+
+def _selecting(workload: Json) -> dict[str, str]:
+    labels = workload["spec"]["selector"].get("matchLabels", {})
+    return {"labelSelector": ",".join(f"{key}={value}" for key, value in labels.items()), "limit": "200"}
 
 
 def _owners(client: Client, ref: Ref, workload: Json, query: dict[str, str]) -> dict[str, bool]:
@@ -53,9 +85,7 @@ def _is_new(pod: Json, workload: Json) -> bool:
     if kind == "DaemonSet":
         generation = _annotation(workload, "deprecated.daemonset.template.generation")
         return bool(labels.get("pod-template-generation") == generation)
-    return kind == "Deployment" or labels.get("controller-revision-hash") == workload["status"].get(
-        "updateRevision"
-    )
+    return kind == "Deployment" or labels.get(_HASH) == workload["status"].get("updateRevision")
 
 
 def _annotation(obj: Json, key: str) -> str:
@@ -75,9 +105,10 @@ def _is_alive(pod: Json) -> bool:
     )
 
 
+def _is_ready(pod: Json) -> bool:
+    return any(e["type"] == "Ready" and e["status"] == "True" for e in pod["status"].get("conditions", ()))
+
+
 def _state(pod: Json, is_new: bool, now: float) -> PodState:
-    is_ready = any(
-        each["type"] == "Ready" and each["status"] == "True" for each in pod["status"].get("conditions", ())
-    )
     trouble = pod_reasons.trouble_of(pod, now)
-    return PodState(is_new, is_ready, trouble.reason if trouble else "")
+    return PodState(is_new, _is_ready(pod), trouble.reason if trouble else "")

@@ -36,10 +36,11 @@ def test_new_pods_that_cannot_pull_are_rolled_back_once(site):
     assert len(daemon.logged("updated")) == 2
 
 
-def test_sync_wait_rolls_a_stateful_set_back_and_says_to_what(site):
-    good(site, stateful_set(spec={"podManagementPolicy": "Parallel"}), "db")
+@pytest.mark.parametrize("order", ["OrderedReady", "Parallel"])
+def test_sync_wait_rolls_a_stateful_set_back_and_says_to_what(site, order):
+    good(site, stateful_set(spec={"podManagementPolicy": order}), "db")
     first = nodes.stored_state(site)["addons"]["dns"]["wanted"]
-    site.write("dns/a.yaml", stateful_set(image="app:2", spec={"podManagementPolicy": "Parallel"}))
+    site.write("dns/a.yaml", stateful_set(image="app:2", spec={"podManagementPolicy": order}))
     with ThreadPoolExecutor() as pool:
         syncing = pool.submit(site.command, "sync", "--wait", code=1)
         set_pod(site, "db", waiting("CrashLoopBackOff", ended(137, "OOMKilled")), "app:2")

@@ -207,6 +207,7 @@ class ApplyPlanner:
             want=want._replace(makes_namespace=makes_namespace),
             wants_health=self.health.is_wanted(want),
             namespace_is_coming=has_namespace or makes_namespace,
+            is_rollback=bool(self._running.state.addon(manifest.addon).rollback),
         )
         last = self._outcomes.state(ref)
         # Many workloads' changes of status must not queue ahead of a repair.

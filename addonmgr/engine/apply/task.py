@@ -32,6 +32,7 @@ from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.resource import STORAGE_CLASSES, Resource
+from addonmgr.kube.rollout_pods import delete_pod, stuck_pods
 from addonmgr.source.settings.images import images_in
 from addonmgr.store.backup import Backup
 from addonmgr.store.store import Store
@@ -57,6 +58,7 @@ class Job(NamedTuple):
     """The manifest that was last applied, if this is another."""
     wants_health: bool = False
     namespace_is_coming: bool = False
+    is_rollback: bool = False
 
 
 def outcome_of(want: Desired, state: State, message: str = "") -> Outcome:
@@ -94,6 +96,7 @@ class ApplyTask:
         self._replaced: Json | None = None
         """What was deleted in order to be recreated."""
         self._ignores_pause = False
+        self._notes: list[str] = []
 
     def _saw(self, obj: Json | None) -> None:
         self._obj, self._live = obj, summarise(obj) if obj else None
@@ -120,6 +123,8 @@ class ApplyTask:
             outcome = self._look_and_act()
             if outcome.state in (State.SYNCED, State.FAILED):
                 self._discard_backup()
+            if outcome.state is State.SYNCED and self._job.is_rollback and not self._settings.preview:
+                self._free_stateful_set()
         except KubeError as error:
             return self._failure(error)
         obj, kind = self._obj, self._want.ref.group_kind
@@ -133,7 +138,21 @@ class ApplyTask:
             outcome = outcome._replace(health=self._health(obj) if obj and has_status(kind) else HEALTHY)
         warnings = tuple(dict.fromkeys(map(self._said, self._writer.warnings)))
         outcome = outcome._replace(uid=self._live.uid if self._live else "", warnings=warnings)
+        if self._notes:
+            message = "; ".join(filter(None, (outcome.message, *self._notes)))
+            outcome = outcome._replace(action=outcome.action or Action.UPDATED, message=message)
         return Result(outcome, True, self._live)
+
+    def _free_stateful_set(self) -> None:
+        """Kubernetes leaves it to people to delete the pod that a bad upgrade has left stuck."""
+        ref, is_reconciled = self._want.ref, self._want.manifest.mode is Mode.RECONCILE
+        if self._obj and ref.group_kind == ("apps", "StatefulSet") and is_reconciled:
+            with suppress(Refused):
+                for pod in stuck_pods(self._client, ref, self._obj):
+                    self._job.check(self._seen_at)
+                    delete_pod(self._client, pod)
+                    name = pod["metadata"]["name"]
+                    self._notes.append(f"its unready pod {name} was deleted, to start with the old template")
 
     def _health(self, obj: Json) -> Health:
         """Our own words come first. After them, a controller may quote the object."""
