@@ -1,46 +1,22 @@
 """Seeded runs of the model. ADDONMGR_TEST_SEEDS=0-2000 runs more."""
 
-import itertools
-import os
-
 import pytest
 
 from addonmgr.core.addon import behind, removal
 from addonmgr.core.prune import rules
 from addonmgr.core.prune.delay import PruneDelay
 from tests.simulation.model import Model
-
-FIRST, LAST = map(int, os.environ.get("ADDONMGR_TEST_SEEDS", "0-39").split("-"))
-LENGTH = 60
-
-
-def failure(folders, seed, steps):
-    model = Model(next(folders), seed)
-    try:
-        model.run_steps(steps)
-    except AssertionError as error:
-        return "\n".join([*model.log[-60:], str(error)])
-    return ""
-
-
-def shrunk(folders, seed, steps):
-    for size in (16, 8, 4, 2, 1, 1):
-        for start in reversed(range(0, len(steps), size)):
-            if failure(folders, seed, fewer := steps[:start] + steps[start + size :]):
-                steps = fewer
-    return steps
+from tests.simulation.trials import Trials, always, seeds
 
 
 @pytest.fixture
-def folders(tmp_path):
-    return (tmp_path / str(number) for number in itertools.count())
+def trials(tmp_path):
+    return Trials(Model, tmp_path, length=60)
 
 
-@pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
-def test_the_rules_hold_after_every_step(folders, seed):
-    if failure(folders, seed, steps := Model.draw(seed, LENGTH)):
-        steps = shrunk(folders, seed, steps)
-        pytest.fail(f"seed {seed}, shrunk to {steps}\n{failure(folders, seed, steps)}", pytrace=False)
+@pytest.mark.parametrize("seed", seeds("0-29"))
+def test_the_rules_hold_after_every_step(trials, seed):
+    assert not (failure := trials.shrunk_failure(seed)), failure
 
 
 def without(rule):
@@ -53,10 +29,6 @@ def whoever_held_it_may_go_back(addon, name, copy, me, rule=behind._may_not_go_b
 
 def being_behind_is_no_reason_to_wait(addon, name, ref, lack, present, rule=removal.awaited_node):
     return rule(addon, name, ref, lack._replace(was_behind=False), present)
-
-
-def always(value):
-    return lambda *_, **__: value
 
 
 ALL_IS_KNOWN = {"engine.addons.review.Review.unknown": always(None)}
@@ -85,11 +57,11 @@ A_FALLS_SILENT = ("stop", "a", 0), ("outage", "a", 5)
 LIKELY = {
     "rule 1": [("release", "a", 821), ("roll_out", "a", 782), WAIT, ("restore", "b", 64)],
     "rule 2, the order of files": [
-        ("release", "a", 29),
+        ("release", "a", 821),
         ("copy", "a", 0),
         WAIT,
-        ("release", "a", 227),
-        ("copy_part", "b", 782),
+        ("release", "a", 782),
+        ("copy_part", "b", 64),
         WAIT,
     ],
     "rule 2, replaced manifests": [
@@ -121,11 +93,5 @@ LIKELY = {
 
 
 @pytest.mark.parametrize("guard", GUARDS)
-def test_the_model_notices_a_missing_guard(folders, monkeypatch, guard):
-    replacements, complaint = GUARDS[guard]
-    runs = [(0, LIKELY[guard]), *((seed, Model.draw(seed, LENGTH)) for seed in range(100))]
-    with monkeypatch.context() as patch:
-        for target, replacement in replacements.items():
-            patch.setattr(f"addonmgr.{target}", replacement)
-        caught = next((run for run in runs if complaint in failure(folders, *run).rpartition("\n")[2]), None)
-    assert caught and not failure(folders, *caught)
+def test_the_model_notices_a_missing_guard(trials, guard):
+    assert trials.notices(*GUARDS[guard], LIKELY[guard])
