@@ -17,6 +17,7 @@ SETTINGS = "mode: Reconcile\nnamespace: default\n" + documented("upgrades", "Aut
 STRATEGIES = {
     "Deployment": "replicas: 2",
     "DaemonSet": "updateStrategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}",
+    "StatefulSet": "replicas: 2",
 }
 MANIFEST = """
 apiVersion: v1
@@ -57,6 +58,15 @@ def name(node, request):
     yield (name := request.node.callspec.id)
     shutil.rmtree(node.path(f"{ADDONS}/{name}"), ignore_errors=True)
     soon(lambda: not pods_of(node, name))
+
+
+def install(node, name, kind):
+    """Returns its manifest, once that revision is good."""
+    manifest = MANIFEST.replace("NAME", name).replace("KIND", kind).replace("STRATEGY", STRATEGIES[kind])
+    node.write(f"/root/{name}/addonmgr.yaml", SETTINGS.replace("failAfter: 2m", f"failAfter: {FAIL_AFTER}s"))
+    node.write(f"/root/{name}/server.yaml", manifest)
+    node.sh(f"mv /root/{name} {ADDONS}; addonmgr sync {name} --wait --timeout 5m")
+    return manifest
 
 
 def pods_of(node, name):
@@ -102,10 +112,7 @@ def answering_throughout(node, addresses):
     ],
 )
 def test_a_bad_upgrade_is_undone_while_the_old_pods_serve(node, name, kind, good, bad, reason):
-    manifest = MANIFEST.replace("NAME", name).replace("KIND", kind).replace("STRATEGY", STRATEGIES[kind])
-    node.write(f"/root/{name}/addonmgr.yaml", SETTINGS.replace("failAfter: 2m", f"failAfter: {FAIL_AFTER}s"))
-    node.write(f"/root/{name}/server.yaml", manifest)
-    node.sh(f"mv /root/{name} {ADDONS}; addonmgr sync {name} --wait --timeout 5m")
+    manifest = install(node, name, kind)
     before, pods = node.get(f"{kind} {name}"), pods_of(node, name)
 
     def is_back():
@@ -125,3 +132,25 @@ def test_a_bad_upgrade_is_undone_while_the_old_pods_serve(node, name, kind, good
     told = node.sh(f"addonmgr sync {name} --wait --timeout 5m", code=1).text
     assert "rolled back automatically" in told and f"{reason} for {FAIL_AFTER}s" in told
     assert is_back() and pods_of(node, name) == pods
+
+
+@pytest.mark.parametrize("bad", [pytest.param("server:crashes", id="stateful")])
+def test_a_stateful_sets_failing_pod_is_replaced_while_the_other_serves(node, name, bad):
+    """Its controller alone would wait for that pod for ever."""
+    manifest = install(node, name, "StatefulSet")
+    pods, first = pods_of(node, name), node.get(f"pod {name}-0")["status"]["podIP"]
+    last = node.get(f"pod {name}-1")["metadata"]["uid"]
+
+    def is_replaced():
+        pod = node.get(f"pod {name}-1")
+        is_new = pod and pod["metadata"]["uid"] != last
+        return is_new and pod["spec"]["containers"][0]["image"] == "localhost/server:1"
+
+    with answering_throughout(node, [first]):
+        node.write(f"{ADDONS}/{name}/server.yaml", manifest.replace("server:1", bad))
+        start = time.monotonic()
+        soon(is_replaced)
+        node.sh(f"kubectl wait --for=condition=Ready --timeout=5m pod/{name}-1")
+        print(f"ready again {time.monotonic() - start:.0f}s after the upgrade")
+
+    assert pods_of(node, name)[first] == pods[first]
