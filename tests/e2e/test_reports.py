@@ -420,3 +420,21 @@ def test_history_tells_what_changed_from_any_machine(site, tmp_path):
     other.write("keep.yaml", config_map("keep", {"level": "2"}))
     other.sync()
     assert [each["changed"] for each in history(site)] == [1]
+
+
+def test_an_older_crd_is_replaced_and_the_objects_get_the_new_columns(lone_site):
+    site, name = lone_site, "addons.addonmgr.internal"
+    site.write("a.yaml", deployment(image="app:7"))
+    assert site.daemon().stop() == 0
+    status = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties"
+    older = [
+        {"op": "replace", "path": "/metadata/annotations/addonmgr~1edition", "value": "1"},
+        {"op": "remove", "path": f"{status}/columns"},
+    ]
+    site.cluster.kubectl("patch", "crd", name, "--type=json", "-p", json.dumps(older))
+    eventually(lambda: "columns" not in published(site)["a.yaml"]["status"])
+    daemon = site.daemon()
+    eventually(
+        lambda: re.search(r"\na.yaml +False +7 .* Progressing ", site.cluster.kubectl("get", "addons"))
+    )
+    assert not daemon.logged("problem")
