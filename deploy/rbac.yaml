@@ -48,6 +48,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  # For a rollback, to free a StatefulSet from the pod that the upgrade has left stuck.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
   - apiGroups: [apps]
     resources: [replicasets]
     verbs: [get, list]

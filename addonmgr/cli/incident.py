@@ -142,7 +142,8 @@ def _carry_out(
     with _opened(verb, details, dry_run=dry_run, **options) as (settings, client):
         settings = replace(settings, purpose=Purpose.DIFF, wait=False) if dry_run else settings
         report = _known(settings, walk(settings, client, timeout))
-    unready = report.unready if settings.wait else []
+    # Another kind of pause may have kept a part of it from being done.
+    unready = [each for each in report.unready if settings.wait or (each.is_put_off and verb != "pause")]
     is_done = report.has_converged and not unready
     if options["output"] == "json":
         view.show_json(client.server, settings, report, is_done, dry_run=dry_run)

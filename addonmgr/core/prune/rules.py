@@ -200,7 +200,7 @@ def is_ensured(c: Candidate) -> Keep | None:
     if c.addon == c.around.removing and c.addon and c.live.set_name:
         return None
     if c.record.mode == Mode.ENSURE_EXISTS or c.live.mode == Mode.ENSURE_EXISTS.lower():
-        return _for_good(c, f"an EnsureExists object is never pruned; {_LET_GO}")
+        return _for_good(c, f"an EnsureExists object is pruned only by `addonmgr remove`; {_LET_GO}")
     return None
 
 

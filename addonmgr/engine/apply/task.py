@@ -147,12 +147,15 @@ class ApplyTask:
         """Kubernetes leaves it to people to delete the pod that a bad upgrade has left stuck."""
         ref, is_reconciled = self._want.ref, self._want.manifest.mode is Mode.RECONCILE
         if self._obj and ref.group_kind == ("apps", "StatefulSet") and is_reconciled:
-            with suppress(Refused):
+            try:
                 for pod in stuck_pods(self._client, ref, self._obj):
                     self._job.check(self._seen_at)
                     delete_pod(self._client, pod)
                     name = pod["metadata"]["name"]
                     self._notes.append(f"its unready pod {name} was deleted, to start with the old template")
+            except Refused as refusal:
+                if refusal.status not in (404, 409):
+                    self._writer.warnings.append(f"delete any pod that the upgrade has left stuck: {refusal}")
 
     def _health(self, obj: Json) -> Health:
         """Our own words come first. After them, a controller may quote the object."""
