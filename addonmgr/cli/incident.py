@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _CODES = "\b\nExit codes: 0 done; 1 it was declined, or something failed; 2 bad usage.\n\n\b\nExamples:\n"
 _LONGEST_REASON = 500
+_LONGEST_PAUSE = 365 * 24 * 3600
 
 
 def _check_reason(_ctx: click.Context, _param: click.Parameter, reason: str) -> str:
@@ -69,6 +70,8 @@ def retry(**options: Any) -> None:
 @click.option("--for", "duration", type=Duration(minimum=1), help="Resume after this long.")
 def pause(duration: float | None, **options: Any) -> None:
     """Stop all writes to ADDON, on every node. A rollback still works."""
+    if duration and duration > _LONGEST_PAUSE:
+        raise click.BadParameter("it is more than a year; for no end, leave it out", param_hint="--for")
     _carry_out("pause", {"duration": duration or 0.0}, **options)
 
 
@@ -108,14 +111,14 @@ def remove(
         )
         report = _known(settings, removal.plan())
         if report.complete and not (dry_run and is_json):
-            view.show_plan(settings, report, removal.hooks(), stderr=is_json)
+            view.show_plan(settings, report, removal.hooks, stderr=is_json)
         if report.complete and not dry_run:
             if not yes:
                 _confirm(settings.only)
             report = removal.run(report)
     is_done = not (report.has_errors or report.hold)
     if is_json:
-        view.show_json(client.server, settings, report, is_done, dry_run=dry_run, hooks=removal.hooks())
+        view.show_json(client.server, settings, report, is_done, dry_run=dry_run, hooks=removal.hooks)
     elif not (dry_run and report.complete):
         view.show_text(settings, report, [], is_done)
     sys.exit(int(not is_done))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from addonmgr.cli import sync_view
 from addonmgr.cli.terminal import print_json, say
 from addonmgr.core.addon.state import AddonState, Verb
+from addonmgr.core.block import BlockKind
 from addonmgr.core.model import Json
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import count, some
@@ -24,10 +25,13 @@ def _headline(settings: Settings, report: Report, is_done: bool) -> str:
     quoted, old, new = shlex.quote(name), before.named(before.target), after.named(after.target)
     be = "would be" if settings.preview else "is"
     if verb is Verb.ROLLBACK:
-        return (
-            f"{name} {be} rolled back from {old or 'its removal'} to {new}; "
-            f"that holds until its files change, or you run `addonmgr retry {quoted}`"
-        )
+        holds = f"that holds until its files change, or you run `addonmgr retry {quoted}`"
+        if before.rollback and before.target == after.target:
+            return f"{name} was rolled back to {new} already, and --to goes further; {holds}"
+        if before.running == after.target:
+            return f"{name} stays at {new}, and {old} {be} no longer tried; {holds}"
+        be += "" if is_done or settings.preview else " being"
+        return f"{name} {be} rolled back from {old or 'its removal'} to {new}; {holds}"
     if verb is Verb.RETRY:
         return f"{name}: {new or 'its removal'} {be} tried again"
     if verb is Verb.REMOVE:
@@ -55,6 +59,9 @@ def show_text(settings: Settings, report: Report, unready: Sequence[Outcome], is
         sync_view.show_troubles(report)
     else:
         sync_view.show_text(report, unready, waited=settings.wait)
+    awaits_hook = any(each.block and each.block.kind is BlockKind.HOOK for each in report.outcomes)
+    if awaits_hook and settings.request.verb is Verb.ROLLBACK:
+        say("note: to go on without the chart's rollback hooks, run this again with --no-hooks", stderr=True)
     if report.left:
         say(
             f"note: left as they are, being EnsureExists: {some(list(map(str, report.left)), 50)}",

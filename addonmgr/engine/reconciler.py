@@ -173,7 +173,7 @@ class Reconciler:
         ):
             self._queue.park(ref, _UNDECIDED)
         elif addon and addon in self._unsaved:
-            reason = f"node {self._unsaved[addon].node} applied a later {addon}, and could not store it"
+            reason = self._unsaved[addon].words(addon)
             file = want.manifest.file if want else ""
             self._conclude([Outcome(ref, State.STALE, reason, file=file, addon=addon)])
         elif ref in self.prunes:

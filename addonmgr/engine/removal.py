@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from addonmgr.core.addon.state import Release, SetState
 from addonmgr.core.addon.take import DELETE
@@ -10,6 +11,7 @@ from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Hook, Problem, Ref, Rendering, short_hash
 from addonmgr.core.object.catalog import Catalog
 from addonmgr.core.object.outcome import Action, Outcome, State
+from addonmgr.core.text import some
 from addonmgr.engine.addons.hooks import HookRunner
 from addonmgr.engine.mailbox import Mailbox
 from addonmgr.engine.prune.foundations import Foundations
@@ -31,6 +33,8 @@ class Removal:
     namespaces: bool = False
     timeout: float = math.inf
     """For the hooks."""
+    hooks: list[str] = field(default_factory=list)
+    """Those that the plan has found."""
     _charts: list[tuple[Addon, Rendering]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -44,18 +48,22 @@ class Removal:
         if report.complete:
             self._load()
             self._charts = list(self._find_charts())
+            self.hooks = list(self._hooks_left())
             self._add_foundations(report, preview=True)
         return report
 
-    def hooks(self) -> list[str]:
-        """Those that the plan has found."""
-        due = ((ref, event) for event in DELETE for each in self._charts for ref in self._due(*each, event))
-        return [f"{ref} ({event})" for ref, event in due]
+    def _hooks_left(self) -> Iterator[str]:
+        for event, (value, chart) in product(DELETE, self._charts):
+            release = self._store.state.state.releases.get(chart.release)
+            if not release or release.key or event in release.events:
+                yield from (f"{ref} ({event})" for ref in self._due(value, chart, event))
 
     def run(self, planned: Report) -> Report:
         """Only the CRDs and Namespaces that were planned go."""
         # The leader stops repairing first, or it would undo the work of a hook.
-        report = self.converge(self.settings)
+        assert self.settings.request
+        request = replace(self.settings.request, planned_on=planned.before.addon(self._name).target)
+        report = self.converge(replace(self.settings, request=request))
         if not report.complete:
             return report
         done = [each for each in report.outcomes if each.action]
@@ -63,6 +71,8 @@ class Removal:
             self._load()
             done += self._run_hooks(DELETE[0])
             report = self.converge(replace(self.settings, request=None, removes=True))
+            if paused := [str(each.ref) for each in report.outcomes if each.state is State.PAUSED]:
+                raise KubeError(f"{some(paused)} is paused; end that, and run this again")
             if report.complete and not (report.has_errors or report.hold):
                 self._load()
                 done += self._run_hooks(DELETE[1])
@@ -88,7 +98,8 @@ class Removal:
         state, revisions = self._store.state.state, self._store.revisions
         addon, seen = state.addon(self._name), set()
         ran = [each for each in reversed(addon.revisions) if each.has_run or not addon.has_run]
-        for stored in sorted(ran, key=lambda each: each.revision != addon.running):
+        ran.sort(key=lambda each: (each.revision != addon.running, each.is_rejected))
+        for stored in ran:
             if stored.render_keys:
                 revisions.read(stored.id)
             for chart in value.charts if (value := revisions.loaded.get(stored.id)) else ():
@@ -109,7 +120,7 @@ class Removal:
             if release.events[:1] != (event,):
                 continue
             runner = HookRunner(
-                self._store, chart.release, release, lambda: self._threads.now() < deadline, told.append
+                self._store, chart.release, release, lambda: self._threads.now() < deadline, told.append, 1
             )
             try:
                 runner.run(self._due(value, chart, event), may_retry=True)

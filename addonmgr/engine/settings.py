@@ -28,6 +28,8 @@ class Request:
     duration: float = 0.0
     """Of a pause."""
     runs_hooks: bool = True
+    planned_on: str | None = None
+    """For a removal: the revision that was to run when someone agreed to it."""
 
 
 @dataclass(frozen=True)

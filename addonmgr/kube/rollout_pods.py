@@ -17,8 +17,8 @@ def _path(ref: Ref, kind: str, name: str = "") -> str:
     return Resource("apps", "v1", kind, f"{kind.lower()}s").path(ref.namespace, name)
 
 
-def pods_of(client: Client, ref: Ref) -> list[PodState]:
-    """Without the right to read them there are none, and so no evidence."""
+def pods_of(client: Client, ref: Ref) -> list[PodState] | None:
+    """None without the right to read them."""
     try:
         workload = client.get(_path(ref, ref.kind, ref.name))
         query = _selecting(workload)
@@ -32,7 +32,7 @@ def pods_of(client: Client, ref: Ref) -> list[PodState]:
     except Refused as refusal:
         if refusal.status not in (403, 404):
             raise
-        return []
+        return None if refusal.status == 403 else []
 
 
 def stuck_pods(client: Client, ref: Ref, stateful_set: Json) -> list[Json]:

@@ -7,9 +7,6 @@ from addonmgr.core.model import Json
 from addonmgr.kube.client import Client
 from addonmgr.kube.resource import Resource
 
-_SPAN = 30
-"""Of one watch, in seconds."""
-
 
 def wait_for(
     client: Client,
@@ -17,15 +14,19 @@ def wait_for(
     obj: Json,
     is_enough: Callable[[Json], bool],
     check: Callable[[], None],
+    span: int,
 ) -> Json:
-    """Until that, or until it is gone. Returns it as last seen. `check` may end the wait by raising."""
+    """Until that, or until it is gone. Returns it as last seen.
+
+    `check` is called after each watch of `span` seconds, and may end the wait by raising.
+    """
     ref, uid = resource.ref_of(obj), obj["metadata"]["uid"]
     path, version = resource.path(ref.namespace), obj["metadata"]["resourceVersion"]
     named = {"fieldSelector": f"metadata.name={ref.name}"}
     while not is_enough(obj):
         check()
-        query = named | {"watch": "true", "resourceVersion": version, "timeoutSeconds": str(_SPAN)}
-        with client.stream("GET", path, query, timeout=_SPAN + 5) as response:
+        query = named | {"watch": "true", "resourceVersion": version, "timeoutSeconds": str(span)}
+        with client.stream("GET", path, query, timeout=span + 5) as response:
             for event in map(json.loads, response):
                 if event["type"] == "DELETED" or (event["type"] != "ERROR" and is_enough(event["object"])):
                     last: Json = event["object"]

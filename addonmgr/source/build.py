@@ -33,8 +33,13 @@ def build(
     blocks: Mapping[str, Block],
     why_not: Callable[[Manifest], Block | None],
     wanted: Addon | None,
+    in_effect: Addon | None = None,
 ) -> Built:
-    """`blocks` are those of whole files. A chart that waits keeps the objects that it has in `wanted`."""
+    """`blocks` are those of whole files. A chart that waits keeps the objects that it has now.
+
+    Those are in `wanted`, unless a rollback or a refused dry run has left another revision `in_effect`.
+    """
+    kept = in_effect or wanted
     blocks = dict(blocks)
     if any(block.kind in (BlockKind.PENDING, BlockKind.BEHIND) for block in blocks.values()):
         return Built(None, blocks)
@@ -44,17 +49,13 @@ def build(
     left_out: list[tuple[Manifest, Block]] = []
     for path, file in sorted(files.items()):
         if file.inputs and path in blocks and not file.rendering:
-            own = (
-                {(each.kind, each.name): each for each in wanted.objects if each.file == path}
-                if wanted
-                else {}
-            )
+            own = {(each.kind, each.name): each for each in kept.objects if each.file == path} if kept else {}
             own |= {
                 (e.kind, e.name): e for e in file.manifests if is_foundation(e.group_kind) and not why_not(e)
             }
             objects += own.values()
-            hooks += (hook for hook in wanted.hooks if hook.manifest.file == path) if wanted else ()
-            charts += (chart for chart in wanted.charts if chart.file == path) if wanted else ()
+            hooks += (hook for hook in kept.hooks if hook.manifest.file == path) if kept else ()
+            charts += (chart for chart in kept.charts if chart.file == path) if kept else ()
             continue
         faults = [(hook.manifest, hook.manifest.error) for hook in file.hooks if hook.manifest.error]
         # Without its hooks, nothing of a chart may be applied.

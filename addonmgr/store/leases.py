@@ -26,6 +26,16 @@ class Unsaved(NamedTuple):
     serial: int
     """Of the stored revision that they replace."""
     files: str
+    is_command: bool = False
+    """It applied a rollback or a retry instead, which holds for as long as these files are the latest."""
+
+    def words(self, addon: str) -> str:
+        if not self.is_command:
+            return f"node {self.node} applied a later {addon}, and could not store it"
+        return (
+            f"{self.node} changed which revision of {addon} runs, and could not store that; "
+            "once Secrets can be written, run `addonmgr rollback` or `addonmgr retry` for it"
+        )
 
 
 class Seen(NamedTuple):
@@ -54,7 +64,8 @@ def read(metadata: Json) -> Seen:
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         stored = json.loads(metadata["annotations"][_UNSAVED])
         unsaved = {
-            addon: Unsaved(str(node), int(serial), files) for addon, (node, serial, files) in stored.items()
+            addon: Unsaved(str(node), int(serial), files, any(rest))
+            for addon, (node, serial, files, *rest) in stored.items()
         }
     return Seen(metadata["resourceVersion"], written_at(metadata), unsaved)
 

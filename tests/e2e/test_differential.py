@@ -201,8 +201,9 @@ def test_a_vendors_upgrade_ends_as_it_does_with_kubectl(lone_site, corpus):
             shutil.copyfile(file, site.path / "vendor" / file.name)
         failed = [each for each in site.sync(code=None).json["objects"] if each["state"] == "failed"]
     assert [each["kind"] for each in failed] == ["Job"] * refused
+    site.settings("vendor", recreate=True)
+    site.sync()
     assert specs() == expected
     mark = site.cluster.mark()
-    site.sync(code=None)
-    written = {write["objectRef"]["resource"] for write in site.cluster.writes(mark, dry_runs=False)}
-    assert written <= ({"jobs", "secrets"} if refused else set())
+    site.sync()
+    assert site.cluster.writes(mark, dry_runs=False) == []

@@ -163,6 +163,41 @@ def test_a_quota_holds_it_back_unless_it_is_raised_with_it(site):
     assert site.get("Service", "web")
 
 
+@pytest.mark.parametrize("flaw", ["quota", "schema", "unknown kind"])
+def test_a_new_version_label_excuses_no_refusal(site, group, flaw):
+    def objects(number):
+        labelled = {"labels": {"app.kubernetes.io/version": str(number)}}
+        quota = obj("v1", "ResourceQuota", "most", spec={"hard": {"services": "0"}}, **labelled)
+        return level(number), quota, crd(group, **labelled)
+
+    site.write("dns/a.yaml", *objects(1))
+    site.sync()
+    eventually(lambda: site.get("ResourceQuota", "most")["status"].get("used"))
+    bad = {
+        "quota": service(),
+        "schema": widget(group, spec={"size": "big"}),
+        "unknown kind": widget(f"no.{group}"),
+    }
+    site.write("dns/a.yaml", *objects(2), bad[flaw])
+    assert "refuses 1 change" in site.sync(code=1).text
+    assert site.levels() == {"settings": 1}
+
+
+def test_an_object_that_never_could_be_created_holds_no_later_upgrade_back(site):
+    for number in (1, 2):
+        site.write("dns/a.yaml", level(number), obj("policy/v1beta1", "PodSecurityPolicy", "old"))
+        site.sync(code=1)
+        assert site.levels() == {"settings": number}
+
+
+def test_a_default_class_may_be_renamed(lone_site):
+    for name in ("old", "new"):
+        default = obj("scheduling.k8s.io/v1", "PriorityClass", name, value=1, globalDefault=True)
+        lone_site.write("dns/a.yaml", default)
+        lone_site.sync()
+    assert lone_site.cluster.get("PriorityClass", "new")
+
+
 def test_an_address_that_a_prune_frees_holds_nothing_back(site):
     site.write("dns/a.yaml", service("old"), level(1))
     site.sync()

@@ -156,13 +156,13 @@ def test_a_dropped_field_that_the_server_would_restore_goes(site):
     assert "-      serviceAccountName: old" in site.command("diff", code=2).out
     for _ in range(2):
         assert "spec.clusterIPs[0] cannot be changed" in site.sync(code=1).objects["headless"]["message"]
+
+    site.settings(recreate=True)
+    assert site.sync().actions["headless"] == "recreated"
+    assert site.get("Service", "headless")["spec"]["clusterIP"] != "None"
     assert not any(key.startswith("serviceAccount") for name in ("web", "twin") for key in pod_of(site, name))
     assert site.get("Service", "dual")["spec"]["ipFamilyPolicy"] == "SingleStack"
     assert site.get("Service", "exposed")["spec"] == exposed
-
-    site.settings(recreate=True)
-    assert site.sync().actions == {"headless": "recreated"}
-    assert site.get("Service", "headless")["spec"]["clusterIP"] != "None"
     assert_at_rest(site)
 
 

@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.e2e.test_charts import WORD, install, stored
+from tests.e2e.test_charts import WORD, install, set_word, stored
 from tests.e2e.test_hooks import end_job, hook
 from tests.e2e.test_rollback import claim, do
+from tests.source.samples import manifest
 from tests.support import nodes
 from tests.support.cluster import eventually, never
 from tests.support.objects import crd, level, namespace_object, widget
@@ -44,6 +45,44 @@ def test_it_lists_asks_and_prunes_the_ensured_objects_too(site):
     assert site.levels() == {"other": 1, "theirs": 0, "kept": 1} and site.get("PersistentVolumeClaim", "data")
     assert len(stored(site)) == 1
     assert "no longer has its revisions" in do(site, "rollback", "dns", code=1).err
+
+
+def test_files_that_come_back_while_it_asks_end_it(site):
+    site.write("dns/a.yaml", level(1, mode="EnsureExists"))
+    site.sync()
+    shutil.rmtree(site.path / "dns")
+    site.sync()
+    command = [ADDONMGR, "remove", "dns", "--kubeconfig", site.kubeconfig, "--name", site.name]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, text=True, **pipes) as asking:
+        next(line for line in asking.stdout if line.startswith("drop"))
+        site.write("dns/a.yaml", level(2), level(2, "unlisted"))
+        site.sync()
+        assert "has changed since" in asking.communicate("y\n", timeout=100)[1]
+    assert site.levels() == {"other": 1, "settings": 2, "unlisted": 2}
+
+
+def test_a_paused_object_keeps_it_from_being_done(site):
+    site.write("dns/a.yaml", level(1))
+    site.sync()
+    site.edit("ConfigMap", "settings", {"metadata": {"annotations": {"addonmgr/paused": "true"}}})
+    shutil.rmtree(site.path / "dns")
+    assert "is paused" in do(site, "remove", "dns", "--yes", code=1).err
+    assert len(stored(site)) == 2
+
+
+@charts
+def test_the_hook_of_the_revision_that_runs_counts(site):
+    frozen = manifest("frozen", "immutable: true\ndata: {word: {{ .Values.word }} }")
+    guard = '{{ if eq .Values.word "default" }}\n' + hook("before", "pre-delete") + "{{ end }}"
+    install(site, {"main.yaml": WORD, "frozen.yaml": frozen, "pre.yaml": guard})
+    site.sync()
+    set_word(site, "two")
+    site.sync(code=1)
+    shutil.rmtree(site.path / "app")
+    assert "pre-delete" in site.sync().text and site.data()
+    do(site, "remove", "app", "--yes")
+    assert site.get("ConfigMap", "before") and not site.data()
 
 
 def test_crds_and_namespaces_go_only_if_asked_for_and_with_a_count(site, group):

@@ -94,11 +94,56 @@ def test_it_goes_to_the_last_good_revision_or_to_the_one_named(site):
     last = release(site, level(4)).json["addons"][0]["revision"]
     do(site, "rollback", "dns/")
     assert site.levels() == {"settings": 2}
+    assert "already" in do(site, "rollback", "dns").out and site.levels() == {"settings": 2}
     do(site, "rollback", "dns", "--to", first[:6])
     assert site.levels() == {"settings": 1}
     assert "addonmgr retry dns" in do(site, "rollback", "dns", "--to", last, code=1).err
     assert first in do(site, "rollback", "dns", "--to", "nonsense", code=1).err
     assert "it has dns" in do(site, "rollback", "typo", code=2).err
+
+
+def test_it_never_returns_by_itself_to_a_revision_that_was_rolled_back_from(site):
+    for number in (1, 2):
+        release(site, level(number), args=["--wait"])
+    do(site, "rollback", "dns")
+    release(site, level(3))
+    do(site, "rollback", "dns")
+    assert site.levels() == {"settings": 1}
+
+
+def test_a_claim_that_a_refused_upgrade_drops_outlasts_a_rollback(site):
+    may_go = {"annotations": {"addonmgr/prune": "true"}}
+    first = release(site, level(1), claim(labels={"v": "1"}, **may_go)).json["addons"][0]["revision"]
+    release(site, level(2), claim(labels={"v": "2"}, **may_go))
+    site.write("dns/a.yaml", level(3), level(3, "bad") | {"unknown": 1})
+    site.sync(code=1)
+    do(site, "rollback", "dns", "--to", first)
+    assert site.levels() == {"settings": 1}
+    assert "deletionTimestamp" not in site.get("PersistentVolumeClaim", "data")["metadata"]
+
+
+def test_what_it_ran_is_repaired_while_the_next_upgrade_is_refused(site):
+    def role(version):
+        return obj("rbac.authorization.k8s.io/v1", "ClusterRole", site.namespace, labels={"v": version})
+
+    release(site, level(1), role("1"))
+    site.settings("dns", ignore=[{"target": {"kind": "ConfigMap"}, "paths": ["/data/other"]}])
+    release(site, level(2), role("2"))
+    do(site, "rollback", "dns")
+    site.write("dns/a.yaml", level(3) | {"unknown": 1}, role("3"))
+    site.sync(code=1)
+    site.delete("ConfigMap", "settings")
+    site.cluster.delete("ClusterRole", site.namespace)
+    site.sync(code=1)
+    assert site.levels() == {"settings": 1}
+    assert site.cluster.get("ClusterRole", site.namespace)["metadata"]["labels"]["v"] == "1"
+
+
+def test_it_fails_if_an_object_is_paused_by_its_annotation(site):
+    release(site, level(1))
+    release(site, level(2))
+    site.edit("ConfigMap", "settings", {"metadata": {"annotations": {"addonmgr/paused": "true"}}})
+    assert "it is paused" in do(site, "rollback", "dns", code=1).err
 
 
 def test_the_only_set_is_used_and_two_need_a_name(lone_site):
@@ -202,7 +247,7 @@ def test_a_failed_hook_is_retried_or_skipped(site):
         end_job(site, "migrate", "Failed")
         failed = rolling_back.result()
     assert "--no-hooks" in failed.text and site.data() == {"word": "two"}
-    do(site, "rollback", "app", "--to", failed.json["to"]["revision"], "--no-hooks")
+    do(site, "rollback", "app", "--no-hooks")
     assert site.data() == {"word": "default"}
 
 
@@ -262,8 +307,21 @@ def test_a_pause_stops_every_write_but_a_rollbacks(site):
     assert "nothing to resume" in do(site, "resume", "dns").out
 
 
+def test_a_pause_follows_an_object_into_another_addon(site):
+    release(site, level(1), level(1, "moved"))
+    do(site, "pause", "dns")
+    site.write("other/a.yaml", level(2, "moved"))
+    for _ in range(2):
+        release(site, level(1))
+        assert site.levels()["moved"] == 1
+    do(site, "resume", "dns")
+    site.sync()
+    assert site.levels()["moved"] == 2
+
+
 def test_a_pause_runs_out(site):
     release(site, level(1))
+    assert "more than a year" in do(site, "pause", "dns", "--for", "99999999h", code=2).err
     daemon = site.daemon()
     do(site, "pause", "dns", "--for", "3s")
     site.write("dns/a.yaml", level(2))

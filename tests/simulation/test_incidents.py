@@ -21,6 +21,10 @@ def test_the_rules_hold_after_every_step(trials, seed):
     assert not (failure := trials.shrunk_failure(seed)), failure
 
 
+def test_a_rename_on_one_node_while_a_removal_waits_removes_no_addon(trials):
+    assert not (failure := trials.failure(58, [("upgrade", "a", 31), ("rename", "c", 101)])), failure
+
+
 def any_earlier(addon):
     return next(iter(rollback.earlier(addon)), None)
 

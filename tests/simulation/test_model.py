@@ -14,7 +14,7 @@ def trials(tmp_path):
     return Trials(Model, tmp_path, length=60)
 
 
-@pytest.mark.parametrize("seed", seeds("0-29"))
+@pytest.mark.parametrize("seed", seeds("0-39"))
 def test_the_rules_hold_after_every_step(trials, seed):
     assert not (failure := trials.shrunk_failure(seed)), failure
 

@@ -181,6 +181,14 @@ def test_a_changed_storage_version_stops_it(empty, past_hooks):
     assert ("the stored version of CRD" in empty.why_not()) is not past_hooks
 
 
+@pytest.mark.parametrize(("flaw", "history"), [("crash", [1, 2, 1, 3]), ("refused", [1, 3])])
+def test_a_chart_that_brings_a_new_kind_mends_a_bad_upgrade_without_going_through_it(empty, flaw, history):
+    empty.release(Edition(CHART, extras=("old",)), PROVEN)
+    empty.release(Edition(CHART, 2, flaw, ("new",)), FAILED + 2 * SOON, rollbackPastHooks=True)
+    empty.release(Edition(CHART, 3, extras=("crd",)), PROVEN)
+    assert empty.history("web-config") == history and set(empty.live) == {"anchor", "web-config"}
+
+
 def test_it_deletes_only_what_the_upgrade_created_and_restores_what_that_dropped(empty):
     empty.release(Edition("dns", extras=("old",)), PROVEN)
     empty.make_by_hand("dns-theirs")
@@ -204,6 +212,59 @@ def test_a_new_leader_finishes_a_rollback(site, writes):
     site.wait(TAKEOVER + 2 * SOON)
     assert site.leader == "b" and site.rollbacks() == [(2, 1)]
     assert (site.runs(), site.history("dns-config"), site.deleted) == (1, [1, 2, 1], ["dns-new"])
+
+
+@pytest.fixture(params=["onFailure", "command"])
+def unstored(request, site):
+    """A rollback that was made while Secrets were refused, by a process that has gone."""
+    site.release(Edition("dns", 2, "crash"), 5, failAfter="30s" if request.param == "onFailure" else "1h")
+    site.secrets_quota = site.stories["dns"].is_unsure = True
+    if request.param == "command":
+        site.tell("rollback", "dns")
+    site.wait(FAILED)
+    assert site.runs() == 1
+    site.change_leader()
+    return site
+
+
+def test_a_rollback_while_secrets_are_refused_is_not_undone(unstored):
+    unstored.sync("a")
+    unstored.wait(FAILED)
+    unstored.secrets_quota = False
+    unstored.wait(2 * FAILED)
+    unstored.sync("b")
+    assert unstored.history("dns-config") == [1, 2, 1]
+
+
+def test_nor_is_one_from_a_revision_that_was_never_stored(site):
+    site.secrets_quota = True
+    site.release(Edition("dns", 2, "crash"), FAILED + SOON)
+    site.change_leader()
+    site.secrets_quota = False
+    site.wait(2 * FAILED)
+    assert site.history("dns-config") == [1, 2, 1]
+
+
+@pytest.mark.parametrize("end", ["retry", "new files"])
+def test_such_a_rollback_ends_as_any_other(unstored, end):
+    unstored.secrets_quota = False
+    unstored.wait(FAILED)
+    if end == "retry":
+        unstored.tell("retry", "dns")
+    else:
+        unstored.release(Edition("dns", 3), 0, nodes=unstored.leader)
+    unstored.wait(SOON)
+    assert unstored.runs() == (2 if end == "retry" else 3)
+
+
+@pytest.mark.parametrize("verb", ["pause", "retry"])
+def test_another_command_that_cannot_be_stored_leaves_the_addon_in_care(site, verb):
+    site.secrets_quota = True
+    assert site.tell(verb, "dns").has_errors
+    site.secrets_quota = False
+    site.edit("dns-config")
+    site.wait(FAILED)
+    assert site.versions["dns-config"] == 1
 
 
 @pytest.mark.parametrize("addon", ["dns", CHART])

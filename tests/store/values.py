@@ -115,7 +115,11 @@ GUARDED = replace(
 COMMAND = Command(Verb.ROLLBACK, "me", 1.25, "why", 2.5, "r1", "r1-c")
 COMMANDED = replace(
     ADDON_STATE,
-    revisions=(ADDON_STATE.revisions[1]._replace(is_good=True, version="1.0", later_hook="Job once"),),
+    revisions=(
+        ADDON_STATE.revisions[1]._replace(
+            is_good=True, version="1.0", later_hook="Job once", is_rejected=True
+        ),
+    ),
     awaits_dry_run=True,
     is_return=True,
     rollback=COMMAND,

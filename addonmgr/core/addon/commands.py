@@ -31,7 +31,7 @@ def with_pause(state: SetState, name: str, command: Command) -> SetState:
 def rolled_back(
     state: SetState, value: Addon, command: Command, restored: Collection[Ref], *, hooks: bool, exists: bool
 ) -> SetState:
-    """`restored` are the objects of `value` that the wanted revision lacks, and that go again with the hold.
+    """`restored` are the objects that it creates again, and that go when the hold ends.
 
     `exists` is false for a removed addon that has been pruned. Its charts are installed anew.
     """
@@ -40,18 +40,20 @@ def rolled_back(
         release = state.releases.get(chart.release)
         is_untouched = release and old.awaits_dry_run and release.applied == chart.key
         is_stuck = release and release.attempt and release.attempt.failure
-        new = take.release_of(value, chart, Release(applied=chart.key, run=_run(command)))
+        new = take.release_of(value, chart, Release(applied=chart.key, run=_run(command)), Release())
         if not (exists and release):
             new = take.with_rendering(None, value, chart, new.run, exists=False)
         elif release.key == chart.key and not is_stuck:
-            new = take.release_of(value, chart, release)
+            new = release
         elif events := tuple(e for e in take.ROLLBACK if value.hooks_of(chart, e) and not is_untouched):
             # `applied` must differ from the key, so that the post hooks wait for the objects.
             new = new._replace(events=events, applied=Verb.ROLLBACK.value) if chart.upgrades else new
         without_hooks = new._replace(events=(), passed=(), attempt=None, applied=chart.key)
         state = state.with_release(chart.release, new if hooks else without_hooks)
-    addon = replace(_commanded(take.afresh(old), command), rollback=command, gone_at=0.0)
-    return replace(state.with_addon(value.name, take.started(addon)), dropped=state.dropped.union(restored))
+    addon = old.marking(old.wanted, is_rejected=True).marking(old.running, is_rejected=True)
+    addon = replace(_commanded(take.afresh(addon), command), rollback=command, gone_at=0.0)
+    state = replace(state.with_addon(value.name, addon), dropped=state.dropped.union(restored))
+    return take.with_started(state, value)
 
 
 def retried(state: SetState, name: str, wanted: Addon | None, command: Command) -> SetState:
@@ -76,7 +78,7 @@ def removed(
     if addon.wanted:
         marks = (wanted.outline, wanted.revision) if wanted else (addon.wanted,)
         addon = take.replacing(addon, marks)
-        addon = take.taken(addon, "", command.by, before=set(objects), after=set(), leaving=set())
+        addon = take.taken(addon, "", addon.by, before=set(objects), after=set(), leaving=set())
     addon = replace(_commanded(addon, command), running="")
     return retention.with_dropped(state.with_addon(name, addon), name, objects)
 

@@ -1,19 +1,22 @@
 """Which refusals of a dry run hold an upgrade back. It cannot judge what the same upgrade may cure."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from addonmgr.core.model import NAMESPACE, Ref
 from addonmgr.core.object.order import is_custom
-from addonmgr.core.prune.rules import SERVICE, can_refuse_others
+from addonmgr.core.prune.rules import can_refuse_others
 
-_RBAC = "rbac.authorization.k8s.io"
+_VERSION_LABELS = ("app.kubernetes.io~1version", "helm.sh~1chart")
+_CONSULTED = ("rbac.authorization.k8s.io", "storage.k8s.io", "scheduling.k8s.io", "node.k8s.io")
+"""The groups whose objects the server's own admission looks at."""
 
 
 class Upgrade(NamedTuple):
-    changed: Collection[Ref]
-    """The objects that it creates or changes."""
+    changed: Collection[Ref] = ()
+    """The objects that it changes in substance."""
+    created: Collection[Ref] = ()
     pruned: Collection[Ref] = ()
     webhooks: Collection[str] = ()
     """The names of those that its addon serves."""
@@ -28,26 +31,33 @@ class Refusal(NamedTuple):
     """By a webhook or an admission policy."""
     parameter: str = ""
     """The name of the object that the policy takes its parameters from."""
+    crd: Ref | None = None
+
+
+def is_substantial(ref: Ref, fields: Iterable[str]) -> bool:
+    """Vendors put the version in each object's labels. But a namespace's other labels choose its policies."""
+    if ref.group_kind == NAMESPACE:
+        return any(not each.endswith(_VERSION_LABELS) for each in fields)
+    return any(not each.startswith("/metadata/") for each in fields)
 
 
 def holds_back(refusal: Refusal, upgrade: Upgrade) -> bool:
     ref, message = refusal.ref, refusal.message
-    others = [each for each in (*upgrade.changed, *upgrade.pruned) if each != ref]
-    # A namespace's labels choose its policies.
+    freeing = [each for each in (*upgrade.changed, *upgrade.pruned) if each != ref]
+    others = [*freeing, *(each for each in upgrade.created if each != ref)]
+    if refusal.crd in others:
+        return False
     changes_rules = any(can_refuse_others(e) or e == Ref(*NAMESPACE, "", ref.namespace) for e in others)
     if refusal.is_denial:
         return refusal.is_permanent and not (changes_rules or _changes_the_judge(refusal, upgrade, others))
+    # An address, a share of a quota, or being the default class.
+    may_be_freed = any(each.group_kind == ref.group_kind for each in freeing)
     if "already allocated" in message:
-        return not any(each.group_kind == SERVICE for each in others)
-    if "exceeded quota" in message:
-        return not (changes_rules or any(_may_free_quota(each, ref, upgrade) for each in others))
+        return not may_be_freed
     if refusal.is_forbidden:
-        return not (changes_rules or "terminat" in message or any(each.group == _RBAC for each in others))
+        is_consulted = "exceeded quota" not in message and any(each.group in _CONSULTED for each in others)
+        return not (changes_rules or may_be_freed or is_consulted or "terminat" in message)
     return refusal.is_permanent
-
-
-def _may_free_quota(other: Ref, ref: Ref, upgrade: Upgrade) -> bool:
-    return (other.group_kind, other.namespace) == (ref.group_kind, ref.namespace) and other in upgrade.pruned
 
 
 def _changes_the_judge(refusal: Refusal, upgrade: Upgrade, others: list[Ref]) -> bool:

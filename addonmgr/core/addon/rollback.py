@@ -6,15 +6,14 @@ from dataclasses import replace
 
 from addonmgr.core.addon.state import AddonState, StoredRevision
 from addonmgr.core.addon.value import Addon
-from addonmgr.core.model import CRD, MODE_LABEL, NAMESPACE, Manifest, Ref, digest
+from addonmgr.core.model import CRD, MODE_LABEL, NAMESPACE, Manifest, Ref
 from addonmgr.core.prune.rules import PROTECTED
 
 
 def earlier(addon: AddonState) -> list[StoredRevision]:
-    """The whole revisions that ran before the present one, the latest first."""
-    names = [each.revision for each in addon.revisions]
-    before = addon.revisions[: names.index(addon.target)] if addon.target in names else addon.revisions
-    return [each for each in reversed(before) if each.has_run and not each.is_partial]
+    """Those to which the wanted revision may be rolled back, the latest first."""
+    ran = (each for each in reversed(addon.revisions) if each.has_run and each.revision != addon.wanted)
+    return [each for each in ran if not (each.is_partial or each.is_rejected)]
 
 
 def last_good(addon: AddonState) -> StoredRevision | None:
@@ -57,13 +56,13 @@ def _with_settings(old: Manifest, new: Manifest | None) -> Manifest:
     """The mode and the settings say what people may have changed in the cluster since, so they stay."""
     if not new:
         return _at_once(replace(old, policy=replace(old.policy, paused=False)))
-    changed = new if old.content == new.content else old
-    changed = replace(changed, file=old.file, mode=new.mode, policy=new.policy)
-    if old.content != new.content and (old.mode, old.policy.ignore) != (new.mode, new.policy.ignore):
+    same = new if old.content == new.content else old
+    changed = replace(same, file=old.file, mode=new.mode, policy=new.policy)
+    if old.mode is not new.mode:
+        # The digest stays, so that a record still names a manifest of a stored revision.
         body = old.body()
         body["metadata"].setdefault("labels", {})[MODE_LABEL] = new.mode
-        content = json.dumps(body, sort_keys=True).encode()
-        changed = replace(changed, content=content, digest=digest(content + repr(new.policy.ignore).encode()))
+        changed = replace(changed, content=json.dumps(body).encode())
     return _at_once(changed)
 
 

@@ -25,6 +25,8 @@ class StoredRevision(NamedTuple):
     version: str = ""
     later_hook: str = ""
     """A hook that has run to its end since this revision last ran."""
+    is_rejected: bool = False
+    """It was rolled back from, and has not run since."""
 
 
 class Verb(StrEnum):
@@ -53,6 +55,9 @@ class Command(NamedTuple):
     """To which a rollback goes."""
     id: str = ""
     """Names the Secret that holds what a rollback runs."""
+
+    def has_run_out(self, now: float) -> bool:
+        return 0 < self.until <= now
 
 
 class Position(StrEnum):
@@ -155,7 +160,8 @@ class AddonState:
     @property
     def good(self) -> str:
         """The last revision that proved healthy."""
-        return next((e.revision for e in reversed(self.revisions) if e.is_good and not e.is_partial), "")
+        good = (e for e in reversed(self.revisions) if e.is_good and not (e.is_partial or e.is_rejected))
+        return next((each.revision for each in good), "")
 
     def named(self, revision: str) -> str:
         """For people, with its version."""

@@ -119,7 +119,16 @@ def replacing(addon: AddonState, marks: Collection[str]) -> AddonState:
 
 
 def started(addon: AddonState) -> AddonState:
-    return _retained(replace(addon.marking(addon.target, has_run=True, later_hook=""), running=addon.target))
+    addon = addon.marking(addon.target, has_run=True, later_hook="", is_rejected=False)
+    return _retained(replace(addon, running=addon.target))
+
+
+def with_started(state: SetState, value: Addon) -> SetState:
+    """From now on, the delete hooks that count are those of this revision alone."""
+    for chart in value.charts:
+        if (release := state.releases.get(chart.release)) and release.key == chart.key:
+            state = state.with_release(chart.release, release_of(value, chart, release, Release()))
+    return state.with_addon(value.name, started(state.addon(value.name)))
 
 
 def past_hook(addon: AddonState, hook: str) -> AddonState:
@@ -173,9 +182,9 @@ def with_rendering(
     An install that did not finish still owes its hooks, so they take the place of the upgrade's.
     """
     if release and release.key == chart.key:
-        return release_of(addon, chart, release)
+        return release_of(addon, chart, release, release)
     old = release or Release(applied=chart.key if exists else "")
-    new = release_of(addon, chart, Release(applied=old.applied, run=run, taken_over=old.taken_over))
+    new = release_of(addon, chart, Release(applied=old.applied, run=run, taken_over=old.taken_over), old)
     if chart.key == old.applied:
         return new
     owed = {*old.events, *(() if old.applied else INSTALL[1:] if exists else INSTALL)}
@@ -184,11 +193,12 @@ def with_rendering(
     return new._replace(events=events) if events else new._replace(applied=chart.key)
 
 
-def release_of(addon: Addon, chart: Rendering, progress: Release) -> Release:
+def release_of(addon: Addon, chart: Rendering, progress: Release, running: Release) -> Release:
     pre, post = (
         tuple(f"{hook.manifest.kind} {hook.manifest.name}" for hook in _main(addon.hooks_of(chart, event)))
         for event in DELETE
     )
+    pre, post = running.pre_delete or pre, running.post_delete or post
     return progress._replace(addon=addon.name, key=chart.key, pre_delete=pre, post_delete=post)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from addonmgr.core.model import Hook, Manifest, Policy, Rendering, short_hash
+from addonmgr.core.model import Hook, Manifest, Policy, Ref, Rendering, short_hash
 
 _DEFAULT_POLICY = Policy()
 
@@ -43,6 +43,14 @@ class Addon:
 
     def find(self, digest: str, namespace: str) -> Manifest | None:
         return self._by_digest.get((digest, namespace)) or self._by_digest.get((digest, ""))
+
+    @cached_property
+    def _in_any_namespace(self) -> dict[str, Manifest]:
+        return {each.digest: each for each in self.objects}
+
+    def applied_as(self, ref: Ref, digest: str) -> Manifest | None:
+        """A cluster-scoped object's manifest may have its folder's namespace."""
+        return self.find(digest, ref.namespace) if ref.namespace else self._in_any_namespace.get(digest)
 
     def has(self, manifest: Manifest) -> bool:
         """With the same content and settings, in whatever file. It may be yet to get its stamp."""

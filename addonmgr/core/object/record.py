@@ -87,7 +87,9 @@ def synced(record: Record | None, want: Desired, plural: str, live: Live) -> Rec
 
 def at_rest(record: Record | None, want: Desired, plural: str, in_sync: Live | None) -> Record | None:
     """When there is nothing to send, which can also mean that the object is paused or blocked."""
-    return synced(record, want, plural, in_sync) if in_sync else record and noted(record, want, plural)
+    if in_sync:
+        return synced(record, want, plural, in_sync)
+    return record and (record if want.pause else noted(record, want, plural))
 
 
 def merged(base: Record | None, mine: Record | None, theirs: Record | None) -> Record | None:

@@ -49,7 +49,8 @@ class Uninstalled(NamedTuple):
     """A chart that has delete hooks, and that no addon runs any more."""
 
     release: str
-    """Empty if its whole addon has gone, so that it stands for all of that."""
+    is_whole_addon: bool
+    """Its addon has gone with it, so its hooks may be meant for any object of that."""
     pre_delete: tuple[str, ...]
     post_delete: tuple[str, ...]
 
@@ -93,6 +94,8 @@ class Candidate(NamedTuple):
     addon: str = ""
     ports: Collection[str] | None = None
     """For a Service that has been read: its addresses and node ports."""
+    is_rolled_back: bool = False
+    """Its addon is."""
     created_by_upgrade: bool | None = None
     """None unless a rollback is why it would go."""
 
@@ -106,7 +109,8 @@ class Candidate(NamedTuple):
         """Those whose delete hooks may be meant for it."""
         release = release_id(*self.live.helm_release) if self.live.helm_release else ""
         charts = () if self.addon == self.around.removing else self.around.uninstalled.get(self.addon, ())
-        return [each for each in charts if each.release in ("", release)]
+        own = [each for each in charts if each.release == release]
+        return own + [each for each in charts if each.is_whole_addon and each not in own]
 
 
 class Keep(NamedTuple):
@@ -175,10 +179,11 @@ def belongs_to_another_set(c: Candidate) -> Keep | None:
 
 
 def outlasts_a_rollback(c: Candidate) -> Keep | None:
-    if c.created_by_upgrade is None:
-        return None
-    if c.ref.group_kind in PROTECTED:
+    is_undone = c.created_by_upgrade is not None
+    if c.ref.group_kind in PROTECTED and (c.is_rolled_back or is_undone):
         return Keep(f"a rollback never deletes a {c.ref.kind}")
+    if not is_undone:
+        return None
     if c.record.mode == Mode.ENSURE_EXISTS:
         return Keep("a rollback never deletes an EnsureExists object")
     return None if c.created_by_upgrade else Keep("the upgrade did not create it")
@@ -191,7 +196,7 @@ def has_a_pre_delete_hook(c: Candidate) -> Keep | None:
     remedy = (
         f"`addonmgr remove {shlex.quote(c.addon)}` runs the hook and prunes, or with --no-hooks only prunes"
     )
-    if chart.release:
+    if not chart.is_whole_addon:
         remedy = "put the chart back in a folder with `addon: true`, delete that, and use `addonmgr remove`"
     return Keep(f"its chart has a pre-delete hook ({some(chart.pre_delete)}); {remedy}")
 

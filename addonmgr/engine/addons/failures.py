@@ -144,11 +144,11 @@ class Failures:
             "",
         )
 
-    def _read_pods(self) -> dict[Ref, list[PodState]]:
+    def _read_pods(self) -> dict[Ref, list[PodState] | None]:
         """On a worker thread."""
         return {ref: pods_of(self._store.client, ref) for ref in self._workloads}
 
-    def _judge(self, pods: dict[Ref, list[PodState]]) -> None:
+    def _judge(self, pods: dict[Ref, list[PodState] | None]) -> None:
         now, waits = self._scheduler.now(), [_LONGEST]
         for name, case in self._cases.items():
             waits.append(_SHORTEST if case.suspects else case.policy.fail_after / _LOOKS)
@@ -161,9 +161,14 @@ class Failures:
             unwell = list(self._unwell(name))
             for ref in filter(pods.__contains__, unwell):
                 is_upgraded = self._is_upgraded(name, ref)
-                seen = [pod._replace(is_new=pod.is_new and is_upgraded) for pod in pods[ref]]
+                seen = [pod._replace(is_new=pod.is_new and is_upgraded) for pod in pods[ref] or ()]
                 case.rollouts[ref] = case.rollouts.get(ref, Rollout()).seeing(seen, now)
-            if all(ref in pods for ref in unwell):
+            if unread := [ref for ref in unwell if pods.get(ref, []) is None]:
+                case.why_not = (
+                    f"`onFailure` cannot act, as this user may not read the pods of {unread[0]}; "
+                    "grant the rights in deploy/rbac.yaml"
+                )
+            elif all(ref in pods for ref in unwell):
                 self._decide(name, case, old, unwell, now)
         # Reading the pods of a large DaemonSet takes a while.
         self._not_before = now + max(min(waits), _SHORTEST, 5 * (now - self._look.started))

@@ -35,6 +35,8 @@ class HookRunner:
     is_wanted: Callable[[], bool]
     tell: Callable[[Outcome], None]
     """Told of each hook that is written, and of each that is waited for."""
+    span: int = 30
+    """`is_wanted` is asked at least this often, in seconds."""
 
     def run(self, due: Mapping[Ref, Hook], *, may_retry: bool) -> None:
         for ref, hook in due.items():
@@ -152,7 +154,7 @@ class HookRunner:
     def _wait(self, resource: Resource, obj: Json, why: str, is_enough: Callable[[Json], bool]) -> Json:
         if not is_enough(obj):
             self.tell(Outcome(resource.ref_of(obj), State.WAITING, why))
-        return wait_for(self.store.client, resource, obj, is_enough, self._check)
+        return wait_for(self.store.client, resource, obj, is_enough, self._check, self.span)
 
     def _delete(self, policy: str, due: Mapping[Ref, Hook], among: Collection[Ref]) -> None:
         """Those that have this policy, the last first, if this rendering made them."""

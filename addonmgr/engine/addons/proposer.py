@@ -86,7 +86,9 @@ class Proposer:
     def track(self, refs: Iterable[Ref], names: Iterable[str], now: float) -> None:
         """To be told of each object and addon that the cluster has differently."""
         self._dirty.update(names)
-        for ref in refs:
+        # What this directory lacks of a renamed addon is filed under its new name from now on.
+        renamed = (name for name in self.removals.by_addon if self._running.state.name_now(name) != name)
+        for ref in [*refs, *(ref for name in renamed for ref in self.removals.by_addon[name])]:
             self._dirty |= self.removals.track(ref, now)
 
     def step(self, now: float, leader: str | None) -> None:

@@ -1,6 +1,7 @@
 """Enters a command for one addon in the set's state, or says why it cannot be."""
 
 import shlex
+from dataclasses import replace
 
 from addonmgr.core.addon import commands, rollback
 from addonmgr.core.addon.state import AddonState, Command, SetState, StoredRevision, Verb
@@ -35,7 +36,12 @@ def to_run(running: Running, store: Store, name: str, old: Addon) -> Addon:
         record = store.inventory.get(ref)
         return record.digest if record else ""
 
-    return rollback.to_run(name, old, running.wanted.get(name), running.catalog.locate, applied)
+    catalog = running.catalog
+    value = rollback.to_run(name, old, running.wanted.get(name), catalog.locate, applied)
+    own = (
+        e for e in value.objects if all(claim.addon == name for claim in catalog.claims(catalog.locate(e)))
+    )
+    return replace(value, objects=tuple(own))
 
 
 def rolled_back(
@@ -51,7 +57,8 @@ def rolled_back(
     refs = list(map(running.catalog.locate, value.objects))
     records = (store.inventory.get(ref) for ref in refs if not is_foundation(ref.group_kind))
     exists = bool(state.addon(value.name).target) or any(each and not each.released for each in records)
-    restored = [ref for ref in refs if ref not in running.wanted_catalog]
+    # One that is still there may be waiting for other nodes, and a rollback must not end that wait.
+    restored = [ref for ref in refs if ref not in running.wanted_catalog and ref not in store.inventory]
     command = command._replace(revision=value.revision, id=id_)
     return commands.rolled_back(state, value, command, restored, hooks=hooks, exists=exists)
 
@@ -96,7 +103,7 @@ class RequestEntry:
         if self._before is None or self._is_preview or outcome.action:
             return outcome
         old, new = self._before.get(outcome.ref), self._store.inventory.get(outcome.ref)
-        if old and old.uid and outcome.state is State.GONE:
+        if old and old.uid and not new and outcome.state is State.GONE:
             return outcome._replace(action=Action.PRUNED, message=_BY_THE_LEADER)
         is_written = new and new.mode == Mode.RECONCILE and new.digest != (old and old.digest)
         if is_written and outcome.state is State.SYNCED:
@@ -107,6 +114,10 @@ class RequestEntry:
         name, addon = self._name, state.addon(self._name)
         if not addon.serial:
             raise Declined(f"the set has no addon {name!r}")
+        if addon.pause and addon.pause.has_run_out(self._at):
+            state = state.with_addon(name, addon := replace(addon, pause=None))
+        if request.planned_on is not None and addon.target not in ("", request.planned_on):
+            raise Declined(f"{name} has changed since that list was made, so nothing was removed")
         until = self._at + request.duration if request.duration else 0.0
         command = Command(request.verb, request.by, self._at, request.reason, until)
         if request.verb is Verb.ROLLBACK:
@@ -171,6 +182,9 @@ def _target(name: str, addon: AddonState, to: str) -> StoredRevision:
     )
     if not addon.revisions:
         raise Declined(f"{name} was removed, and the cluster no longer has its revisions; put its files back")
+    if not to and addon.rollback and (held := addon.stored(addon.target)):
+        # Two people may give the command at once, or one may give it again after an interruption.
+        return held
     if not to:
         if found := rollback.last_good(addon) or next(iter(rollback.earlier(addon)), None):
             return found

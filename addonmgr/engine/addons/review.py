@@ -116,7 +116,16 @@ class Review:
             return cut.get(manifest.file) or directory.catalog.why_not(manifest)
 
         inputs, wanted = directory.reading.inputs.get(name, {}), self.running.wanted.get(name)
-        return build(name, files, inputs, self.state.key, blocks=blocks | cut, why_not=why_not, wanted=wanted)
+        return build(
+            name,
+            files,
+            inputs,
+            self.state.key,
+            blocks=blocks | cut,
+            why_not=why_not,
+            wanted=wanted,
+            in_effect=self.running.in_effect(name),
+        )
 
     def _cut_files(self, name: str) -> Iterator[tuple[str, Block]]:
         """The file says where it ends. Only the cluster says whether it has lost objects."""
@@ -170,7 +179,7 @@ class Review:
             case.is_current = not (revision or addon or built.blocks or lacking or directory.hold)
         if case.is_current and revision and not revision.is_partial and built.blocks:
             case.built = built._replace(addon=None)
-        if self.is_contested(case):
+        if self.is_contested(case) and not self.unsaved[case.name].is_command:
             case.is_current = False
         if addon and not case.is_current:
             case.changed = {catalog.locate(e): e for e in addon.objects if not (wanted and wanted.has(e))}
@@ -202,10 +211,9 @@ class Review:
             return Block(BlockKind.DIRECTORY, self.directory.hold)
         if self.is_contested(case) and not me.authoritative:
             note = self.unsaved[case.name]
-            if note.node != me.node and note.files != case.copy.files:
-                case.files_are_behind = behind(
-                    f"node {note.node} applied a later {case.name}, and could not store it"
-                )
+            is_noted = note.files == case.copy.files
+            if is_noted if note.is_command else not (is_noted or note.node == me.node):
+                case.files_are_behind = behind(note.words(case.name))
         inputs = {**in_folder(case.inputs, case.local, case.name), **case.inputs}
         proposal = Proposal(case.name, case.copy, inputs)
         case.files_are_behind = case.files_are_behind or why_behind(self.state, proposal, me)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from addonmgr.core.addon import commands, take
 from addonmgr.core.addon.lifecycle import GOOD_AFTER, Move, Observed, Phase, next_step
-from addonmgr.core.addon.state import AddonState, Command, Release, SetState, Verb
+from addonmgr.core.addon.state import Command, Release, SetState, Verb
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import CHART, Hook, Problem, Ref, Rendering, within
@@ -164,24 +164,27 @@ class Rollouts:
             if addon.serial != observed.addon(name).serial or name not in self._running.addons:
                 continue
             if move is not Move.MARK_APPLIED:
-                state = state.with_addon(name, self._marked(name, addon, move))
+                state = self._marked(state, name, move)
             elif (old := state.releases.get(release)) and old == observed.releases.get(release):
                 state = state.with_release(release, old._replace(applied=old.key))
         for name, addon in state.addons.items() if self.active else ():
-            if addon.pause and 0 < addon.pause.until <= self._store.client.server_time():
+            if addon.pause and addon.pause.has_run_out(self._store.client.server_time()):
                 end = Command(Verb.RESUME, addon.pause.by, addon.pause.until, "the pause has run out")
                 state = commands.with_pause(state, name, end)
         return state
 
-    def _marked(self, name: str, addon: AddonState, move: Move) -> AddonState:
+    def _marked(self, state: SetState, name: str, move: Move) -> SetState:
+        addon, value = state.addon(name), self._running.addons[name]
         if move is Move.MARK_PASSED:
-            value, passed = self._running.addons[name], replace(addon, awaits_dry_run=False)
+            state = state.with_addon(name, replace(addon, awaits_dry_run=False))
             has_pre_hooks = any(release.awaits_pre_hooks for _, release in self._running.releases_of(value))
             waits = has_pre_hooks or any(each.policy.depends_on for each in value.objects)
-            return passed if waits else take.started(passed)
+            return state if waits else take.with_started(state, value)
         if move is Move.MARK_RUNNING:
-            return take.started(addon)
-        return addon.marking(addon.target, was_healthy=True, is_good=move is Move.MARK_GOOD)
+            return take.with_started(state, value)
+        return state.with_addon(
+            name, addon.marking(addon.target, was_healthy=True, is_good=move is Move.MARK_GOOD)
+        )
 
     def _advance(self, name: str, leaving: Callable[[str], Iterator[Ref]]) -> None:
         """An addon with several charts has a phase for each, and is in the earliest of them."""
@@ -299,7 +302,7 @@ class Rollouts:
         elif phase is Phase.HOOK_FAILED and attempt:
             remedy = f"`addonmgr retry {shlex.quote(addon.name)}` tries it again"
             if event in take.ROLLBACK:
-                remedy = f"`addonmgr rollback {shlex.quote(addon.name)} --to {addon.revision}` tries it again"
+                remedy = f"`addonmgr rollback {shlex.quote(addon.name)}` tries it again"
                 remedy += ", and with --no-hooks goes on without it"
             message = f"this {event} hook failed: {attempt.failure}; {remedy}"
             self._note(about(State.FAILED, message, attempt.hook, BlockKind.HOOK_FAILED))

@@ -10,7 +10,7 @@ from addonmgr.core.addon.state import Release, SetState, Verb, fingerprint
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Manifest, Ref, Rendering, overlaps
-from addonmgr.core.object.catalog import Catalog
+from addonmgr.core.object.catalog import Catalog, Desired
 from addonmgr.core.object.order import is_foundation
 from addonmgr.core.object.record import Record
 from addonmgr.core.prune.rules import Uninstalled
@@ -59,6 +59,9 @@ class Running:
             return [], [], set()
         version = revisions.version
         ids = {id_ for each in state.addons.values() for id_ in (each.wanted_id, each.target_id) if id_}
+        ids |= {
+            e.id for each in state.addons.values() if each.awaits_dry_run and (e := each.stored(each.running))
+        }
         values = {id_: value for id_ in ids if (value := revisions.get(id_))}
         if not all(map(revisions.is_lost, ids - values.keys())):
             return [], [], set()
@@ -86,6 +89,13 @@ class Running:
             ):
                 changed += self._objects_of(name)
         return changed, sorted(others.difference(changed)), names
+
+    def in_effect(self, name: str) -> Addon | None:
+        """What the objects are kept to. Nothing of a revision counts until its dry run has passed."""
+        addon = self.state.addon(name)
+        stored = addon.stored(addon.running) if addon.awaits_dry_run else None
+        value = self._store.revisions.get(stored.id) if stored else None
+        return renamed(value, name) if value else self.addons.get(name)
 
     def _without_others(self, name: str, value: Addon) -> Addon:
         """A rollback takes no object from another addon."""
@@ -119,6 +129,15 @@ class Running:
         is_overruled = settings.request and settings.request.verb is Verb.ROLLBACK
         return pause_words(name, pause) if pause and not is_overruled else ""
 
+    def pause_for(self, want: Desired) -> str:
+        """An object that moves out of a paused addon, or is shared with one, stays paused."""
+        record = self._store.inventory.get(want.ref)
+        others = [each.addon for each in self.catalog.claims(want.ref)] + (
+            [self.addon_of(record)] if record else []
+        )
+        paused = (name for name in others if name != want.manifest.addon and self.state.addon(name).pause)
+        return self.pause_of(next(paused, want.manifest.addon))
+
     def dependencies(self, manifest: Manifest) -> tuple[str, ...]:
         return () if self.state.addon(manifest.addon).is_return else manifest.policy.depends_on
 
@@ -140,7 +159,7 @@ class Running:
             if (release.pre_delete or release.post_delete) and id_ not in running:
                 name = self.state.name_now(release.addon)
                 chart = Uninstalled(
-                    id_ * bool(self.state.addon(name).target), release.pre_delete, release.post_delete
+                    id_, not self.state.addon(name).target, release.pre_delete, release.post_delete
                 )
                 found[name] = [*found.get(name, ()), chart]
         return found
@@ -221,7 +240,7 @@ class Running:
             return True, None
         ids = [each.id for each in reversed(state.revisions)]
         for addon in filter(None, map(revisions.loaded.get, ids)):
-            if manifest := addon.find(record.digest, ref.namespace):
+            if manifest := addon.applied_as(ref, record.digest):
                 return True, manifest
         unread = [id_ for id_ in ids if not revisions.get(id_) and not revisions.is_lost(id_)]
         return not unread, None

@@ -130,7 +130,8 @@ class Taking:
             for each in case.changed.values()
         )
         is_ready = not (waits or stored.awaits_dry_run or stored.pause)
-        return state.with_addon(addon.name, take.started(stored) if is_ready else stored)
+        state = state.with_addon(addon.name, stored)
+        return take.with_started(state, addon) if is_ready else state
 
     def _with_releases(self, state: SetState, addon: Addon) -> SetState:
         for chart in addon.charts:

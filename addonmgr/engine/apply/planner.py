@@ -16,7 +16,7 @@ from addonmgr.core.object.redact import hide_values
 from addonmgr.core.prune.rules import can_refuse_others
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
-from addonmgr.engine.apply.dry_runs import DryRuns
+from addonmgr.engine.apply.dry_run_gate import DryRuns
 from addonmgr.engine.apply.health import HealthCache
 from addonmgr.engine.apply.task import HELD_BACK, ApplyTask, Job, outcome_of
 from addonmgr.engine.cluster.cache import Cache
@@ -76,7 +76,7 @@ class ApplyPlanner:
     def plan(self, want: Desired, now: float) -> Outcome | None:
         """None if the object is left with the queue."""
         ref, manifest, record = want.ref, want.manifest, self._inventory.get(want.ref)
-        running, want = self._running, want._replace(pause=self._running.pause_of(manifest.addon))
+        running, want = self._running, want._replace(pause=self._running.pause_for(want))
         self.recheck()
         if block := want.block:
             return outcome_of(want, State.FAILED, block.message)._replace(block=block)
@@ -108,7 +108,7 @@ class ApplyPlanner:
             if blocker != "" or ref in self._queue.running:
                 self._queue.park(ref, _DEPENDENCIES)
             if blocker is not None and ref not in self._queue.running:
-                want = want._replace(pause=running.pause_of(name))
+                want = want._replace(pause=running.pause_for(want))
                 outcomes += filter(None, [self._plan(want, self._inventory.get(ref), now, blocker)])
         return outcomes
 

@@ -24,7 +24,7 @@ from addonmgr.core.object.live import Live, summarise
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record
 from addonmgr.core.object.redact import hide_values, scrub
-from addonmgr.core.prune.rules import can_refuse_others
+from addonmgr.core.prune.rules import PROTECTED, can_refuse_others
 from addonmgr.core.text import some
 from addonmgr.engine.apply import recreate
 from addonmgr.engine.apply.writer import Writer
@@ -317,6 +317,9 @@ class ApplyTask:
     def _recreate(self, obj: Json, refusal: Refused) -> Outcome | None:
         live, fields = summarise(obj), some(refusal.immutable_fields)
         if why_not := recreate.forbidden(self._want, live):
+            if self._job.is_rollback and self._want.ref.group_kind not in PROTECTED:
+                # To set `recreate` would change the files, and so end the rollback.
+                why_not = "delete it with kubectl, and the old one is created again"
             raise _permanent(f"{fields} cannot be changed once it exists; {why_not}")
         recreate.rehearse(self._writer, obj)
         if self._settings.preview:

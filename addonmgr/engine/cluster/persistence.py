@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
-from addonmgr.core.addon.state import Copy, SetState
+from addonmgr.core.addon.state import AddonState, Copy, SetState
 from addonmgr.core.model import Json, Problem
 from addonmgr.core.token_bucket import TokenBuckets
 from addonmgr.engine.cluster.discovery import Discovery
@@ -196,15 +196,20 @@ class Persistence:
             raise
 
     def _unsaved(self, new: SetState) -> dict[str, Unsaved]:
-        stored, node = self._store.state.stored or SetState(), self._settings.me.node
+        stored = self._store.state.stored or SetState()
         names = {new.name_now(name): name for name in stored.addons}
         # Under the names that the other nodes know.
         addons = {names.get(name, name): addon for name, addon in new.addons.items()}
-        return {
-            name: Unsaved(node, stored.addon(name).serial, addon.copies.get(node, Copy()).files)
-            for name, addon in addons.items()
-            if addon.serial > stored.addon(name).serial and not self._store.is_migrating
-        }
+        notes = {name: self._note(stored.addon(name), addon) for name, addon in addons.items()}
+        return {name: note for name, note in notes.items() if note and not self._store.is_migrating}
+
+    def _note(self, old: AddonState, new: AddonState) -> Unsaved | None:
+        """A command that leaves the same revision running, as a pause does, has nothing to be undone."""
+        node, is_same = self._settings.me.node, (old.wanted, old.target) == (new.wanted, new.target)
+        if new.serial <= old.serial or (is_same and new.command not in (None, old.command)):
+            return None
+        is_command = new.rollback not in (None, old.rollback) or not self._settings.has_files
+        return Unsaved(node, old.serial, new.copies.get(node, Copy()).files, is_command)
 
     def _take_commit(self, _nothing: None) -> None:
         store, now = self._store, self._scheduler.now()

@@ -89,13 +89,20 @@ class Foundations:
                 for obj in self._list(resource.path(sample.namespace)):
                     ref, metadata = resource.ref_of(obj), obj["metadata"]
                     is_derived = (
-                        is_namespace and metadata.get("ownerReferences")
+                        is_namespace and self._has_owner_there(obj)
                     ) or "deletionTimestamp" in metadata
                     is_hook = "addonmgr/hook-run" in metadata.get("annotations", {})
                     if not (
                         is_derived or is_hook or ref in going or (ref.kind, ref.name) in _IN_EVERY_NAMESPACE
                     ):
                         yield ref, obj
+
+    def _has_owner_there(self, obj: Json) -> bool:
+        owners = obj["metadata"].get("ownerReferences", ())
+        kinds = (
+            self.served.preferred((each["apiVersion"].rpartition("/")[0], each["kind"])) for each in owners
+        )
+        return any(each and each.namespaced for each in kinds)
 
     def _list(self, path: str) -> list[Json]:
         try:

@@ -234,7 +234,16 @@ class PrunePlanner:
         # Until the object has been seen, only the rules that need no look at it can speak.
         live = self._cache.get(ref)[1] or Live(record.uid, set_name=me.set_name, managed=True, prune="true")
         running = self._running
-        candidate = Candidate(ref, record, live, around, bool(uid), running.addon_of(record))
+        name = running.addon_of(record)
+        candidate = Candidate(
+            ref,
+            record,
+            live,
+            around,
+            bool(uid),
+            name,
+            is_rolled_back=bool(running.state.addon(name).rollback),
+        )
         if addon := running.undone_by(ref):
             return candidate._replace(created_by_upgrade=running.state.name_now(record.creator) == addon)
         return candidate

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from addonmgr.core.addon import rollback
-from addonmgr.core.addon.state import AddonState, Command, StoredRevision, Verb
+from addonmgr.core.addon.state import AddonState, StoredRevision
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import MODE_LABEL, Manifest, Mode, Policy, Ref
 
@@ -17,25 +17,26 @@ KINDS = {
 
 
 @pytest.mark.parametrize(
-    ("words", "held_at", "earlier", "good"),
+    ("words", "earlier", "good"),
     [
-        ("1+ 2 3", "", "21", "1"),
-        ("1+ 2+ 3+", "", "21", "2"),
-        ("1 2? 3", "", "1", ""),
-        ("1~ 2", "", "", ""),
-        ("1+ 2+ 3", "2", "1", "1"),
-        ("1+ 2 -", "", "21", "1"),
+        ("1+ 2 3", "21", "1"),
+        ("1+ 2+ 3+", "21", "2"),
+        ("1 2? 3", "1", ""),
+        ("1~ 2", "", ""),
+        ("1+ 2+! 3", "1", "1"),
+        ("1+ 2 -", "21", "1"),
     ],
 )
-def test_where_a_rollback_may_go(words, held_at, earlier, good):
-    """A `+` marks a good one, a `?` one that never ran, and a `~` a partial one. `-` removes the addon."""
+def test_where_a_rollback_may_go(words, earlier, good):
+    """Marked are the good (+), partial (~) and rejected (!) ones, and those that never ran (?)."""
     revisions = tuple(
-        StoredRevision(w[0], w[0], has_run="?" not in w, is_good="+" in w, is_partial="~" in w)
+        StoredRevision(
+            w[0], w[0], has_run="?" not in w, is_good="+" in w, is_partial="~" in w, is_rejected="!" in w
+        )
         for w in words.split()
         if w != "-"
     )
-    hold = Command(Verb.ROLLBACK, "me", 1.0, revision=held_at) if held_at else None
-    addon = AddonState(wanted=words.split()[-1][0].strip("-"), revisions=revisions, rollback=hold)
+    addon = AddonState(wanted=words.split()[-1][0].strip("-"), revisions=revisions)
     assert "".join(each.revision for each in rollback.earlier(addon)) == earlier
     assert (rollback.last_good(addon) or StoredRevision("", "")).revision == good
 
@@ -87,7 +88,7 @@ def test_the_wanted_mode_and_settings_stay_and_no_dependency_is_awaited():
     (found,) = runs((old,), (new,), "new")
     assert (found.mode, found.policy) == (Mode.ENSURE_EXISTS, replace(new.policy, depends_on=()))
     assert found.body() == {"metadata": {"labels": {MODE_LABEL: "EnsureExists"}}, "word": "old"}
-    assert found.digest not in ("old", "new")
+    assert found.digest == old.digest
 
 
 def test_a_revision_from_before_a_rename_runs_under_the_new_name():

@@ -32,8 +32,8 @@ def unapplied(served=True, file="a.yaml", **changes):
 
 BLANK = Block(BlockKind.DOUBT, "is blank")
 
-HOOKED = {"app": [Uninstalled("", ("Job clean-up",), ())]}
-ONE_CHART = {"app": [Uninstalled(release_id("home", "demo"), ("Job clean-up",), ())]}
+HOOKED = {"app": [Uninstalled("other", True, ("Job clean-up",), ())]}
+ONE_CHART = {"app": [Uninstalled(release_id("home", "demo"), False, ("Job clean-up",), ())]}
 
 
 def undone(*args, created=True, **more):
@@ -43,6 +43,7 @@ def undone(*args, created=True, **more):
 KEPT = [
     (rules.is_paused, candidate(pause_of=lambda addon: "someone has paused it" * (addon == "app"))),
     (rules.outlasts_a_rollback, undone(created=False)),
+    (rules.outlasts_a_rollback, candidate(NAMESPACE, live={"prune": "true"})._replace(is_rolled_back=True)),
     (rules.outlasts_a_rollback, undone(record={"mode": "EnsureExists"})),
     *(
         (rules.outlasts_a_rollback, undone(Ref(*k, "", "x"), live={"prune": "true"}))
@@ -87,7 +88,9 @@ PRUNED = {
     "plain": candidate(),
     "the upgrade created it": undone(),
     "another chart has the hook": candidate(uninstalled=ONE_CHART, live={"helm_release": ("home", "other")}),
-    "only a post-delete hook": candidate(uninstalled={"app": [Uninstalled("", (), ("Job after",))]}),
+    "only a post-delete hook": candidate(
+        uninstalled={"app": [Uninstalled("other", True, (), ("Job after",))]}
+    ),
     "removed by the command": candidate(record={"mode": "EnsureExists"}, uninstalled=HOOKED, removing="app"),
     "label removed": candidate(live={"set_name": ""}),
     "created, and its UID never recorded": candidate(record={"uid": ""}),

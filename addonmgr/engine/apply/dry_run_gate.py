@@ -1,36 +1,23 @@
-"""Tries an upgrade's changes as dry runs, before any of them is made."""
+"""When an upgrade's dry run is made, and when its refusals count."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from addonmgr.core.addon.dry_run import Refusal, Upgrade, holds_back
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.model import NAMESPACE, GroupKind, Problem, Ref, within
-from addonmgr.core.object.catalog import Desired
+from addonmgr.core.model import GroupKind, Problem, Ref
 from addonmgr.core.object.live import Live
-from addonmgr.core.object.order import is_custom
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import count
 from addonmgr.engine.addons.dependencies import Progress
-from addonmgr.engine.apply.task import SCHEMA_LAG, ApplyTask, Job, outcome_of
+from addonmgr.engine.apply.dry_run import DryRun
+from addonmgr.engine.apply.task import SCHEMA_LAG
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.settings import Purpose, Settings
-from addonmgr.kube.errors import KubeError, Refused, Unreachable
-from addonmgr.kube.resource import Resource
 
-_BINDINGS = Resource(
-    "admissionregistration.k8s.io",
-    "v1",
-    "ValidatingAdmissionPolicyBinding",
-    "validatingadmissionpolicybindings",
-    namespaced=False,
-)
 _CALM = 2.0
 """A refusal counts only this long after the set's last change, which may have been the cure."""
 _NAMED = 20
@@ -160,74 +147,6 @@ class DryRuns:
         self._changed()
 
     def _prepare(self, addon: Addon, now: float) -> Callable[[], dict[Ref, Outcome]]:
-        running, catalog, served = self._running, self._running.catalog, self._cache.discovery.served
-        changes = self._progress.changes(addon)
-        # A removal may still be in its delay, so this is more than what has been dropped.
-        records = self._progress.store.inventory.records().items()
-        leaving = (ref for ref, e in records if not e.released and running.addon_of(e) == addon.name)
-        webhooks = (each.body().get("webhooks", ()) for each in addon.objects if "Webhook" in each.kind)
-        upgrade = Upgrade(
-            [want.ref for want in changes],
-            [ref for ref in leaving if ref not in catalog],
-            {each.get("name") for found in webhooks for each in found},
-        )
+        # Another addon's CRD has changed, and the server may still judge by the old one.
         redefined = {kind for kind, at in list(self._redefined.items()) if now < at + SCHEMA_LAG}
-        redefined |= {want.manifest.defines[0] for want in changes if want.manifest.defines}
-        files = {want.manifest.file for want in changes}
-        jobs, unserved = [], {}
-        for want in changes:
-            ref, manifest = want.ref, want.manifest
-            resource = served.exactly(ref.group_kind, manifest.api_version)
-            # An operator that it waits for may bring a new schema.
-            follows = any(within(file, folder) for folder in manifest.policy.depends_on for file in files)
-            if is_custom(ref.group_kind) and (ref.group_kind in redefined or follows or not resource):
-                continue
-            if resource:
-                is_coming = (
-                    Ref(*NAMESPACE, "", ref.namespace) in catalog or ref.namespace in catalog.chart_namespaces
-                )
-                jobs.append(
-                    Job(self._as_sent(want), resource, lambda _: None, now, namespace_is_coming=is_coming)
-                )
-            elif not manifest.policy.paused:
-                unserved[ref] = outcome_of(
-                    want, State.FAILED, served.why_not(ref, manifest.api_version, None)
-                )
-        return lambda: unserved | self._run(jobs, upgrade)
-
-    def _as_sent(self, want: Desired) -> Desired:
-        record = self._progress.store.inventory.get(want.ref)
-        is_sensitive = record and record.sensitive
-        return want._replace(manifest=replace(want.manifest, sensitive=True)) if is_sensitive else want
-
-    def _run(self, jobs: list[Job], upgrade: Upgrade) -> dict[Ref, Outcome]:
-        """On a worker thread."""
-        found: dict[Ref, Outcome] = {}
-        unjudged: set[GroupKind] = set()
-
-        def run(job: Job) -> None:
-            ref, scheduler = job.want.ref, self._cache.scheduler
-            if ref.group_kind in unjudged:
-                return
-            result = ApplyTask(self._settings, self._progress.store, {}, job, scheduler.now).run()
-            error = result.error
-            if isinstance(error, Unreachable) or (isinstance(error, Refused) and error.is_outage):
-                raise error
-            if isinstance(error, Refused) and error.status >= 500 and not error.permanent:
-                # A webhook is down, and each further try might wait for its timeout.
-                unjudged.add(ref.group_kind)
-            elif error and not error.retry_after and holds_back(self._refusal(ref, error), upgrade):
-                found[ref] = result.outcome
-
-        self._cache.scheduler.parallel(run, jobs)
-        return found
-
-    def _refusal(self, ref: Ref, error: KubeError) -> Refusal:
-        if not isinstance(error, Refused):
-            return Refusal(ref, str(error), error.permanent)
-        parameter = ""
-        if binding := re.search(r"with binding '([^']+)' denied", str(error)):
-            with suppress(Refused):
-                spec = self._cache.client.get(_BINDINGS.path(name=binding[1]))["spec"]
-                parameter = spec.get("paramRef", {}).get("name", "")
-        return Refusal(ref, str(error), error.permanent, error.status == 403, error.denied, parameter)
+        return DryRun(self._settings, self._progress, self._cache, addon, redefined).run
