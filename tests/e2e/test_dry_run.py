@@ -190,12 +190,15 @@ def test_an_object_that_never_could_be_created_holds_no_later_upgrade_back(site)
         assert site.levels() == {"settings": number}
 
 
-def test_a_default_class_may_be_renamed(lone_site):
-    for name in ("old", "new"):
-        default = obj("scheduling.k8s.io/v1", "PriorityClass", name, value=1, globalDefault=True)
-        lone_site.write("dns/a.yaml", default)
+def test_another_class_may_become_the_default(lone_site):
+    for default in ("old", "new"):
+        classes = (
+            obj("scheduling.k8s.io/v1", "PriorityClass", name, value=1, globalDefault=name == default)
+            for name in ("old", "new")
+        )
+        lone_site.write("dns/a.yaml", *classes)
         lone_site.sync()
-    assert lone_site.cluster.get("PriorityClass", "new")
+    assert lone_site.cluster.get("PriorityClass", "new")["globalDefault"]
 
 
 def test_an_address_that_a_prune_frees_holds_nothing_back(site):

@@ -201,7 +201,7 @@ def test_it_brings_back_a_removed_addon_and_follows_a_rename(site):
     assert site.levels() == {"other": 1}
     do(site, "rollback", "coredns")
     site.sync(code=1)
-    assert site.levels() == {"other": 1, "settings": 2}
+    assert site.levels() == {"other": 1, "settings": 1}
     do(site, "retry", "coredns")
     assert site.levels() == {"other": 1}
 

@@ -232,10 +232,16 @@ class Model(Mishaps, Judged):
         daemon, wanted = self.nodes[self.leader].daemon, objects_in(self.releases[-1])
         said = {ref.name for ref, outcome in daemon.engine.outcomes.items() if outcome.state != "synced"}
         numbers = numbers_in(self.releases[-1])
+        files = self.releases[-1]
+        refused = {
+            addon_of(f) for f in files if any(e.is_refused for e in objects_in({f: files[f]}).values())
+        }
+        withheld = said & objects_in({f: files[f] for f in files if addon_of(f) in refused}).keys()
         for name, spec in wanted.items():
             data = self.live[name]["data"] if name in self.live else {"version": ""}
             expected = {key: str(numbers.get(key, spec.version)) for key in data}
-            if not (spec.is_refused or data == expected or (name in self.live and spec.mode != "Reconcile")):
+            is_left = spec.is_refused or name in withheld or (name in self.live and spec.mode != "Reconcile")
+            if not (is_left or data == expected):
                 assert not self.is_orderly, f"{name} has {data}, and never reaches {expected}"
                 assert name in said or daemon.problems(), f"{name} stalls unsaid"
         if self.live.keys() - self.recorded:

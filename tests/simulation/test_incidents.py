@@ -83,7 +83,7 @@ BREAK = "break", "a", 4
 RENAME = "rename", "a", 1
 """Each seed draws what its name says, for the addon dns unless it says otherwise."""
 
-NO_DRY_RUN = {"engine.apply.dry_runs.holds_back": always(False)}
+NO_DRY_RUN = {"engine.apply.dry_run.holds_back": always(False)}
 GUARDS = {
     "only to a good one": (
         {"core.addon.rollback.last_good": any_earlier},
@@ -129,7 +129,7 @@ GUARDS = {
         [ADOPTING, WATCH],
     ),
     "never a claim": (
-        outlasts_if(created_by_upgrade=None) | {"core.addon.rollback.PROTECTED": ()},
+        outlasts_if(created_by_upgrade=None, is_rolled_back=False) | {"core.addon.rollback.PROTECTED": ()},
         "never deletes that kind",
         [CLAIMING, WATCH],
     ),
