@@ -52,10 +52,10 @@ def main(parts, runs, rest, slow_up_to, rbac, version, corpus):
             print("A chart of 21 objects")
             with own_site(version, folder / "charts", set_user) as site:
                 charts.measure(site, 4 * runs)
-        if "rollback" in parts:
-            print("Rolling that chart back")
-            with own_site(version, folder / "rollback", set_user) as site:
-                rollback.measure(site, 2 * runs)
+        for components in (4, 25) if "rollback" in parts else ():
+            print(f"Rolling back a chart of {5 * components + 1} objects")
+            with own_site(version, folder / f"rollback-{components}", set_user) as site:
+                rollback.measure(site, 2 * runs, components)
         with Sandbox(version, controllers=False, audit=True, durable=True) as sandbox:
             cluster = Cluster(sandbox)
             if "handover" in parts:
