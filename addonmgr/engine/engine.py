@@ -296,7 +296,7 @@ class Engine:
         return self._tidy[2]
 
     def _relocate(self, move: Callable[[Catalog], list[Ref]]) -> None:
-        moved = list(dict.fromkeys((*move(self.catalog), *move(self.running.wanted_catalog))))
+        moved = list(dict.fromkeys((*move(self.catalog), *move(self.running.wanted_catalog.set_aside))))
         self.reconciler.changed(moved)
         self.proposer.track(moved, (), self._scheduler.now())
         self.directory.moved(move(self.directory.catalog))

@@ -14,6 +14,7 @@ from addonmgr.core.object.catalog import Catalog, Desired
 from addonmgr.core.object.order import is_foundation
 from addonmgr.core.object.record import Record
 from addonmgr.core.prune.rules import Uninstalled
+from addonmgr.engine.addons.wanted import WantedCatalog
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.errors import Fenced, KubeError
 from addonmgr.store.documents import NewerFormat
@@ -28,12 +29,12 @@ class Running:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.state = SetState()
         """The last one whose revisions have all been read, or found lost."""
-        self.wanted: dict[str, Addon] = {}
-        self.wanted_catalog = Catalog(store.client.namespace)
-        """Directories are compared with these two."""
         self.addons: dict[str, Addon] = {}
         self.catalog = Catalog(store.client.namespace)
-        """These two are enforced. They differ from the wanted ones only by rollbacks."""
+        """These two are enforced."""
+        self.wanted: dict[str, Addon] = {}
+        self.wanted_catalog = WantedCatalog(self.catalog, Catalog(store.client.namespace))
+        """Directories are compared with these two, which differ only by rollbacks."""
         self.lost: set[str] = set()
         """The addons whose revision is missing or corrupt."""
         self.hooks: set[Ref] = set()
@@ -65,18 +66,11 @@ class Running:
         values = {id_: value for id_ in ids if (value := revisions.get(id_))}
         if not all(map(revisions.is_lost, ids - values.keys())):
             return [], [], set()
-        old, before, was_wanted, self._read = self.state, self.addons, self.wanted, version
+        old, before, self._read = self.state, self.addons, version
         self.state = state
-        self.wanted = {name: values[e.wanted_id] for name, e in state.addons.items() if e.wanted_id in values}
-        names, rewanted = _update(self.wanted_catalog, was_wanted, self.wanted)
-        self.addons = {
-            name: self._without_others(name, values[each.target_id]) if each.rollback else self.wanted[name]
-            for name, each in state.addons.items()
-            if each.target_id in values
-        }
-        more, changed = _update(self.catalog, before, self.addons)
+        more, changed, rewanted = self._take(values)
         lost = {name for name, each in state.addons.items() if each.target and name not in self.addons}
-        names |= more | {n for n in {*old.addons, *state.addons} if old.addon(n) is not state.addon(n)}
+        names = more | {n for n in {*old.addons, *state.addons} if old.addon(n) is not state.addon(n)}
         self.departed = (self.departed | before.keys()) - self.addons.keys() - lost
         names, self.lost = names | (lost ^ self.lost), lost
         self._with_charts = [addon for addon in self.addons.values() if addon.charts]
@@ -90,6 +84,23 @@ class Running:
                 changed += self._objects_of(name)
         return changed, sorted(others.difference(changed)), names
 
+    def _take(self, values: dict[str, Addon]) -> tuple[set[str], list[Ref], list[Ref]]:
+        """Returns the addons that have changed, their enforced objects, and those that are only wanted."""
+        addons, catalog, before = self.state.addons, self.wanted_catalog, self.addons
+        was_aside = {name: self.wanted[name] for name in catalog.rolled_back if name in self.wanted}
+        self.wanted = {name: values[e.wanted_id] for name, e in addons.items() if e.wanted_id in values}
+        catalog.rolled_back = held = {name for name, each in addons.items() if each.rollback}
+        aside = {name: each for name, each in self.wanted.items() if name in held}
+        names, rewanted = _update(catalog.set_aside, was_aside, aside)
+        # What a rollback may run depends on what the other addons want, so those come first.
+        usual = {name: each for name, each in self.wanted.items() if name not in held}
+        first = usual | {name: before[name] for name in held if name in before}
+        more, changed = _update(self.catalog, before, first)
+        back = ((name, values.get(addons[name].target_id)) for name in sorted(held))
+        self.addons = usual | {name: self._without_others(name, value) for name, value in back if value}
+        last, also = _update(self.catalog, first, self.addons)
+        return names | more | last, changed + also, rewanted
+
     def in_effect(self, name: str) -> Addon | None:
         """What the objects are kept to. Nothing of a revision counts until its dry run has passed."""
         addon = self.state.addon(name)
@@ -100,7 +111,9 @@ class Running:
     def _without_others(self, name: str, value: Addon) -> Addon:
         """A rollback takes no object from another addon."""
         value, wanted = renamed(value, name), self.wanted_catalog
-        own = [e for e in value.objects if all(c.addon == name for c in wanted.claims(wanted.locate(e)))]
+        own = [
+            e for e in value.objects if all(c.addon == name for c in wanted.claims(self.catalog.locate(e)))
+        ]
         value = value if len(own) == len(value.objects) else replace(value, objects=tuple(own))
         return before if (before := self.addons.get(name)) == value and before else value
 
@@ -115,7 +128,7 @@ class Running:
 
     def undone_by(self, ref: Ref) -> str:
         """The addon that wants this object, if a rollback of that is why it does not run."""
-        claims = () if ref in self.catalog else self.wanted_catalog.claims(ref)
+        claims = () if ref in self.catalog else self.wanted_catalog.set_aside.claims(ref)
         return next((each.addon for each in claims if each.addon not in self.lost), "")
 
     def is_dropped(self, ref: Ref) -> bool:

@@ -104,7 +104,7 @@ class DryRun:
                 # A webhook is down, and each further try might wait for its timeout.
                 unjudged.add(ref.group_kind)
             else:
-                results[ref] = result
+                results[ref] = result._replace(outcome=result.outcome._replace(before=None, after=None))
 
         scheduler.parallel(send, self._jobs)
         outcomes = [each.outcome for each in results.values()]
