@@ -37,6 +37,8 @@ class Outcomes(dict[Ref, Outcome]):
         self.unsynced: set[Ref] = set()
         self.version = 0
         """Moves when any object's state or health does."""
+        self.versions: dict[str, int] = {}
+        """By addon, the version at which it last moved."""
         self.progress = 0
         """Moves with anything that is not just another try."""
         self.changes = 0
@@ -63,7 +65,7 @@ class Outcomes(dict[Ref, Outcome]):
         if outcome.health and outcome.health.condition is Condition.PROGRESSING:
             self.progressing.add(ref)
         if not old or outcome.action or (old.state, old.health) != (outcome.state, outcome.health):
-            self.version += 1
+            self.version = self.versions[outcome.addon] = self.version + 1
             self.progress += not old or not (outcome.drift or outcome.state in _NO_PROGRESS)
         self._listener(old, outcome)
 
@@ -73,6 +75,7 @@ class Outcomes(dict[Ref, Outcome]):
         self._remove(ref)
 
     def reset(self) -> None:
+        self.versions.clear()
         for ref in list(self):
             self._remove(ref)
 

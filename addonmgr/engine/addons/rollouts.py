@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from addonmgr.core.addon import commands, take
 from addonmgr.core.addon.lifecycle import GOOD_AFTER, Move, Observed, Phase, next_step
@@ -41,6 +41,14 @@ class _Hooks:
             work()
 
 
+class _Proof(NamedTuple):
+    """Of a revision that is healthy, and has yet to be good."""
+
+    good_at: float
+    seen: int | None = None
+    """The version of its outcomes at which it was last found healthy."""
+
+
 class DryRunner(Protocol):
     version: int
 
@@ -72,8 +80,8 @@ class Rollouts:
         self._moves: list[tuple[str, str, Move]] = []
         self._dry_runs = dry_runs
         self._culprits: dict[str, Ref] = {}
-        self._good_at: dict[tuple[str, int], float] = {}
-        """By addon and serial: when it will have been healthy for long enough."""
+        self._proofs: dict[tuple[str, int], _Proof] = {}
+        """By addon and serial."""
         self._due = math.inf
         self._seen: object = None
         self._undecided: set[str] = set()
@@ -99,7 +107,7 @@ class Rollouts:
 
     def vouch_for(self, names: Collection[str]) -> None:
         """`sync --wait` has passed on these."""
-        self._good_at |= {(name, self._running.state.addon(name).serial): -math.inf for name in names}
+        self._proofs |= {(name, self._running.state.addon(name).serial): _Proof(-math.inf) for name in names}
         self._seen = None
 
     def problems(self) -> Iterator[Problem]:
@@ -125,7 +133,10 @@ class Rollouts:
             for job in jobs:
                 job.next = None
             for name in filter(self._has_a_step_left, running.state.addons) if self.active else ():
-                self._advance(name, leaving)
+                if self._only_needs_time(name, now):
+                    self.phases[name] = Phase.VERIFYING
+                else:
+                    self._advance(name, leaving)
             self._set_alarm(now)
         wanted = {addon.target for addon in running.state.addons.values()} if self._hooks else ()
         for key, job in list(self._hooks.items()):
@@ -138,10 +149,21 @@ class Rollouts:
     def _set_alarm(self, now: float) -> None:
         addons = self._running.state.addons if self.active else {}
         verifying = {(name, addons[name].serial) for name, e in self.phases.items() if e is Phase.VERIFYING}
-        self._good_at = {key: at for key, at in self._good_at.items() if key in verifying}
+        self._proofs = {key: each for key, each in self._proofs.items() if key in verifying}
         ends = (each.pause.until for each in addons.values() if each.pause and each.pause.until)
         pauses = (now + max(end - self._store.client.server_time(), 0.5) for end in ends)
-        self._due = min((at for at in (*self._good_at.values(), *pauses) if at > now), default=math.inf)
+        self._due = min(
+            (at for at in (*(each.good_at for each in self._proofs.values()), *pauses) if at > now),
+            default=math.inf,
+        )
+
+    def _only_needs_time(self, name: str, now: float) -> bool:
+        addon = self._running.state.addons[name]
+        proof, stored = self._proofs.get((name, addon.serial)), addon.stored(addon.target)
+        is_unchanged = (
+            proof and now < proof.good_at and proof.seen == self._progress.outcomes.versions.get(name, 0)
+        )
+        return bool(is_unchanged and stored and stored.was_healthy)
 
     def _has_a_step_left(self, name: str) -> bool:
         """Only spares the work of observing what is ready, or is in the middle of a bulk apply."""
@@ -153,7 +175,7 @@ class Rollouts:
         if any(release.events or release.applied != release.key for _, release in running.releases_of(value)):
             return True
         stored = addon.stored(addon.target)
-        is_counting = (name, addon.serial) in self._good_at
+        is_counting = (name, addon.serial) in self._proofs
         return not (stored and stored.is_good) and (is_counting or not self._progress.queue.untried)
 
     def entered(self, state: SetState) -> SetState:
@@ -254,10 +276,12 @@ class Rollouts:
     def _observe_health(self, addon: Addon) -> Observed:
         key, now = (addon.name, self._running.state.addon(addon.name).serial), self._scheduler.now()
         if not self._is_healthy(addon):
-            self._good_at.pop(key, None)
+            self._proofs.pop(key, None)
             return Observed()
-        # Only a process that watches can tell that health has lasted.
-        good_at = self._good_at.setdefault(key, now + GOOD_AFTER if self._settings.daemon else math.inf)
+        # Only a process that watches can tell that health has lasted. Neighbours in time share a write.
+        good_at = math.ceil(now + GOOD_AFTER) if self._settings.daemon else math.inf
+        good_at = self._proofs.get(key, _Proof(good_at)).good_at
+        self._proofs[key] = _Proof(good_at, self._progress.outcomes.versions.get(addon.name, 0))
         return Observed(is_healthy=True, has_stayed_healthy=now >= good_at)
 
     def _is_healthy(self, addon: Addon) -> bool:
