@@ -1,5 +1,7 @@
 """Which pods of a workload have its present template, and how each stands."""
 
+from collections.abc import Callable
+
 from addonmgr.core.addon import pod_reasons
 from addonmgr.core.addon.failure import PodState
 from addonmgr.core.model import Json, Ref
@@ -7,6 +9,7 @@ from addonmgr.kube.client import METADATA_LIST, Client
 from addonmgr.kube.errors import Refused
 from addonmgr.kube.resource import Resource
 
+STATEFUL_SET = ("apps", "StatefulSet")
 ROLLED = {("apps", kind) for kind in ("Deployment", "DaemonSet", "StatefulSet")}
 _PODS = Resource("", "v1", "Pod", "pods")
 _HASH = "controller-revision-hash"
@@ -35,7 +38,7 @@ def pods_of(client: Client, ref: Ref) -> list[PodState] | None:
         return None if refusal.status == 403 else []
 
 
-def stuck_pods(client: Client, ref: Ref, stateful_set: Json) -> list[Json]:
+def _stuck_pods(client: Client, stateful_set: Json) -> list[Json]:
     """The unready ones of an earlier template. An ordered StatefulSet waits for them, and replaces none."""
     spec, status, metadata = (stateful_set[key] for key in ("spec", "status", "metadata"))
     strategy, latest = spec["updateStrategy"], status.get("updateRevision")
@@ -51,15 +54,24 @@ def stuck_pods(client: Client, ref: Ref, stateful_set: Json) -> list[Json]:
 
     return [
         pod
-        for pod in client.items(_PODS.path(ref.namespace), _selecting(stateful_set))
+        for pod in client.items(_PODS.path(metadata["namespace"]), _selecting(stateful_set))
         if _controller(pod) == metadata["uid"] and _is_alive(pod) and not _is_ready(pod)
         if is_outdated(pod["metadata"]["labels"].get(_HASH))
     ]
 
 
-def delete_pod(client: Client, pod: Json) -> None:
-    metadata = pod["metadata"]
-    client.delete(_PODS.path(metadata["namespace"], metadata["name"]), metadata["uid"])
+def delete_stuck_pods(client: Client, stateful_set: Json, check: Callable[[], None]) -> list[str]:
+    """Returns their names. `check` may stop each delete by raising."""
+    deleted = []
+    for metadata in (pod["metadata"] for pod in _stuck_pods(client, stateful_set)):
+        check()
+        try:
+            client.delete(_PODS.path(metadata["namespace"], metadata["name"]), metadata["uid"])
+            deleted.append(metadata["name"])
+        except Refused as refusal:
+            if refusal.status not in (404, 409):
+                raise
+    return deleted
 
 
 def _selecting(workload: Json) -> dict[str, str]:

@@ -253,7 +253,7 @@ class SetState:
     releases: Mapping[str, Release] = field(default_factory=dict)
     """By `Rendering.release`, so they stay when a folder is renamed."""
     dropped: frozenset[Ref] = frozenset()
-    """The objects whose removal has passed the rules. Nothing else is ever pruned."""
+    """The objects whose removal has passed the rules. Only a rollback prunes any others."""
     nodes: Mapping[str, NodeState] = field(default_factory=dict)
 
     def addon(self, name: str) -> AddonState:

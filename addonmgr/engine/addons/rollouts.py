@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from addonmgr.core.addon import commands, take
-from addonmgr.core.addon.lifecycle import GOOD_AFTER, Move, Observed, Phase, next_step
+from addonmgr.core.addon.lifecycle import Move, Observed, Phase, next_step
 from addonmgr.core.addon.state import Command, Release, SetState, Verb
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
@@ -18,6 +18,7 @@ from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import some
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.hooks import HookRunner, unfinished
+from addonmgr.engine.addons.verification import Verification
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Purpose, Settings
@@ -39,14 +40,6 @@ class _Hooks:
     def _run(self) -> None:
         if work := self.next:
             work()
-
-
-class _Proof(NamedTuple):
-    """Of a revision that is healthy, and has yet to be good."""
-
-    good_at: float
-    seen: int | None = None
-    """The version of its outcomes at which it was last found healthy."""
 
 
 class DryRunner(Protocol):
@@ -79,9 +72,7 @@ class Rollouts:
         """By release and revision."""
         self._moves: list[tuple[str, str, Move]] = []
         self._dry_runs = dry_runs
-        self._culprits: dict[str, Ref] = {}
-        self._proofs: dict[tuple[str, int], _Proof] = {}
-        """By addon and serial."""
+        self._verification = Verification(progress, watching=settings.daemon)
         self._due = math.inf
         self._seen: object = None
         self._undecided: set[str] = set()
@@ -107,7 +98,7 @@ class Rollouts:
 
     def vouch_for(self, names: Collection[str]) -> None:
         """`sync --wait` has passed on these."""
-        self._proofs |= {(name, self._running.state.addon(name).serial): _Proof(-math.inf) for name in names}
+        self._verification.vouch_for(names)
         self._seen = None
 
     def problems(self) -> Iterator[Problem]:
@@ -133,7 +124,7 @@ class Rollouts:
             for job in jobs:
                 job.next = None
             for name in filter(self._has_a_step_left, running.state.addons) if self.active else ():
-                if self._only_needs_time(name, now):
+                if self._verification.only_needs_time(name, now):
                     self.phases[name] = Phase.VERIFYING
                 else:
                     self._advance(name, leaving)
@@ -148,22 +139,12 @@ class Rollouts:
 
     def _set_alarm(self, now: float) -> None:
         addons = self._running.state.addons if self.active else {}
-        verifying = {(name, addons[name].serial) for name, e in self.phases.items() if e is Phase.VERIFYING}
-        self._proofs = {key: each for key, each in self._proofs.items() if key in verifying}
+        self._verification.keep_only(name for name, phase in self.phases.items() if phase is Phase.VERIFYING)
         ends = (each.pause.until for each in addons.values() if each.pause and each.pause.until)
         pauses = (now + max(end - self._store.client.server_time(), 0.5) for end in ends)
         self._due = min(
-            (at for at in (*(each.good_at for each in self._proofs.values()), *pauses) if at > now),
-            default=math.inf,
+            (at for at in (*self._verification.deadlines(), *pauses) if at > now), default=math.inf
         )
-
-    def _only_needs_time(self, name: str, now: float) -> bool:
-        addon = self._running.state.addons[name]
-        proof, stored = self._proofs.get((name, addon.serial)), addon.stored(addon.target)
-        is_unchanged = (
-            proof and now < proof.good_at and proof.seen == self._progress.outcomes.versions.get(name, 0)
-        )
-        return bool(is_unchanged and stored and stored.was_healthy)
 
     def _has_a_step_left(self, name: str) -> bool:
         """Only spares the work of observing what is ready, or is in the middle of a bulk apply."""
@@ -175,7 +156,7 @@ class Rollouts:
         if any(release.events or release.applied != release.key for _, release in running.releases_of(value)):
             return True
         stored = addon.stored(addon.target)
-        is_counting = (name, addon.serial) in self._proofs
+        is_counting = name in self._verification
         return not (stored and stored.is_good) and (is_counting or not self._progress.queue.untried)
 
     def entered(self, state: SetState) -> SetState:
@@ -236,15 +217,13 @@ class Rollouts:
         self, addon: Addon, chart: Rendering | None, release: Release, leaving: Callable[[str], Iterator[Ref]]
     ) -> Observed:
         progress, running, name = self._progress, self._running, addon.name
-        stored, policies = (
-            running.state.addon(name),
-            [chart.policy] if chart else [e.policy for e in addon.objects],
-        )
+        stored = running.state.addon(name)
         is_under_way = bool(release.events) or release.applied != release.key
         if running.pause_of(name):
             return Observed(is_paused=True)
         if not is_under_way and stored.has_started:
-            return self._observe_health(addon)
+            return self._verification.observe(addon, self._scheduler.now())
+        policies = [chart.policy] if chart else [each.policy for each in addon.objects]
         if running.awaits_dry_run(name):
             refusals = self._dry_runs.refusals(name)
             return Observed(
@@ -272,31 +251,6 @@ class Rollouts:
                 progress.outcomes.state(ref) in _PRUNE_IS_COMING for ref in leaving(addon.name)
             ),
         )
-
-    def _observe_health(self, addon: Addon) -> Observed:
-        key, now = (addon.name, self._running.state.addon(addon.name).serial), self._scheduler.now()
-        if not self._is_healthy(addon):
-            self._proofs.pop(key, None)
-            return Observed()
-        # Only a process that watches can tell that health has lasted. Neighbours in time share a write.
-        good_at = math.ceil(now + GOOD_AFTER) if self._settings.daemon else math.inf
-        good_at = self._proofs.get(key, _Proof(good_at)).good_at
-        self._proofs[key] = _Proof(good_at, self._progress.outcomes.versions.get(addon.name, 0))
-        return Observed(is_healthy=True, has_stayed_healthy=now >= good_at)
-
-    def _is_healthy(self, addon: Addon) -> bool:
-        """What was last in the way is asked first, so that a large addon is not gone through each time."""
-        progress = self._progress
-
-        def is_in_the_way(ref: Ref) -> bool:
-            outcome = progress.outcomes.get(ref)
-            is_fine = outcome and outcome.health and not (outcome.is_unhealthy or outcome.is_put_off)
-            return ref in progress.running.catalog and not (is_fine and progress.is_applied(ref))
-
-        if (culprit := self._culprits.pop(addon.name, None)) is None or not is_in_the_way(culprit):
-            culprit = next(filter(is_in_the_way, map(self._running.catalog.locate, addon.objects)), None)
-        self._culprits |= {addon.name: culprit} if culprit else {}
-        return not culprit
 
     def _due_hooks(self, addon: Addon, chart: Rendering, event: str) -> dict[Ref, Hook]:
         catalog = self._running.catalog

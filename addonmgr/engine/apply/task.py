@@ -12,7 +12,6 @@ from addonmgr.core.health.conditions import (
     Health,
     has_status,
     health,
-    unused_claims_class,
 )
 from addonmgr.core.model import CRD, SETTINGS_FILE, GroupKind, Json, Mode
 from addonmgr.core.object import record as records
@@ -30,9 +29,10 @@ from addonmgr.engine.apply import recreate
 from addonmgr.engine.apply.writer import Writer
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Purpose, Settings
+from addonmgr.kube.claims import awaits_first_consumer
 from addonmgr.kube.errors import KubeError, Refused
-from addonmgr.kube.resource import STORAGE_CLASSES, Resource
-from addonmgr.kube.rollout_pods import delete_pod, stuck_pods
+from addonmgr.kube.resource import Resource
+from addonmgr.kube.rollout_pods import STATEFUL_SET, delete_stuck_pods
 from addonmgr.source.settings.images import images_in
 from addonmgr.store.backup import Backup
 from addonmgr.store.store import Store
@@ -96,7 +96,6 @@ class ApplyTask:
         self._replaced: Json | None = None
         """What was deleted in order to be recreated."""
         self._ignores_pause = False
-        self._notes: list[str] = []
 
     def _saw(self, obj: Json | None) -> None:
         self._obj, self._live = obj, summarise(obj) if obj else None
@@ -123,8 +122,10 @@ class ApplyTask:
             outcome = self._look_and_act()
             if outcome.state in (State.SYNCED, State.FAILED):
                 self._discard_backup()
-            if outcome.state is State.SYNCED and self._job.is_rollback and not self._settings.preview:
-                self._free_stateful_set()
+            is_rolled = self._want.ref.group_kind == STATEFUL_SET and outcome.mode == Mode.RECONCILE
+            is_back = outcome.state is State.SYNCED and self._job.is_rollback and not self._settings.preview
+            if is_rolled and is_back and self._obj:
+                outcome = self._freed(outcome, self._obj)
         except KubeError as error:
             return self._failure(error)
         obj, kind = self._obj, self._want.ref.group_kind
@@ -138,41 +139,31 @@ class ApplyTask:
             outcome = outcome._replace(health=self._health(obj) if obj and has_status(kind) else HEALTHY)
         warnings = tuple(dict.fromkeys(map(self._said, self._writer.warnings)))
         outcome = outcome._replace(uid=self._live.uid if self._live else "", warnings=warnings)
-        if self._notes:
-            message = "; ".join(filter(None, (outcome.message, *self._notes)))
-            outcome = outcome._replace(action=outcome.action or Action.UPDATED, message=message)
         return Result(outcome, True, self._live)
 
-    def _free_stateful_set(self) -> None:
+    def _freed(self, outcome: Outcome, stateful_set: Json) -> Outcome:
         """Kubernetes leaves it to people to delete the pod that a bad upgrade has left stuck."""
-        ref, is_reconciled = self._want.ref, self._want.manifest.mode is Mode.RECONCILE
-        if self._obj and ref.group_kind == ("apps", "StatefulSet") and is_reconciled:
-            try:
-                for pod in stuck_pods(self._client, ref, self._obj):
-                    self._job.check(self._seen_at)
-                    delete_pod(self._client, pod)
-                    name = pod["metadata"]["name"]
-                    self._notes.append(f"its unready pod {name} was deleted, to start with the old template")
-            except Refused as refusal:
-                if refusal.status not in (404, 409):
-                    self._writer.warnings.append(f"delete any pod that the upgrade has left stuck: {refusal}")
+        try:
+            pods = delete_stuck_pods(self._client, stateful_set, lambda: self._job.check(self._seen_at))
+        except Refused as refusal:
+            self._writer.warnings.append(f"delete any pod that the upgrade has left stuck: {refusal}")
+            return outcome
+        if not pods:
+            return outcome
+        reasons = outcome.message, f"its unready pod {some(pods)} was deleted, to start with the old template"
+        return outcome._replace(
+            action=outcome.action or Action.UPDATED, message="; ".join(filter(None, reasons))
+        )
 
     def _health(self, obj: Json) -> Health:
         """Our own words come first. After them, a controller may quote the object."""
-        if self._awaits_a_pod(obj):
+        if awaits_first_consumer(self._client, self._want.ref, obj):
             return HEALTHY
         condition, message, lacks_pods = health(self._want.ref.group_kind, obj)
         ours, colon, theirs = message.partition(": ")
         return Health(
             condition, ours + colon + (theirs and self._said(theirs)[:_LONGEST_MESSAGE]), lacks_pods
         )
-
-    def _awaits_a_pod(self, claim: Json) -> bool:
-        if name := unused_claims_class(self._want.ref.group_kind, claim):
-            with suppress(KubeError):
-                storage_class = self._client.get(STORAGE_CLASSES.path(name=name))
-                return storage_class.get("volumeBindingMode") == "WaitForFirstConsumer"
-        return False
 
     def _look_and_act(self) -> Outcome:
         if self._job.assume_absent:
