@@ -27,7 +27,16 @@ def _check_reason(_ctx: click.Context, _param: click.Parameter, reason: str) -> 
     return reason
 
 
+def _without_files(command: Any) -> Any:
+    """The options about a directory are accepted, so that one set of arguments serves every command."""
+    for param in command.__click_params__:
+        if param.name in ("admission_path", "vars_file", "allow_empty", "authoritative"):
+            param.hidden = True
+    return command
+
+
 _common = group(
+    _without_files,
     click.argument("addon"),
     set_options,
     output_option,

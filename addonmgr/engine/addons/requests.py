@@ -17,7 +17,7 @@ from addonmgr.engine.settings import Request, Settings
 from addonmgr.kube.errors import KubeError
 from addonmgr.store.store import Store
 
-_BY_THE_LEADER = "the leader was first"
+_BY_THE_LEADER = "done by the leader"
 
 
 class Declined(KubeError):
