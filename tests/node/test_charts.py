@@ -59,7 +59,7 @@ def views(node):
     (status,) = (each for each in addons if each["name"] == "shop")
     metrics = node.sh("busybox wget -qO- 127.0.0.1:9440/metrics").out
     metric = metrics.partition('addonmgr_addon_healthy{addon="shop"} ')[2][:1]
-    return status, metric, node.sh("kubectl get addons shop --no-headers", None).out
+    return status, metric, node.sh("kubectl get addons shop --no-headers -o wide", None).out
 
 
 def is_healthy_everywhere(node):
