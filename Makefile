@@ -33,6 +33,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The order of a set decides the order of events, so without this a simulation's seed would not repeat.
+test test-fast: export PYTHONHASHSEED ?= 0
+
 test: lint
 	$(BIN)/pytest -n 3 $(WITHOUT_ROOT) $(ARGS)
 

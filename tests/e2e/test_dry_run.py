@@ -76,6 +76,18 @@ def test_a_daemon_repairs_meanwhile_and_goes_on_once_the_object_is_deleted(site)
     eventually(lambda: (selected(site), site.levels()) == ("new", {"settings": 2}))
 
 
+def test_what_another_node_applied_and_could_not_record_is_not_repaired_away(site):
+    site.write("dns/a.yaml", *web("old"), level(1))
+    site.sync()
+    labels = site.get("ConfigMap", "settings")["metadata"]["labels"]
+    site.kubectl(
+        "apply", "--server-side", "--field-manager=addonmgr", "-f", "-", documents=[level(2, labels=labels)]
+    )
+    site.write("dns/a.yaml", *web("new"), level(3))
+    site.sync(code=1)
+    assert site.levels() == {"settings": 2}
+
+
 def test_an_upgrade_that_passes_is_logged_with_no_warning(site):
     site.write("dns/a.yaml", level(1), level(1, "dropped"), level(1, "second"))
     daemon = site.daemon()

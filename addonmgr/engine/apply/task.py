@@ -107,6 +107,10 @@ class ApplyTask:
         is_held_back = result.error.permanent if result.error else result.outcome.state in HELD_BACK
         if not (previous and record and is_held_back and records.is_applied(record, previous)):
             return result
+        live = result.live
+        if live and (live.uid, live.fields, live.hand_edited) == (record.uid, record.fields, False):
+            # Nobody has edited it. If it differs, a node applied a later manifest and could not record that.
+            return result
         job = self._job._replace(want=previous, previous=None, blocker="", wants_health=False)
         repair = ApplyTask(self._settings, self._store, self._redefined, job, self._now).run()
         self._note(refused=record.refused)
