@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import time
 from urllib.parse import quote
 
@@ -155,13 +156,14 @@ def test_a_secrets_values_leak_from_no_field_and_in_no_encoding(site):
         "opens",
         "doors",
         value.encode().hex(),
-        "115",
         base64.b64encode(value.encode()).decode(),
     ]
     text = (
         text.replace(site.namespace, "").replace(site.cluster.sandbox.server, "").replace(str(site.path), "")
     )
     assert [leak for leak in leaks if leak.lower() in text.lower()] == []
+    # Its first byte. A revision's hash may have those digits too.
+    assert not re.search(r"\b115\b", text)
 
 
 @pytest.mark.parametrize("verb", ["apply", "delete"])
