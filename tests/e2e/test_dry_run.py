@@ -116,6 +116,16 @@ def test_a_refusal_shows_no_secret(site):
     assert "refuses 1 change" in text and "hunter2" not in text and "aHVudGVy" not in text
 
 
+@pytest.mark.parametrize("webhooks", [["a word"], {"name": "no list"}, 7])
+def test_a_malformed_webhook_is_refused_like_any_other_object(site, webhooks):
+    site.write("dns/a.yaml", level(1))
+    site.sync()
+    malformed = obj(ADMISSION, "ValidatingWebhookConfiguration", site.namespace, webhooks=webhooks)
+    site.write("dns/a.yaml", level(2), malformed)
+    assert "ValidatingWebhookConfiguration" in site.sync(code=1).text
+    assert site.levels() == {"settings": 1}
+
+
 def test_a_first_install_applies_what_it_can(site):
     site.write("dns/a.yaml", level(1), level(1, "bad") | {"unknown": 1})
     site.sync(code=1)

@@ -9,6 +9,7 @@ from addonmgr.core.addon.dry_run import Refusal, Upgrade, holds_back, is_substan
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import NAMESPACE, GroupKind, Ref, within
 from addonmgr.core.object.catalog import Desired
+from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.order import is_custom
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.engine.addons.dependencies import Progress
@@ -49,10 +50,10 @@ class DryRun:
         own = (
             ref for ref, each in records.items() if not each.released and running.addon_of(each) == addon.name
         )
-        webhooks = (each.body().get("webhooks", ()) for each in addon.objects if "Webhook" in each.kind)
+        bodies = (each.body() for each in addon.objects if "Webhook" in each.kind)
         self._upgrade = Upgrade(
             pruned=[ref for ref in own if ref not in running.catalog],
-            webhooks={each.get("name") for found in webhooks for each in found},
+            webhooks={str(each.get("name")) for body in bodies for each in mappings_at(body, "webhooks")},
         )
         before = set(map(running.catalog.locate, (running.in_effect(addon.name) or addon).objects))
         files = {want.manifest.file for want in changes}
