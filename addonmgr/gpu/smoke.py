@@ -10,10 +10,9 @@ from addonmgr.gpu.advice import Kubectl
 from addonmgr.gpu.nodes import GpuState
 from addonmgr.gpu.report import GpuReport
 from addonmgr.gpu.smoke_pod import SmokeResult, outcome_of, progress_of, smoke_pod
-from addonmgr.gpu.survey import PODS
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError, Refused
-from addonmgr.kube.resource import EVENTS
+from addonmgr.kube.resource import EVENTS, PODS
 
 POLL_SECONDS = 0.5
 REMOVAL_SECONDS = 10.0

@@ -12,11 +12,10 @@ from addonmgr.gpu.nodes import Node, count_dra_devices, read_node
 from addonmgr.gpu.workloads import DaemonSet, Eviction, Pod, read_daemon_set, read_pod, role_of
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
-from addonmgr.kube.resource import EVENTS, LEASES, Resource
+from addonmgr.kube.resource import EVENTS, LEASES, PODS, Resource
 from addonmgr.kube.restarts import is_from_before, recent_restarts
 
 NODES = Resource("", "v1", "Node", "nodes", namespaced=False)
-PODS = Resource("", "v1", "Pod", "pods")
 DAEMON_SETS = Resource("apps", "v1", "DaemonSet", "daemonsets")
 
 _STUCK_ON_A_NODE = "spec.nodeName!=,status.phase!=Running,status.phase!=Succeeded"

@@ -12,12 +12,11 @@ from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
-from addonmgr.kube.resource import EVENTS, Resource
+from addonmgr.kube.resource import EVENTS, PODS
 from addonmgr.kube.restarts import is_from_before
 
 POD = ("", "Pod")
 WORKLOADS = {JOB, POD, *(("apps", kind) for kind in ("Deployment", "DaemonSet", "StatefulSet", "ReplicaSet"))}
-_PODS = Resource("", "v1", "Pod", "pods")
 _NAMING_LABELS = ("app.kubernetes.io/name", "k8s-app", "app", "name")
 _PER_REQUEST = 100
 _REFUSED_IN_EVENTS = ("DaemonSet", "StatefulSet", "Job")
@@ -97,7 +96,7 @@ def _read_pods(
     selector = f"{key} in ({','.join(map(str, by_value))})" if key else ""
     rejections: dict[Ref, Trouble] = {}
     # Small pages, as a DaemonSet may have thousands of pods.
-    for pod in client.items(_PODS.path(batch[0].ref.namespace), {"labelSelector": selector, "limit": "200"}):
+    for pod in client.items(PODS.path(batch[0].ref.namespace), {"labelSelector": selector, "limit": "200"}):
         metadata, phase = pod["metadata"], pod["status"].get("phase")
         if "deletionTimestamp" in metadata or phase == "Succeeded":
             continue

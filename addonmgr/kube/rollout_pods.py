@@ -7,11 +7,10 @@ from addonmgr.core.addon.failure import PodState
 from addonmgr.core.model import Json, Ref
 from addonmgr.kube.client import METADATA_LIST, Client
 from addonmgr.kube.errors import Refused
-from addonmgr.kube.resource import Resource
+from addonmgr.kube.resource import PODS, Resource
 
 STATEFUL_SET = ("apps", "StatefulSet")
 ROLLED = {("apps", kind) for kind in ("Deployment", "DaemonSet", "StatefulSet")}
-_PODS = Resource("", "v1", "Pod", "pods")
 _HASH = "controller-revision-hash"
 _REVISION = "deployment.kubernetes.io/revision"
 
@@ -26,7 +25,7 @@ def pods_of(client: Client, ref: Ref) -> list[PodState] | None:
         workload = client.get(_path(ref, ref.kind, ref.name))
         query = _selecting(workload)
         owners = _owners(client, ref, workload, query)
-        pods = client.items(_PODS.path(ref.namespace), query)
+        pods = client.items(PODS.path(ref.namespace), query)
         own = ((pod, owners[uid]) for pod in pods if (uid := _controller(pod)) in owners and _is_alive(pod))
         return [
             _state(pod, is_current and _is_new(pod, workload), client.server_time())
@@ -54,7 +53,7 @@ def _stuck_pods(client: Client, stateful_set: Json) -> list[Json]:
 
     return [
         pod
-        for pod in client.items(_PODS.path(metadata["namespace"]), _selecting(stateful_set))
+        for pod in client.items(PODS.path(metadata["namespace"]), _selecting(stateful_set))
         if _controller(pod) == metadata["uid"] and _is_alive(pod) and not _is_ready(pod)
         if is_outdated(pod["metadata"]["labels"].get(_HASH))
     ]
@@ -66,7 +65,7 @@ def delete_stuck_pods(client: Client, stateful_set: Json, check: Callable[[], No
     for metadata in (pod["metadata"] for pod in _stuck_pods(client, stateful_set)):
         check()
         try:
-            client.delete(_PODS.path(metadata["namespace"], metadata["name"]), metadata["uid"])
+            client.delete(PODS.path(metadata["namespace"], metadata["name"]), metadata["uid"])
             deleted.append(metadata["name"])
         except Refused as refusal:
             if refusal.status not in (404, 409):

@@ -18,7 +18,8 @@ def _commanded(addon: AddonState, command: Command) -> AddonState:
     return replace(addon, serial=serial, copies=copies, command=command)
 
 
-def _run(command: Command) -> str:
+def token(command: Command) -> str:
+    """Marks what is made for this command."""
     return short_hash(repr(command))[:8]
 
 
@@ -40,7 +41,7 @@ def rolled_back(
         release = state.releases.get(chart.release)
         is_untouched = release and old.awaits_dry_run and release.applied == chart.key
         is_stuck = release and release.attempt and release.attempt.failure
-        new = take.release_of(value, chart, Release(applied=chart.key, run=_run(command)), Release())
+        new = take.release_of(value, chart, Release(applied=chart.key, run=token(command)), Release())
         if not (exists and release):
             new = take.with_rendering(None, value, chart, new.run, exists=False)
         elif release.key == chart.key and not is_stuck:
@@ -63,7 +64,7 @@ def retried(state: SetState, name: str, wanted: Addon | None, command: Command) 
         return state.with_addon(name, replace(addon, running=""))
     for chart in wanted.charts:
         old = state.releases.get(chart.release)
-        release = take.with_rendering(old, wanted, chart, _run(command), exists=False)
+        release = take.with_rendering(old, wanted, chart, token(command), exists=False)
         is_stuck = release.attempt and release.attempt.failure
         state = state.with_release(chart.release, release._replace(attempt=None) if is_stuck else release)
     is_upgrade = addon.running not in ("", addon.wanted) or state.addon(name).awaits_dry_run

@@ -93,5 +93,5 @@ def migrated_crd(old: Addon, running: Addon) -> str:
 
 
 def _stored(crd: Manifest) -> list[str]:
-    versions = json.loads(crd.content).get("spec", {}).get("versions", ())
+    versions = crd.body().get("spec", {}).get("versions", ())
     return [each.get("name") for each in versions if each.get("storage")]

@@ -14,6 +14,7 @@ from addonmgr.core.addon.value import Addon
 from addonmgr.core.causes import is_failed_hook
 from addonmgr.core.model import Manifest, Mode, Ref, within
 from addonmgr.core.object.outcome import State
+from addonmgr.core.object.record import is_applied
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.requests import Declined, rolled_back, stored_value, to_run
 from addonmgr.engine.addons.rollouts import Rollouts
@@ -111,7 +112,7 @@ class Failures:
 
     def _is_applied(self, ref: Ref) -> bool:
         want, record = self._running.catalog.desired(ref), self._store.inventory.get(ref)
-        return not want or bool(record and record.digest == want.manifest.digest)
+        return not want or is_applied(record, want)
 
     def _unwell(self, name: str) -> Iterator[Ref]:
         """A pod that crashes is ready for a moment at each start, so its workload stays among them."""

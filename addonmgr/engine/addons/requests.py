@@ -6,7 +6,7 @@ from dataclasses import replace
 from addonmgr.core.addon import commands, rollback
 from addonmgr.core.addon.state import AddonState, Command, SetState, StoredRevision, Verb
 from addonmgr.core.addon.value import Addon
-from addonmgr.core.model import Mode, Ref, short_hash
+from addonmgr.core.model import Mode, Ref
 from addonmgr.core.object.order import is_foundation
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record
@@ -52,7 +52,7 @@ def rolled_back(
     assert stored
     id_ = stored.id
     if store.revisions.loaded.get(id_) != value:
-        id_ = f"{value.revision}-{short_hash(repr(command))[:8]}"
+        id_ = f"{value.revision}-{commands.token(command)}"
         store.revisions.offer(id_, value)
     refs = list(map(running.catalog.locate, value.objects))
     records = (store.inventory.get(ref) for ref in refs if not is_foundation(ref.group_kind))
@@ -167,8 +167,7 @@ class RequestEntry:
                     f"addon {other.name} runs its release {chart.namespace}/{chart.name} now, "
                     "so its delete hooks would harm that"
                 )
-        records = self._store.inventory.records().items()
-        own = (ref for ref, record in records if running.addon_of(record) == name)
+        own = running.records_of(name)
         objects = [
             ref for ref in own if all(each.addon == name for each in running.wanted_catalog.claims(ref))
         ]

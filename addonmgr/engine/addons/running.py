@@ -117,10 +117,12 @@ class Running:
         value = value if len(own) == len(value.objects) else replace(value, objects=tuple(own))
         return before if (before := self.addons.get(name)) == value and before else value
 
+    def records_of(self, name: str) -> dict[Ref, Record]:
+        return {ref: e for ref, e in self._store.inventory.records().items() if self.addon_of(e) == name}
+
     def _objects_of(self, name: str) -> list[Ref]:
-        recorded = (ref for ref, e in self._store.inventory.records().items() if self.addon_of(e) == name)
         own = map(self.catalog.locate, self.addons[name].objects if name in self.addons else ())
-        return sorted({*recorded, *own})
+        return sorted({*self.records_of(name), *own})
 
     def restored(self) -> Iterator[Ref]:
         """The objects that were dropped, and that a rollback runs."""

@@ -45,11 +45,9 @@ class DryRun:
         self._unserved: dict[Ref, Outcome] = {}
         running, self._catalog = progress.running, progress.running.catalog
         self._definitions = dict(running.catalog.definitions)
-        records, changes = self._store.inventory.records(), progress.changes(addon)
+        changes = progress.changes(addon)
         # A removal may still be in its delay, so this is more than what has been dropped.
-        own = (
-            ref for ref, each in records.items() if not each.released and running.addon_of(each) == addon.name
-        )
+        own = (ref for ref, each in running.records_of(addon.name).items() if not each.released)
         bodies = (each.body() for each in addon.objects if "Webhook" in each.kind)
         self._upgrade = Upgrade(
             pruned=[ref for ref in own if ref not in running.catalog],
@@ -59,7 +57,7 @@ class DryRun:
         files = {want.manifest.file for want in changes}
         has_hooks = any(release.awaits_pre_hooks for _, release in running.releases_of(addon))
         for want in changes:
-            ref, record = want.ref, records.get(want.ref)
+            ref, record = want.ref, self._store.inventory.get(want.ref)
             # What the running revision could not create either has nothing to break.
             is_standing = ref in before and not (record and record.digest)
             # An operator that it waits for may bring a new schema.

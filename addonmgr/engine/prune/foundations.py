@@ -10,6 +10,7 @@ from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record
 from addonmgr.core.prune.rules import Candidate, Context, Keep, reason_to_keep
 from addonmgr.core.text import count, some
+from addonmgr.engine.addons.hooks import RUN_ANNOTATION
 from addonmgr.engine.prune.context import holders
 from addonmgr.engine.prune.task import kept, outcome_of
 from addonmgr.engine.settings import Settings
@@ -91,7 +92,7 @@ class Foundations:
                     is_derived = (
                         is_namespace and self._has_owner_there(obj)
                     ) or "deletionTimestamp" in metadata
-                    is_hook = "addonmgr/hook-run" in metadata.get("annotations", {})
+                    is_hook = RUN_ANNOTATION in metadata.get("annotations", {})
                     if not (
                         is_derived or is_hook or ref in going or (ref.kind, ref.name) in _IN_EVERY_NAMESPACE
                     ):

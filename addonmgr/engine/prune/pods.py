@@ -9,9 +9,8 @@ from addonmgr.core.prune.pods import USED_BY_PODS, used_by
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.discovery import Served
 from addonmgr.kube.errors import Refused
-from addonmgr.kube.resource import Resource
+from addonmgr.kube.resource import PODS
 
-_PODS = Resource("", "v1", "Pod", "pods")
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 _OWNERS = 4
 
@@ -46,8 +45,8 @@ class Pods:
         """For each object that pods use, their controllers. A pod without one stands for itself."""
         users = defaultdict(set)
         try:
-            for pod in self._client.items(_PODS.path(namespace), _UNFINISHED):
-                ref = _PODS.ref_of(pod)
+            for pod in self._client.items(PODS.path(namespace), _UNFINISHED):
+                ref = PODS.ref_of(pod)
                 if "deletionTimestamp" not in pod["metadata"] and ref not in self._going:
                     for used in used_by(pod["spec"], namespace):
                         users[used].add(self._controller(pod, namespace) or ref)
