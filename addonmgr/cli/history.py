@@ -66,6 +66,7 @@ def _rollback_targets(client: "Client", set_name: str) -> set[tuple[str, str]]:
     """By addon and revision."""
     from contextlib import suppress
 
+    from addonmgr.core.addon.rollback import runnable
     from addonmgr.engine.mailbox import Mailbox
     from addonmgr.kube.errors import KubeError
     from addonmgr.store.store import Store
@@ -77,6 +78,6 @@ def _rollback_targets(client: "Client", set_name: str) -> set[tuple[str, str]]:
     return {
         (name, each.revision)
         for name, addon in store.state.state.addons.items()
-        for each in addon.revisions
-        if each.has_run and not each.is_partial and each.revision not in (addon.wanted, addon.target)
+        for each in runnable(addon)
+        if each.revision not in (addon.wanted, addon.target)
     }

@@ -10,10 +10,14 @@ from addonmgr.core.model import CRD, MODE_LABEL, NAMESPACE, Manifest, Ref
 from addonmgr.core.prune.rules import PROTECTED
 
 
+def runnable(addon: AddonState) -> list[StoredRevision]:
+    """Those that a rollback may name: they have run, and are stored whole."""
+    return [each for each in addon.revisions if each.has_run and not each.is_partial]
+
+
 def earlier(addon: AddonState) -> list[StoredRevision]:
     """Those to which the wanted revision may be rolled back, the latest first."""
-    ran = (each for each in reversed(addon.revisions) if each.has_run and each.revision != addon.wanted)
-    return [each for each in ran if not (each.is_partial or each.is_rejected)]
+    return [e for e in reversed(runnable(addon)) if e.revision != addon.wanted and not e.is_rejected]
 
 
 def last_good(addon: AddonState) -> StoredRevision | None:

@@ -175,7 +175,7 @@ class RequestEntry:
 
 
 def _target(name: str, addon: AddonState, to: str) -> StoredRevision:
-    whole = [each for each in addon.revisions if each.has_run and not each.is_partial]
+    whole = rollback.runnable(addon)
     known = some(
         [addon.named(each.revision) for each in reversed(whole) if each.revision != addon.wanted], 10
     )
