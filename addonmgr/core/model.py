@@ -110,12 +110,22 @@ class Manifest:
     """For a chart's object: the release's namespace, which is created if it is missing."""
     chart_release: str = ""
     """The release whose ownership marks it gets. Empty for a hook, and for a CRD from crds/."""
+    chart_version: str = ""
+    """For a CRD from crds/: the version of the chart that brings it."""
+    template: str = ""
+    """For a chart's object: the file that made it, such as `dns/templates/service.yaml`."""
+    set_once: tuple[str, ...] = ()
+    """Pointers to the fields that its chart renders only at the install."""
     mirrored: tuple[tuple[str, str], ...] = field(default=(), compare=False)
     """Each image that the `images` setting changed, before and after."""
 
     @property
     def group_kind(self) -> GroupKind:
         return self.api_version.rpartition("/")[0], self.kind
+
+    @property
+    def is_from_crds(self) -> bool:
+        return bool(self.chart_namespace and not self.chart_release) and self.group_kind == CRD
 
     def body(self) -> Json:
         """A copy that the caller may change."""

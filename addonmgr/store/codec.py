@@ -29,6 +29,9 @@ _MANIFEST_OPTIONS = (
     "sensitive",
     "chart_namespace",
     "chart_release",
+    "chart_version",
+    "template",
+    "set_once",
 )
 _ADDON_STATE = tuple(AddonState.__dataclass_fields__)
 _COMMANDS = ("rollback", "pause", "command")

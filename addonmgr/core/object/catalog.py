@@ -189,7 +189,7 @@ class Catalog:
             return None
         manifest = claims[0] if len(claims) == 1 else _one_of(claims)
         scaled = (REPLICAS,) if self._autoscalers.get(ref) else ()
-        return Desired(ref, manifest, manifest.policy.ignore + scaled)
+        return Desired(ref, manifest, manifest.policy.ignore + manifest.set_once + scaled)
 
 
 def tally(counts: Counter[Key], key: Key, sign: int) -> None:

@@ -21,7 +21,7 @@ from addonmgr.source.yaml.objects import Found
 
 _CRD_FILE = r"crds/.*\.(ya?ml|json)"
 _SOURCE = b"# Source: "
-_IN_CRDS = re.compile(rb"([^/]+/)?(charts/[^/]+/)*crds/")
+_IN_CRDS = re.compile(r"([^/]+/)?(charts/[^/]+/)*crds/")
 
 
 class Rendered(NamedTuple):
@@ -115,10 +115,7 @@ def hand_over(files: dict[str, SourceFile], unmatched: list[Rule]) -> list[Rule]
 
 def parse(chart: Chart, text: bytes) -> Parsed:
     """Raises Failed."""
-    templates = {
-        name: data for name, data in chart.files.items() if re.search("(^|/)(templates|crds)/", name)
-    }
-    parsed = parse_rendering(text, _ChartBuilder(chart, text), "helm", templates)
+    parsed = parse_rendering(text, _ChartBuilder(chart, text), "helm", chart.templates)
     file = replace(parsed.file, inputs=chart.inputs, version=chart.version, namespace=chart.namespace)
     return replace(parsed, file=file)
 
@@ -129,17 +126,17 @@ class _ChartBuilder(Builder):
     def __init__(self, chart: Chart, text: bytes) -> None:
         super().__init__(chart.origin, fills_variables=False)
         self.chart_namespace = chart.namespace
-        self._release = chart.release
+        self._release, self._version = chart.release, chart.version
         self._sources = [
             (number, line.removeprefix(_SOURCE))
             for number, line in enumerate(text.split(b"\n"), 1)
             if line.startswith(_SOURCE)
         ]
 
-    def _is_from_crds(self, line: int) -> bool:
+    def _template(self, line: int) -> str:
         """Helm names the file above each document. With no name, crds/ was read without helm."""
         above = bisect(self._sources, line, key=lambda source: source[0])
-        return not above or bool(_IN_CRDS.match(self._sources[above - 1][1]))
+        return self._sources[above - 1][1].decode(errors="replace").strip() if above else "crds/"
 
     def add_all(self, found: Iterable[Document]) -> None:
         super().add_all(filter(self._prepare, found))
@@ -170,11 +167,12 @@ class _ChartBuilder(Builder):
             # A chart with nothing to install may be half copied.
             self.is_blank = was_blank
         if manifest:
+            manifest = replace(manifest, template=self._template(found.line))
             if events:
                 # A hook is not reconciled, so it needs no mode.
                 manifest = replace(manifest, mode=manifest.mode or Mode.RECONCILE)
                 self.hooks.append(hooks.as_hook(manifest, manifest.body() if manifest.digest else as_made))
-            elif manifest.group_kind == CRD and self._is_from_crds(found.line):
-                self.manifests.append(manifest)
+            elif manifest.group_kind == CRD and _IN_CRDS.match(manifest.template):
+                self.manifests.append(replace(manifest, chart_version=self._version))
             else:
                 self.manifests.append(replace(manifest, chart_release=self._release))

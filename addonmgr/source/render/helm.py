@@ -39,13 +39,22 @@ class Chart:
     values: bytes = field(repr=False, compare=False)
     version: str = ""
 
+    def mentions(self, pattern: re.Pattern[bytes]) -> bool:
+        """In the values, or in any file of the chart or a subchart. Raises Failed."""
+        return any(map(pattern.search, (self.values, *(data for _, data in _all_files(self.files)))))
+
     @property
     def asks_the_cluster(self) -> bool:
-        return self.looks_up or any(b"APIVersions" in data for _, data in _all_files(self.files))
+        return self.looks_up or self.mentions(re.compile(b"APIVersions"))
 
     @property
     def looks_up(self) -> bool:
-        return any(map(_LOOKUP.search, (self.values, *(data for _, data in _all_files(self.files)))))
+        return self.mentions(_LOOKUP)
+
+    @property
+    def templates(self) -> dict[str, bytes]:
+        """The files that objects come from, and that a copy could have left empty."""
+        return {name: data for name, data in self.files.items() if re.search("(^|/)(templates|crds)/", name)}
 
 
 @dataclass(frozen=True, slots=True)
