@@ -170,6 +170,16 @@ class Rendering(NamedTuple):
     """Whether its upgrade hooks run."""
     namespace: str = ""
     name: str = ""
+    number: int = 0
+    """`.Release.Revision`. It is 1 for an install, and 0 if that is not known."""
+    kubernetes: str = ""
+    """The server's version at the time."""
+    generated: tuple[tuple[str, int], ...] = ()
+    """Each value that is known to be generated, and how long the chart makes it. 0 is any length."""
+    regenerated: int = 0
+    """The number of the last rendering that `--regenerate` made."""
+    set_once: tuple[tuple[str, str], ...] = ()
+    """What an upgrade would not render: each object, and a pointer to the field. "" is the whole object."""
 
 
 @dataclass(frozen=True, slots=True, order=True)

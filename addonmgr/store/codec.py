@@ -71,7 +71,7 @@ def encode_addon(addon: Addon) -> Json:
             for hook in addon.hooks
         ],
         "charts": [
-            chart._asdict() | {"text": base64.b64encode(chart.text).decode(), "policy": _policy(chart.policy)}
+            _fields(chart) | {"text": base64.b64encode(chart.text).decode(), "policy": _policy(chart.policy)}
             for chart in addon.charts
         ],
     }
@@ -84,14 +84,15 @@ def decode_addon(stored: Json) -> Addon:
         Hook(_decode_manifest(name, *row), frozenset(events), weight, frozenset(policies))
         for row, events, weight, policies in stored["hooks"]
     )
-    charts = tuple(
-        Rendering(
-            **each | {"text": base64.b64decode(each["text"]), "policy": Policy(**_arguments(each["policy"]))}
-        )
-        for each in stored["charts"]
-    )
+    charts = tuple(map(_decode_rendering, stored["charts"]))
     fields: Json = {**stored, "objects": objects, "hooks": hooks, "charts": charts}
     return Addon(**fields)
+
+
+def _decode_rendering(stored: Json) -> Rendering:
+    fields = _arguments(stored)
+    fields |= {"text": base64.b64decode(stored["text"]), "policy": Policy(**_arguments(stored["policy"]))}
+    return Rendering(**fields)
 
 
 def _policy(policy: Policy) -> Json:
@@ -159,7 +160,8 @@ def _decode_addon_state(stored: Json) -> AddonState:
 
 
 def decode_release(stored: Json) -> Release:
-    fields: Json = _arguments(stored) | {"passed": tuple(Ref(*ref) for ref in stored.get("passed", ()))}
+    fields: Json = _arguments(stored)
+    fields |= {key: tuple(Ref(*ref) for ref in stored.get(key, ())) for key in ("passed", "earlier")}
     if attempt := stored.get("attempt"):
         fields["attempt"] = Attempt(Ref(*attempt[0]), *attempt[1:4])
     return Release(**fields)

@@ -20,10 +20,12 @@ from tests.store.values import (
     HOOKED,
     JOB,
     MANIFEST,
+    NUMBERED,
     PLAIN,
     RECORDS,
     RELEASE,
     STATE,
+    TEMPLATED,
 )
 
 
@@ -62,6 +64,7 @@ def test_a_state(state):
         Addon("app", "r", objects=(replace(PLAIN, defines=(("example.com", "Widget"), False)),)),
         Addon("app", "r", hooks=(replace(HOOK, weight=0, delete_policies=frozenset()),)),
         Addon("app", "r", charts=(type(CHART)("release", "key", b""),)),
+        replace(ADDON, objects=(TEMPLATED,), charts=(NUMBERED,)),
     ],
 )
 def test_a_revision(addon):
@@ -82,7 +85,7 @@ def defaults_of(value):
 @pytest.mark.parametrize(
     "value",
     [
-        *(CREATED, GUARDED, MANIFEST, CHART, ADDON, COMMANDED, HOOKED, COMMAND, RELEASE.attempt, STATE),
+        *(CREATED, GUARDED, TEMPLATED, NUMBERED, ADDON, COMMANDED, HOOKED, COMMAND, RELEASE.attempt, STATE),
         *(COMMANDED.revisions[0], ADDON_STATE.copies["b"], STATE.nodes["a"]),
     ],
     ids=lambda value: type(value).__name__,

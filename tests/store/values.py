@@ -127,4 +127,8 @@ COMMANDED = replace(
     command=COMMAND,
     why_no_rollback="a doubt",
 )
-HOOKED = RELEASE._replace(pre_delete=("Job before",), post_delete=("Job after",))
+HOOKED = RELEASE._replace(pre_delete=("Job before",), post_delete=("Job after",), number=3, earlier=(JOB,))
+TEMPLATED = replace(MANIFEST, chart_version="1.0.0", template="demo/templates/job.yaml", set_once=("/spec",))
+NUMBERED = CHART._replace(
+    number=3, kubernetes="v1.34.3", generated=(("word", 4),), regenerated=2, set_once=(("Job//once", ""),)
+)

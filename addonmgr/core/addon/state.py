@@ -225,6 +225,10 @@ class Release(NamedTuple):
     pre_delete: tuple[str, ...] = ()
     """The chart's pre-delete hooks, by kind and name. With one, only `remove` prunes its objects."""
     post_delete: tuple[str, ...] = ()
+    number: int = 0
+    """Counts its installs, upgrades and rollbacks, as Helm's revisions do."""
+    earlier: tuple[Ref, ...] = ()
+    """The Jobs and Pods of hooks that were given up, and may still be at work."""
 
     @property
     def awaits_pre_hooks(self) -> bool:
