@@ -14,6 +14,7 @@ SEES = """data:
   version: {{ .Capabilities.KubeVersion.Version }}
   apis: {{ with .Capabilities.APIVersions }}{{ .Has "apps/v1/Deployment" }} {{ .Has "apps/v1beta1" }}{{ end }}
   upgrade: {{ .Release.IsUpgrade }}
+  revision: {{ .Release.Revision }}
 """
 LOOKS = '  found: {{ (lookup "v1" "ConfigMap" .Release.Namespace "seen").data.k }}\n'
 
@@ -31,9 +32,9 @@ def test_a_chart_sees_the_cluster_and_writes_nothing(cluster, namespace, group, 
         made = file.parse(helm.template(file.chart, target, **how)).file.manifests
         return next(each.body()["data"] for each in made if each.name == "seen")
 
-    for upgrade in (False, True):
-        data = render({"a.yaml": manifest("seen", SEES + LOOKS)}, upgrade=upgrade)
-        assert data == {"version": version, "apis": "true false", "upgrade": upgrade, "found": "v"}
+    for how in ({"upgrade": False, "revision": 1}, {"upgrade": True, "revision": 7}):
+        data = render({"a.yaml": manifest("seen", SEES + LOOKS)}, **how)
+        assert data == {"version": version, "apis": "true false", "found": "v"} | how
 
     unserved = {"b.yaml": manifest("b", kind="Widget", api_version=f"{group}/v1")}
     assert render(unserved | {"a.yaml": manifest("seen", SEES)})["version"] == version

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -75,8 +75,12 @@ class KindsMissing(Failed):
     """The chart uses `lookup` and a kind that is not served yet. Helm 4 needs that CRD first."""
 
 
-def template(chart: Chart, cluster: Cluster | None = None, *, upgrade: bool = False) -> bytes:
+def template(
+    chart: Chart, cluster: Cluster | None = None, *, upgrade: bool = False, revision: int = 1
+) -> bytes:
     """The rendering, with crds/ and all hooks. Raises Failed."""
+    if revision > 1:
+        chart = replace(chart, files={**chart.files, **_sets_revision(chart, revision)})
     cluster = cluster or Cluster(OFFLINE_VERSION)
     arguments = ["template", "--include-crds", f"--namespace={chart.namespace}", "--values=-"]
     arguments += ["--is-upgrade"] * upgrade
@@ -102,6 +106,17 @@ def template(chart: Chart, cluster: Cluster | None = None, *, upgrade: bool = Fa
             remedy = "add that CRD, or turn the object off by a value, as `exclude` comes too late for this"
             raise KindsMissing(f"{error}; {remedy}", retry=True) from None
         return _run(chart, [*arguments, *told], {})
+
+
+def _sets_revision(chart: Chart, revision: int) -> dict[str, bytes]:
+    """A template that prints nothing, as `helm template` has no option for the revision.
+
+    All templates share one `.Release`, and helm runs the deepest first. A dry run of `helm upgrade` can
+    count too, but it leaves out crds/, and needs a cluster that serves every kind.
+    """
+    depth = max(name.count("/") for name, _ in _all_files(chart.files))
+    text = f'{{{{ $_ := set .Release "Revision" {revision} }}}}'
+    return {f"templates/{'0/' * depth}addonmgr-revision": text.encode()}
 
 
 def _run(chart: Chart, arguments: list[str], env: dict[str, str]) -> bytes:
@@ -135,7 +150,8 @@ def _all_files(files: Mapping[str, bytes], depth: int = 0) -> Iterator[tuple[str
             raise Failed(f"the subchart {name} is packed more than 5 levels deep: unpack it")
         else:
             try:
-                yield from _all_files(unpack(data, ""), depth + 1)
+                for inner, content in _all_files(unpack(data, ""), depth + 1):
+                    yield f"{name}/{inner}", content
             except Failed as error:
                 raise Failed(f"{name}: {error}") from None
 
