@@ -39,7 +39,7 @@ def _has_a_diff(outcome: Outcome) -> bool:
 
 def _lines(outcome: Outcome) -> list[str]:
     old = f"cluster: {outcome.ref}" if outcome.before else "/dev/null"
-    new = f"{outcome.file}: {outcome.ref}" if outcome.after else "/dev/null"
+    new = f"{outcome.source}: {outcome.ref}" if outcome.after else "/dev/null"
     return list(
         difflib.unified_diff(yaml_lines(outcome.before), yaml_lines(outcome.after), old, new, lineterm="")
     )

@@ -174,7 +174,7 @@ def show_objects(found: Found, *, with_rows: bool) -> None:
 
 
 def _object_row(folder: str, outcome: Outcome, *, is_explained: bool) -> Row:
-    cause = f"{outcome.place}: {outcome.message}" if outcome.state is State.FAILED else outcome.message
+    cause = f"{outcome.source}: {outcome.message}" if outcome.state is State.FAILED else outcome.message
     cells = folder, str(outcome.ref), shown(outcome.state), outcome.health.condition if outcome.health else ""
     return Row(cells, [health_words(outcome), "" if is_explained else cause])
 

@@ -8,7 +8,7 @@ from addonmgr.core.addon.status import PUT_OFF, Wait
 from addonmgr.core.addon.status_json import what_waits
 from addonmgr.core.causes import folded, grouped, subject
 from addonmgr.core.model import Json, Problem
-from addonmgr.core.object.outcome import Action, Outcome, State, shown
+from addonmgr.core.object.outcome import Action, Outcome, State, shown, with_template
 from addonmgr.core.text import count, some
 from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Purpose, Settings
@@ -82,7 +82,10 @@ def show_troubles(report: Report) -> None:
 
 
 def place_of(group: Sequence[Outcome]) -> str:
-    return some(dict.fromkeys(each.file for each in group if each.file), 2) if group[1:] else group[0].place
+    if not group[1:]:
+        return group[0].source
+    files = some(dict.fromkeys(each.file for each in group if each.file), 2)
+    return with_template(files, some(dict.fromkeys(each.template for each in group if each.template), 2))
 
 
 def _warned(report: Report) -> list[Outcome]:
@@ -99,7 +102,8 @@ def server_warnings(report: Report) -> list[Problem]:
 
 
 def _as_warning(outcome: Outcome) -> Problem:
-    return Problem(outcome.file, outcome.line, f"{outcome.ref}: {outcome.message}", error=False)
+    about = with_template(str(outcome.ref), outcome.template)
+    return Problem(outcome.file, outcome.line, f"{about}: {outcome.message}", error=False)
 
 
 def show_problems(problems: Iterable[Problem]) -> None:
@@ -142,6 +146,7 @@ def document(server: str, settings: Settings, report: Report, outcomes: Iterable
                 "name": outcome.ref.name,
                 "addon": outcome.addon or None,
                 "file": outcome.file,
+                "template": outcome.template or None,
                 "mode": outcome.mode,
                 "state": shown(outcome.state),
                 "action": outcome.action,

@@ -95,6 +95,7 @@ class Journal:
     def _line(self, level: int, event: str, group: Sequence[Outcome], **details: object) -> None:
         first = group[0]
         about = {"object": str(first.ref), "addon": first.addon, "file": first.place}
+        about |= {"template": first.template} if first.template else {}
         self._log.log(level, str(event), **about, reason=first.message, **details, **_others(group))
 
     def command(self, name: str, addon: AddonState, about: Outcome | None) -> None:
@@ -171,7 +172,7 @@ class Journal:
             first = group[0]
             self._line(_LEVELS[first.state], first.state, group)
             if self.events and first.state is State.FAILED:
-                self.events.failed(group, f"{first.place}: {first.message}")
+                self.events.failed(group, f"{first.source}: {first.message}")
         for group in grouped(self._resolved):
             self._line(logging.INFO, "resolved", group)
         self._troubles, self._resolved, self._warnings = [], [], []

@@ -17,6 +17,7 @@ from addonmgr.core.model import (
     Ref,
     within,
 )
+from addonmgr.core.object.outcome import with_template
 
 Key = TypeVar("Key")
 
@@ -209,13 +210,18 @@ def _differs(old: Desired | None, new: Desired | None) -> bool:
     return old != new
 
 
+def _place(manifest: Manifest) -> str:
+    return with_template(f"{manifest.file}:{manifest.line}", manifest.template)
+
+
 def _one_of(claims: tuple[Manifest, ...]) -> Manifest:
     first = claims[0]
     if broken := next((claim for claim in claims if claim.error), None):
         return broken
     if other := next((claim for claim in claims if claim.content != first.content), None):
-        places = f"{first.file}:{first.line} and {other.file}:{other.line}"
-        message = f"{places} both declare it, differently, so neither is applied; remove one"
+        here, there = _place(first), _place(other)
+        who = f"{here} declares it twice" if here == there else f"{here} and {there} both declare it"
+        message = f"{who}, differently, so neither is applied; remove one"
         return replace(first, error=Block(BlockKind.INVALID, message))
     # Of identical copies, the one that promises the most care.
     return max(claims, key=lambda claim: (claim.policy.paused, claim.admission))

@@ -86,6 +86,8 @@ class Outcome(NamedTuple):
     """What it comes from, if that is a block."""
     is_put_off: bool = False
     """It is paused, and its manifest has yet to be applied."""
+    template: str = ""
+    """For a chart's object: the file in the chart that made it."""
 
     @property
     def has_failed_health(self) -> bool:
@@ -102,3 +104,12 @@ class Outcome(NamedTuple):
             if self.line and self.state in (State.FAILED, State.SKIPPED)
             else self.file
         )
+
+    @property
+    def source(self) -> str:
+        """Its place, and the template that made it."""
+        return with_template(self.place, self.template)
+
+
+def with_template(place: str, template: str) -> str:
+    return f"{place} ({template})" if template else place

@@ -105,4 +105,6 @@ def out_of_scope(addon: str) -> Block:
 def note(ref: Ref, manifest: Manifest, block: Block) -> Outcome:
     state = _STATES.get(block.kind, State.FAILED)
     place = manifest.file, manifest.line, manifest.mode or ""
-    return Outcome(ref, state, block.message, None, *place, addon=manifest.addon, block=block)
+    return Outcome(
+        ref, state, block.message, None, *place, addon=manifest.addon, block=block, template=manifest.template
+    )

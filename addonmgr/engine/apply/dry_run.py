@@ -13,7 +13,8 @@ from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.order import is_custom
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.engine.addons.dependencies import Progress
-from addonmgr.engine.apply.task import ApplyTask, Job, outcome_of
+from addonmgr.engine.apply.job import Job, outcome_of
+from addonmgr.engine.apply.task import ApplyTask
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Settings

@@ -85,7 +85,7 @@ class DryRuns:
         for name in sorted(self._tries):
             if refusals := [each for _, each in sorted((self.refusals(name) or {}).items())]:
                 addon = self._running.state.addon(name)
-                causes = [f"{each.place}: {each.ref}: {each.message}" for each in refusals[:_NAMED]]
+                causes = [f"{each.source}: {each.ref}: {each.message}" for each in refusals[:_NAMED]]
                 causes += [f"and {len(refusals) - _NAMED} more"] * (len(refusals) > _NAMED)
                 message = (
                     f"nothing of {addon.named(addon.wanted)} is applied, and {addon.named(addon.running)} "

@@ -18,7 +18,8 @@ from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.apply.dry_run_gate import DryRuns
 from addonmgr.engine.apply.health import HealthCache
-from addonmgr.engine.apply.task import HELD_BACK, ApplyTask, Job, outcome_of
+from addonmgr.engine.apply.job import Job, outcome_of
+from addonmgr.engine.apply.task import HELD_BACK, ApplyTask
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.runtime.lanes import Lane, Task

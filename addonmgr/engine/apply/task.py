@@ -3,9 +3,8 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
-from addonmgr.core.addon.version import changed_images, container_images
 from addonmgr.core.health.conditions import (
     HEALTHY,
     Condition,
@@ -15,25 +14,24 @@ from addonmgr.core.health.conditions import (
 )
 from addonmgr.core.model import CRD, SETTINGS_FILE, GroupKind, Json, Mode
 from addonmgr.core.object import record as records
-from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.decide import Act, Rest, Step, decide
-from addonmgr.core.object.drift import changed_fields, content, declared_part
-from addonmgr.core.object.fields import losers
+from addonmgr.core.object.drift import declared_part
 from addonmgr.core.object.live import Live, summarise
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record
-from addonmgr.core.object.redact import hide_values, scrub
+from addonmgr.core.object.redact import scrub
 from addonmgr.core.prune.rules import PROTECTED, can_refuse_others
 from addonmgr.core.text import some
 from addonmgr.engine.apply import recreate
+from addonmgr.engine.apply.change import describe
+from addonmgr.engine.apply.holders import Holders
+from addonmgr.engine.apply.job import Job, outcome_of
 from addonmgr.engine.apply.writer import Writer
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.claims import awaits_first_consumer
 from addonmgr.kube.errors import KubeError, Refused
-from addonmgr.kube.resource import Resource
 from addonmgr.kube.rollout_pods import STATEFUL_SET, delete_stuck_pods
-from addonmgr.source.settings.images import images_in
 from addonmgr.store.backup import Backup
 from addonmgr.store.store import Store
 
@@ -43,36 +41,6 @@ SCHEMA_LAG = 10.0
 """For this long after a CRD changed, the server may still judge its objects by the old schema."""
 _LONGEST_MESSAGE = 1000
 _RECREATE = f"{SETTINGS_FILE} has `recreate: true`"
-
-
-class Job(NamedTuple):
-    want: Desired
-    resource: Resource
-    check: Callable[[float], None]
-    """Raises unless its revision was still wanted at some time after the one given."""
-    planned: float
-    blocker: str = ""
-    assume_absent: bool = False
-    """Skip the read. The create is refused if that was wrong."""
-    previous: Desired | None = None
-    """The manifest that was last applied, if this is another."""
-    wants_health: bool = False
-    namespace_is_coming: bool = False
-    is_rollback: bool = False
-
-
-def outcome_of(want: Desired, state: State, message: str = "") -> Outcome:
-    manifest = want.manifest
-    return Outcome(
-        want.ref,
-        state,
-        message,
-        None,
-        manifest.file,
-        manifest.line,
-        manifest.mode or "",
-        addon=manifest.addon,
-    )
 
 
 class ApplyTask:
@@ -91,6 +59,7 @@ class ApplyTask:
         self._redefined = redefined
         self._job = job
         self._want = job.want
+        self._holders = Holders(settings, store, job.want)
         self._obj: Json | None = None
         self._live: Live | None = None
         self._replaced: Json | None = None
@@ -206,7 +175,7 @@ class ApplyTask:
         if obj and live and decision.step is Step.VERIFY and self._matches(obj, live):
             return self._rest(Rest(State.SYNCED))
         if live:
-            self._respect_holder(live)
+            self._holders.respect(live)
         if not obj and not self._job.assume_absent:
             # Another process may have pruned it, and then its record must not come back.
             self._job.check(self._seen_at)
@@ -249,18 +218,6 @@ class ApplyTask:
         body = self._writer.body_for(obj)
         owns_the_same = record and (record.fields, record.ignored) == (live.fields, self._want.ignored)
         return bool(owns_the_same and declared_part(obj, body) == body) or self._writer.changes_nothing(obj)
-
-    def _respect_holder(self, live: Live) -> None:
-        if live.set_name not in ("", self._settings.me.set_name) and self._inventory.held_by(
-            live.set_name, self._want.ref, live.uid
-        ):
-            error = KubeError(
-                f"set {live.set_name} holds it; remove it from one of the two directories, "
-                f"or pass --name {live.set_name} if this is that set's directory, moved"
-            )
-            # No event comes when the other set lets go, so the daemon has to keep asking.
-            error.permanent, error.retry_after = not self._settings.daemon, 2.0
-            raise error
 
     def _record_ahead(self, *, creating: bool) -> None:
         def intended(old: Record | None) -> Record:
@@ -364,7 +321,6 @@ class ApplyTask:
 
     def _done(self, act: Act, before: Json | None, after: Json) -> Outcome:
         want, preview = self._want, self._settings.preview
-        fields = changed_fields(before, after) if before else ()
         if not preview:
             live = summarise(after)
             self._obj, self._live = after, live
@@ -373,23 +329,10 @@ class ApplyTask:
             )
             if act.action in (Action.CREATED, Action.ADOPTED) and not act.drift:
                 self._note(creator="" if before else want.manifest.addon)
-        if before and not fields:
-            return outcome_of(want, State.SYNCED)
-        if want.manifest.defines and before:
+        outcome = describe(want, act, before, after, replaced=self._replaced, preview=preview)
+        if want.manifest.defines and outcome.fields:
             self._redefined[want.manifest.defines[0]] = self._now()
-        outcome = outcome_of(want, State.SYNCED, act.reason)._replace(
-            action=act.action, fields=fields, drift=act.drift
-        )
-        if before and act.drift:
-            outcome = outcome._replace(editors=tuple(losers(before, after)))
-        elif not (act.drift or want.manifest.sensitive or want.manifest.defines):
-            outcome = outcome._replace(images=_images(before or self._replaced, after))
-        if not preview:
-            return outcome
-        shown = hide_values(before and content(before), content(after), sensitive=want.manifest.sensitive)
-        return outcome._replace(
-            state=State.DRIFTED if before else State.MISSING, before=shown[0], after=shown[1]
-        )
+        return outcome
 
     def _failure(self, error: KubeError) -> Result:
         want, live = self._want, self._live
@@ -402,14 +345,6 @@ class ApplyTask:
         state = State.UNKNOWN if is_denied and self._settings.purpose is Purpose.STATUS else State.FAILED
         outcome = outcome_of(want, state, message)._replace(uid=live.uid if live else "")
         return Result(outcome, bool(live), live, error)
-
-
-def _images(before: Json | None, after: Json) -> tuple[tuple[str, str], ...]:
-    """Only a changed object is searched in full, which keeps a first sync quick."""
-    if not before:
-        return changed_images((), container_images(after))
-    old, new = before.get("spec", {}), after.get("spec", {})
-    return changed_images(images_in(old), images_in(new)) if old != new else ()
 
 
 def _permanent(message: str) -> KubeError:
