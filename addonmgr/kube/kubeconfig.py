@@ -1,5 +1,6 @@
 """Finding and loading the way to the cluster."""
 
+import base64
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,6 +12,7 @@ import yaml
 from kubernetes.client import Configuration
 from kubernetes.config import ConfigException, incluster_config, kube_config
 
+from addonmgr.core.model import Json
 from addonmgr.kube import plugin
 from addonmgr.kube.errors import NoKubeconfig
 
@@ -84,7 +86,7 @@ class Kubeconfig:
             user.pop("token", None)
         elif user.get("exec") and not user.get("token"):
             folder = os.path.dirname(os.path.abspath(loader._user.path))
-            user.update(plugin.credentials(user["exec"], loader._cluster.value, folder))
+            user.update(plugin.credentials(user["exec"], _with_ca_data(loader._cluster), folder))
         user.pop("exec", None)
         loader.load_and_set(configuration)
         # After an empty token file, the client would go on anonymously.
@@ -101,6 +103,15 @@ def stamp_of(paths: Iterable[str]) -> tuple[object, ...]:
             stat = os.stat(path)
             stamps.append((stat.st_ino, stat.st_size, stat.st_ctime_ns))
     return tuple(stamps)
+
+
+def _with_ca_data(cluster: Any) -> Json:
+    """A plugin is given the CA itself. A file's path starts at the kubeconfig that names the cluster."""
+    facts: Json = cluster.value
+    if facts.get("certificate-authority-data") or not facts.get("certificate-authority"):
+        return facts
+    authority = Path(cluster.path).parent / facts["certificate-authority"]
+    return facts | {"certificate-authority-data": base64.b64encode(authority.read_bytes()).decode()}
 
 
 def _load_pod(configuration: Any) -> tuple[None, str]:

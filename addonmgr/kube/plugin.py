@@ -10,7 +10,14 @@ from addonmgr.kube.errors import NoKubeconfig
 
 TIME_LIMIT = 20.0
 INTERACTIVE_TIME_LIMIT = 300.0
-_CLUSTER_FACTS = ("server", "tls-server-name", "insecure-skip-tls-verify", "certificate-authority-data")
+_CLUSTER_FACTS = (
+    "server",
+    "tls-server-name",
+    "insecure-skip-tls-verify",
+    "certificate-authority-data",
+    "proxy-url",
+    "disable-compression",
+)
 
 
 def credentials(plugin: Json, cluster: Json, folder: str) -> Json:
@@ -59,7 +66,7 @@ def _run(plugin: Json, cluster: Json, folder: str) -> bytes:
 
 
 def _cluster_info(cluster: Json) -> Json:
-    info = {key: cluster[key] for key in (*_CLUSTER_FACTS, "proxy-url") if key in cluster}
+    info = {key: cluster[key] for key in _CLUSTER_FACTS if key in cluster}
     for each in cluster.get("extensions") or ():
         if each["name"] == "client.authentication.k8s.io/exec":
             info["config"] = each["extension"]

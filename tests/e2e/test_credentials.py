@@ -1,6 +1,9 @@
 """The ways to reach a cluster."""
 
+import base64
 import json
+import os
+import subprocess
 import sys
 
 import pytest
@@ -22,6 +25,39 @@ def test_an_exec_plugin(site, tmp_path):
     site.write("a.yaml", config_map())
     site.kubeconfig = site.cluster.kubeconfig_for(tmp_path / "config", user=plugin(site.cluster.token))
     assert site.sync().actions == {"settings": "created"}
+
+
+@pytest.mark.parametrize("form", ["embedded", "absolute", "relative"])
+def test_a_plugin_learns_of_the_cluster_what_kubectl_tells_it(site, tmp_path, form):
+    told, authority = tmp_path / "told", tmp_path / "clusters" / "ca.crt"
+    user = plugin(site.cluster.token)
+    user["exec"] |= {"provideClusterInfo": True, "interactiveMode": "Never"}
+    user["exec"]["args"][1] += (
+        f"; import os; open({str(told)!r}, 'w').write(os.environ['KUBERNETES_EXEC_INFO'])"
+    )
+    config = json.loads(site.cluster.kubeconfig_for(tmp_path / "users", user=user).read_text())
+    (entry,) = config.pop("clusters")
+    data = entry["cluster"]["certificate-authority-data"]
+    entry["cluster"]["disable-compression"] = True
+    authority.parent.mkdir()
+    authority.write_bytes(base64.b64decode(data))
+    if form != "embedded":
+        del entry["cluster"]["certificate-authority-data"]
+        entry["cluster"]["certificate-authority"] = str(authority) if form == "absolute" else authority.name
+    files = {tmp_path / "users": config, authority.with_name("config"): {"clusters": [entry]}}
+    for file, content in files.items():
+        file.write_text(json.dumps(content))
+    env = {"KUBECONFIG": os.pathsep.join(map(str, files))}
+
+    def cluster_info():
+        info = json.loads(told.read_text())["spec"]["cluster"]
+        told.unlink()
+        return {key: value for key, value in info.items() if value is not None}
+
+    subprocess.run([site.cluster.sandbox.kubectl, "get", "--raw", "/api"], env=env, check=True)
+    expected = cluster_info()
+    addonmgr("gpu", env=env)
+    assert cluster_info() == expected and expected["certificate-authority-data"] == data
 
 
 @pytest.mark.parametrize(
