@@ -10,8 +10,10 @@ _IMMUTABLE = re.compile(
 _QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
 _DENIAL = re.compile(r"admission webhook .* denied the request|ValidatingAdmissionPolicy .* denied request")
 # The server's merge fails with a bare 500, whether for a repeated key or for a version that is gone.
+# If the object does not fit a version that `managedFields` names, the message starts with the field's path.
 _MERGE_FAILED = re.compile(
     r"failed to (create typed|create manager|convert|merge|prune|compare)|invalid group/version"
+    r"|^(errors:\s+)?\."
 )
 _UNKNOWN_FIELD = re.compile(r"typed patch object.*field not declared in schema", re.DOTALL)
 _NO_RIGHTS = re.compile(r'is forbidden: User ".*" cannot \w+ resource')

@@ -86,6 +86,56 @@ def test_a_version_that_the_crd_has_dropped(site, group, moved_first):
     assert_at_rest(site)
 
 
+@pytest.mark.parametrize(
+    ("maker", "defaults"),
+    [
+        ("addonmgr", {"tier": "gold"}),
+        ("addonmgr", {"tier": "gold", "zone": "a"}),
+        ("kubectl", {"tier": "gold"}),
+    ],
+)
+def test_a_move_to_a_version_with_new_defaults(site, group, maker, defaults):
+    old = {"size": {"type": "integer"}, "old": {"type": "integer"}}
+    new = old | {key: {"type": "string", "default": value} for key, value in defaults.items()}
+    both = crd(group, properties=old)
+    (v1,), (v2,) = both["spec"]["versions"], crd(group, properties=new)["spec"]["versions"]
+    both["spec"]["versions"] = [v1 | {"storage": False}, v2 | {"name": "v2"}]
+    path = f"/apis/{group}/%s/namespaces/{site.namespace}/widgets/gadget"
+
+    def edit(version, patch):
+        site.cluster.request(
+            "PATCH", path % version, patch, "application/merge-patch+json", fieldManager="op"
+        )
+
+    def move(version, size):
+        site.write("a.yaml", widget(group, spec={"size": size}) | {"apiVersion": f"{group}/{version}"})
+        assert f"+  size: {size}" in site.command("diff", code=1).out
+        assert site.sync().actions.keys() == {"gadget"}
+        live = site.cluster.request("GET", path % version)
+        return live["spec"], live["metadata"]["annotations"]["seen"]
+
+    site.write("crd.yaml", both)
+    site.sync()
+    first = widget(group, spec={"size": 1, "old": 1})
+    if maker == "kubectl":
+        site.kubectl("apply", "-f", "-", documents=[first])
+    else:
+        site.write("a.yaml", first)
+        site.sync()
+    for size in (2, 3):
+        # An operator that still writes v1 puts that version into managedFields again.
+        edit("v1", {"metadata": {"annotations": {"seen": str(size), f"round-{size}": ""}}})
+        assert move("v2", size) == ({"size": size} | defaults, str(size))
+    edit("v1", {"metadata": {"annotations": {"seen": "4"}}})
+    edit("v2", {"spec": {"size": 9}})
+    assert move("v2", 3) == ({"size": 3} | defaults, "4")
+    assert_at_rest(site)
+    assert move("v1", 4) == ({"size": 4}, "4")
+
+    site.write("a.yaml", widget(group, spec={"size": 5, "tier": "tin"}))
+    assert "field not declared in schema" in site.sync(code=1).objects["gadget"]["message"]
+
+
 def test_repeated_keys_give_what_kubectl_gives(site):
     def manifest(name):
         aliases = [{"ip": "192.0.2.1", "hostnames": [host]} for host in "ab"]
@@ -137,6 +187,50 @@ def test_only_what_makes_the_merged_object_invalid_is_removed(site):
     probe = pod["containers"][0]["readinessProbe"]
     assert "httpGet" in probe and "tcpSocket" not in probe and probe["periodSeconds"] == 7
     assert_at_rest(site)
+
+
+def test_of_what_only_another_writer_set_just_the_keys_in_the_way_go(site):
+    volumes = [{"name": name, "emptyDir": {}} for name in ("data", "logs")]
+    site.write("a.yaml", with_pod(volumes=volumes))
+    site.sync()
+    pod = pod_of(site)
+    mounts = [{"name": name, "mountPath": f"/{name}"} for name in ("data", "logs")]
+    pod["containers"][0] |= {
+        "resources": {"limits": {"cpu": "100m", "memory": "1Gi"}},
+        "securityContext": {"allowPrivilegeEscalation": False, "runAsUser": 7},
+    }
+    pod["containers"].append({"name": "sidecar", "image": "side:1", "volumeMounts": mounts})
+    site.edit("Deployment", "web", {"spec": {"template": {"spec": pod}}}, manager="tuner")
+
+    ours = {"resources": {"requests": {"cpu": "200m"}}, "securityContext": {"privileged": True}}
+    site.write("a.yaml", with_pod(container=ours, volumes=volumes[1:]))
+    shown = site.command("diff", code=1).out.splitlines()
+    assert not any(line.startswith("-") and "memory" in line for line in shown)
+    assert "/containers/0/resources/limits/cpu" in site.sync().objects["web"]["message"]
+    main, sidecar = pod_of(site)["containers"]
+    assert main["resources"] == {"requests": {"cpu": "200m"}, "limits": {"memory": "1Gi"}}
+    assert main["securityContext"] == {"privileged": True, "runAsUser": 7}
+    assert sidecar["volumeMounts"] == mounts[1:]
+    assert_at_rest(site)
+
+
+def test_a_required_key_does_not_take_its_map_with_it(site, group):
+    number = {"type": "integer"}
+    quota = {
+        "type": "object",
+        "required": ["a", "b"],
+        "properties": dict.fromkeys(("a", "b", "most"), number),
+    }
+    definition = crd(group, properties={"size": number, "quota": quota})
+    rule = "!has(self.quota) || !has(self.quota.most) || self.size <= self.quota.most"
+    (version,) = definition["spec"]["versions"]
+    version["schema"]["openAPIV3Schema"]["properties"]["spec"]["x-kubernetes-validations"] = [{"rule": rule}]
+    site.write("a.yaml", definition, widget(group, spec={"size": 5}))
+    site.sync()
+    edit = {"spec": {"size": 1, "quota": {"a": 1, "b": 1, "most": 2}}}
+    site.edit(f"Widget.{group}", "gadget", edit, manager="operator")
+    assert site.sync().objects["gadget"]["message"].endswith("is removed: /spec/quota/most")
+    assert site.get(f"Widget.{group}", "gadget")["spec"] == {"size": 5, "quota": {"a": 1, "b": 1}}
 
 
 def test_a_dropped_field_that_the_server_would_restore_goes(site):

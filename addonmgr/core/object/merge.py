@@ -9,7 +9,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import reduce
-from typing import Any
+from operator import getitem
+from typing import Any, cast
 
 from addonmgr.core.model import Json
 from addonmgr.core.object import fields
@@ -21,6 +22,12 @@ _OWNERLESS = {
     *(("f:metadata", f"f:{name}") for name in ("name", "namespace", "uid", "resourceVersion")),
 }
 _to_key = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
+
+
+_GUESSES = 32
+"""How many of the fields inside one value are tried one by one. Each takes a dry run."""
+IsEnough = Callable[[list[FieldPath]], bool]
+"""Whether the object is valid without these fields."""
 
 
 class Merge:
@@ -39,6 +46,7 @@ class Merge:
         entries = fields.absorbed(live, body["apiVersion"], unwanted) or fields.entries(live)
         ours = fields.tree_of(entry for entry in entries if fields.is_ours(entry))
         theirs = fields.tree_of(entry for entry in entries if not fields.is_ours(entry))
+        self._theirs = theirs
         self._declared: set[FieldPath] = set()
         self.result: Json = copy.deepcopy(self._mapping(live, body, ours, theirs, ()))
         # A replace is credited only with what it changes, and we also own what already was as declared.
@@ -47,7 +55,23 @@ class Merge:
         self.result["metadata"]["managedFields"] = [e | {"apiVersion": body["apiVersion"]} for e in entries]
 
     def without(self, paths: Collection[FieldPath]) -> Json:
-        return Merge(self._live, self._body, self._unwanted, paths).result
+        """Each is one of `kept`, or lies inside one."""
+        result = Merge(self._live, self._body, self._unwanted, paths).result
+        for path in paths:
+            if path not in self.kept and (place := fields.locate(result, path)):
+                del reduce(getitem, place[:-1], cast(Any, result))[place[-1]]
+        return result
+
+    def parts(self, path: FieldPath) -> list[FieldPath]:
+        """The keys or items of what others set. None where the server takes the value as one."""
+        tree, value = self._theirs, fields.value_at(self._live, path)
+        for step in path:
+            tree = next((below for name, below in tree.items() if _canonical(name) == step), {})
+        if isinstance(value, list):
+            return [(*path, _canonical(step)) for step in tree if step[:2] in ("k:", "v:")]
+        identity = json.loads(path[-1][2:]) if path[-1].startswith("k:") else ()
+        keys = value if isinstance(value, dict) and tree else ()
+        return [(*path, f"f:{key}") for key in keys if key not in identity]
 
     def _value(self, live: Any, new: Any, ours: Json | None, theirs: Json | None, path: FieldPath) -> Any:
         is_whole = not ours and not theirs and {} in (ours, theirs)
@@ -155,7 +179,7 @@ def _is_allocated(key: str, value: Any) -> bool:
     return is_address and value not in ("None", ["None"])
 
 
-def fewest(paths: list[FieldPath], is_enough: Callable[[list[FieldPath]], bool]) -> list[FieldPath]:
+def fewest(paths: list[FieldPath], is_enough: IsEnough) -> list[FieldPath]:
     """Of paths that are enough together, some of which none can be spared. It tries halves first."""
     needed, groups = paths, [paths]
     while groups:
@@ -165,6 +189,37 @@ def fewest(paths: list[FieldPath], is_enough: Callable[[list[FieldPath]], bool])
         elif half := len(group) // 2:
             groups += [group[:half], group[half:]]
     return needed
+
+
+def narrowed(
+    paths: list[FieldPath], parts: Callable[[FieldPath], list[FieldPath]], is_enough: IsEnough
+) -> list[FieldPath]:
+    """Of paths that are enough together, each gives way to those of its parts that do as well."""
+
+    def narrow(path: FieldPath, others: list[FieldPath]) -> list[FieldPath]:
+        def will_do(some: list[FieldPath]) -> bool:
+            return is_enough(others + some)
+
+        if not (group := next(filter(will_do, _choices(path, parts)), None)):
+            return [path]
+        needed = narrowed(fewest(group, will_do), parts, will_do)
+        # Rather than leave an empty shell.
+        return [path] if needed == parts(path) else needed
+
+    done: list[FieldPath] = []
+    for index, path in enumerate(paths):
+        done += narrow(path, done + paths[index + 1 :])
+    return done
+
+
+def _choices(path: FieldPath, parts: Callable[[FieldPath], list[FieldPath]]) -> list[list[FieldPath]]:
+    """All its parts. As some may be required, next each field inside it alone, and then all parts but one."""
+    inside = list(children := parts(path))
+    for each in inside:
+        inside += parts(each) if len(inside) < _GUESSES else ()
+    alone = ((each,) for each in inside[:_GUESSES])
+    but_one = (tuple(each for each in children if each != spared) for spared in children[:_GUESSES])
+    return [list(group) for group in dict.fromkeys([tuple(children), *alone, *but_one]) if group]
 
 
 def _numbered(items: list[Any], sample: str) -> dict[tuple[str, int], Any]:
@@ -185,4 +240,4 @@ def _numbered(items: list[Any], sample: str) -> dict[tuple[str, int], Any]:
 
 def _canonical(step: str) -> str:
     """The server escapes some characters that Python does not."""
-    return step[:2] + _to_key(json.loads(step[2:])) if step != "." else step
+    return step[:2] + _to_key(json.loads(step[2:])) if step[:2] in ("k:", "v:") else step

@@ -17,7 +17,7 @@ from addonmgr.core.object.drift import (
     would_change,
 )
 from addonmgr.core.object.fields import Choice, FieldPath
-from addonmgr.core.object.merge import Merge, fewest
+from addonmgr.core.object.merge import Merge, fewest, narrowed
 from addonmgr.core.object.order import is_custom
 from addonmgr.core.text import some
 from addonmgr.engine.settings import Settings
@@ -145,7 +145,7 @@ class Writer:
             return inherited(entry, path) or (reverting and fields.hand_edits(entry, path))
 
         require_owners(self._client, self._want.body(self._set_name))
-        if not dry_run:
+        if not dry_run and fields.chosen(obj, unwanted) and self._fits_its_versions(obj):
             obj = self._absorb(obj, unwanted)
         body = self.body_for(obj)
         merge = Merge(obj, body, unwanted)
@@ -192,7 +192,7 @@ class Writer:
                 suspects := next(filter(is_enough, merge.suspects(c.field for c in refusal.causes)), None)
             ):
                 raise
-        doomed = fewest(suspects, is_enough)
+        doomed = narrowed(fewest(suspects, is_enough), merge.parts, is_enough)
         return doomed, self._put(merge.without(doomed), dry_run=True)
 
     def _reset(self, merge: Merge, new: Json, seen: Json) -> bool:
@@ -203,6 +203,18 @@ class Writer:
             if refusal.status >= 429:
                 raise
             return False
+
+    def _fits_its_versions(self, obj: Json) -> bool:
+        """Each one that `managedFields` names. If not, the server drops all entries when they are patched."""
+        if all(entry.get("apiVersion") == obj["apiVersion"] for entry in fields.entries(obj)):
+            return True
+        try:
+            self._apply(self.body_for(obj), dry_run=True)
+        except Refused as refusal:
+            if not (refusal.cannot_merge or refusal.invalid):
+                raise
+            return not refusal.cannot_merge
+        return True
 
     def _absorb(self, obj: Json, choose: Choice) -> Json:
         entries = fields.absorbed(obj, self._want.manifest.api_version, choose)

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from addonmgr.core.object import fields
-from addonmgr.core.object.merge import Merge, fewest
+from addonmgr.core.object.merge import Merge, fewest, narrowed
 
 A, B, X = (f'k:{{"name":"{name}"}}' for name in "abx")
 ITEM = {".": {}, "f:name": {}}
@@ -47,6 +47,36 @@ def test_the_suspects_widen_from_the_refused_field():
     rings = [[path[-1] for path in ring] for ring in made.suspects(["spec.m.a"])]
     assert rings == [["f:near"], ["f:near", "f:far"]]
     assert made.without([("f:spec", "f:m", "f:near")])["spec"] == {"m": {"a": 1}, "far": 1}
+
+
+KEYS = {".": {}, "f:a": {}, "f:b": {}, "f:c": {}}
+ABC = dict.fromkeys("abc", 1)
+
+
+@pytest.mark.parametrize(
+    ("live", "theirs", "guilty", "required", "left"),
+    [
+        (ABC, KEYS, "b", "", {"a": 1, "c": 1}),
+        (ABC, KEYS, "b", "ac", {"a": 1, "c": 1}),
+        (ABC, KEYS, "bc", "a", {"a": 1}),
+        (ABC, KEYS, "abc", "", None),
+        (ABC, KEYS, "b", "b", None),
+        (ABC, {}, "b", "", None),
+        ({"x": ABC}, {"f:x": KEYS}, "ab", "", {"x": {"c": 1}}),
+        ({"x": ABC}, {"f:x": KEYS}, "a", "x", {"x": {"b": 1, "c": 1}}),
+        (named("ax"), {"f:l": {A: ITEM, X: ITEM}}, "x", "", named("a")),
+        ({"l": [{"name": "x", **ABC}]}, {"f:l": {X: ITEM | KEYS}}, "ab", "", {"l": [{"name": "x", "c": 1}]}),
+    ],
+)
+def test_only_the_keys_in_the_way_go(live, theirs, guilty, required, left):
+    made = merge({"m": live, "z": 1}, {"z": 2}, {"f:z": {}}, {"f:m": theirs})
+
+    def is_valid(paths):
+        spec = made.without(paths)["spec"]
+        has = {letter for letter in "abcx" if repr(letter) in repr(spec)}
+        return "m" not in spec or (has.isdisjoint(guilty) and has.issuperset(required))
+
+    assert made.without(narrowed(made.kept, made.parts, is_valid))["spec"].get("m") == left
 
 
 def test_no_more_is_removed_than_is_needed():
