@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -21,12 +23,12 @@ from addonmgr.core.model import (
     SourceFile,
     digest,
 )
-from addonmgr.core.object.normalise import Invalid, mappings_at, normalise
+from addonmgr.core.object.normalise import SUBSTITUTE_KEY, Invalid, mappings_at, normalise
 from addonmgr.core.object.redact import HIDDEN
 from addonmgr.source.interface import Origin, Parsed
 from addonmgr.source.settings.patches import patched
 from addonmgr.source.settings.scope import Rule, Scope
-from addonmgr.source.settings.variables import Substitution
+from addonmgr.source.settings.variables import Substitution, opts_out
 from addonmgr.source.yaml.documents import Document, Stray, Unreadable, documents
 from addonmgr.source.yaml.encrypted import CIPHERTEXT
 from addonmgr.source.yaml.objects import Found, Unusable, identity, lacks_identity, objects
@@ -40,6 +42,7 @@ _ENCRYPTED_VALUE = re.compile(r'(?<!\\)"' + re.escape(CIPHERTEXT.decode()))
 _STILL_ENCRYPTED = (
     "it holds a value that SOPS encrypted, in a file without its `sops` section: copy the whole file again"
 )
+_OR_OPT_OUT = f'; to fill in nothing in this object, annotate it {SUBSTITUTE_KEY}: "false"'
 encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 
 
@@ -95,12 +98,14 @@ class Builder:
         self._more = 0
         self._doubt: Block | None = None
         self._has_nameless = False
+        self._list_opts_out = False
 
     def add_all(self, found: Iterable[Document]) -> None:
         """Raises Unreadable."""
         for document in found:
             for each in objects(document):
                 if isinstance(each, Found):
+                    self._list_opts_out = each.body is not document.value and opts_out(document.value)
                     self.add(each)
                 else:
                     self._skip(each)
@@ -119,11 +124,11 @@ class Builder:
         self.is_blank = False
         origin, body, error = self.origin, found.body, ""
         line = origin.line or found.line
-        if self._fills_variables:
+        if self._fills_variables and not self._opts_out(body):
             substitution = Substitution(self._values)
             body = substitution.fill(body)
             if substitution.faults:
-                error = substitution.message
+                error = substitution.message + _OR_OPT_OUT
                 if place := substitution.place(self._texts, 1 if origin.line else found.line):
                     line, error = (
                         (line, f"in {place[0]}:{place[1]}, {error}") if origin.line else (place[1], error)
@@ -166,6 +171,18 @@ class Builder:
             hooks=tuple(sorted(self.hooks, key=lambda hook: (hook.weight, hook.manifest.name))),
         )
         return Parsed(file, frozenset(self._matched))
+
+    def _opts_out(self, body: Json) -> bool:
+        """A patch can add the mark, so that a vendor's file stays untouched, though patches come later."""
+        scope = self.origin.scope
+        ref = identity(body, scope.namespace)
+        rules = [rule for rule in scope.rules if rule.patch and rule.selects(ref)]
+        if any("substitute" in rule.patch for rule in rules):
+            for rule in rules:
+                # If it still fails once the variables are filled in, it is reported then.
+                with suppress(Invalid):
+                    body = patched(deepcopy(body), rule, scope.namespace)
+        return self._list_opts_out or opts_out(body)
 
     def _select(self, ref: Ref) -> tuple[list[Rule], bool]:
         rules = [rule for rule in self.origin.scope.rules if rule.selects(ref)]
@@ -224,10 +241,6 @@ class Builder:
                 if rule.patch:
                     substitution = Substitution(self._values) if scope.substitute else None
                     body = patched(body, rule, scope.namespace, substitution)
-            if scope.mirrors and ref.group_kind != SECRET:
-                from addonmgr.source.settings.images import rewrite
-
-                common["mirrored"] = rewrite(body, scope.mirrors)
             if self._may_hold_ciphertext and _ENCRYPTED_VALUE.search(encode(body)):
                 raise Invalid(_STILL_ENCRYPTED)
             mode, warnings = normalise(body, scope.mode)
@@ -235,6 +248,10 @@ class Builder:
             # Broken settings or a broken vars file may be all that is wrong with it.
             block = scope.error or Block(BlockKind.INVALID, self._hide(str(invalid)))
             return Manifest(api_version, *place, None, error=block, **common), []
+        if scope.mirrors and ref.group_kind != SECRET:
+            from addonmgr.source.settings.images import rewrite
+
+            common["mirrored"] = rewrite(body, scope.mirrors)
         content = encode(body).encode()
         runs_once = ref.group_kind == JOB and "ttlSecondsAfterFinished" in _mapping(body, "spec")
         # So that a node that has yet to get a new `ignore` is stale, and does not reset those fields.

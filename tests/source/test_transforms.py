@@ -27,6 +27,14 @@ VARS += 'vars: {A: a, N: 3, V: 1.10, ON: on, EMPTY: "", YAML: "a: b\\nkind: Secr
         ("${B:int:=2}", 2),
         ("${V:float}", 1.1),
         ("${ON:bool}", True),
+        ("${B:=www.${A}} ${A:=www.${N}}", "www.a a"),
+        ("${B:=${C:=${A}-${N}}.x}.y}", "a-3.x.y}"),
+        ("${A:=${UNSET}}", "a"),
+        ("${B:=${REF}} ${B:=$${A}} ${A:=$${A}}", "${A} ${A} a"),
+        ("${B:=${A%x}} ${A:=${A%x}} ${B:-${A}}", "${A%x} a ${B:-a}"),
+        ("${B:int:=${N}}", 3),
+        ("${B:int:=1}${N}", "13"),
+        pytest.param("${B:=" * 1100 + "x" + "}" * 1100, "x", id="deep"),
     ],
 )
 def test_variables_are_filled_in(tmp_path, text, value):
@@ -35,7 +43,14 @@ def test_variables_are_filled_in(tmp_path, text, value):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [("${HOME}", "HOME is not set"), ("${A:int}", "A must be a whole")]
+    ("text", "message"),
+    [
+        ("${HOME}", "HOME is not set"),
+        ("${A:int}", "A must be a whole"),
+        ("${B:=www.${HOME}}", "HOME is not set"),
+        ("${B:int:=${A}}", "B must be a whole"),
+        ("${A:=www.${N}", "A does not end"),
+    ],
 )
 def test_a_variable_at_fault_withholds_its_object_and_names_its_line(tmp_path, text, message):
     files = {
@@ -44,6 +59,77 @@ def test_a_variable_at_fault_withholds_its_object_and_names_its_line(tmp_path, t
     }
     found = by_name(scanned(tmp_path, files))
     assert (found["a"].error, found["b"].line) == (None, 11) and message in found["b"].error.message
+
+
+DASHBOARD = "data: {k: '${SOURCE} ${A} $${A}'}\n"
+AS_WRITTEN = {"k": "${SOURCE} ${A} $${A}"}
+OPT_OUT = "addonmgr/substitute: 'false'"
+
+
+@pytest.mark.parametrize("field", ["labels", "annotations"])
+@pytest.mark.parametrize("mark", [OPT_OUT, "kustomize.toolkit.fluxcd.io/substitute: disabled"])
+def test_one_object_opts_out_of_variables(tmp_path, field, mark):
+    text = manifest("board", f"  {field}: {{{mark}}}\n{DASHBOARD}") + "---\n" + manifest("${A}")
+    found = bodies(scanned(tmp_path, {"addonmgr.yaml": VARS, "a.yaml": text}))
+    assert found.keys() == {"board", "a"} and found["board"]["data"] == AS_WRITTEN
+
+
+@pytest.mark.parametrize(
+    ("mark", "message"),
+    [
+        (
+            "labels: {addonmgr/substitute: false}",
+            'label addonmgr/substitute is False: use "true" or "false"',
+        ),
+        ("annotations: {addonmgr/substitute: disabled}", "annotation addonmgr/substitute is 'disabled': use"),
+        ("annotations: {addonmgr/substitute: 'true'}", "the variable SOURCE is not set"),
+        ("labels: {kustomize.toolkit.fluxcd.io/substitute: enabled}", "the variable SOURCE is not set"),
+    ],
+)
+def test_any_other_mark_leaves_an_error_that_says_how_to_opt_out(tmp_path, mark, message):
+    files = {"addonmgr.yaml": VARS, "a.yaml": manifest("board", f"  {mark}\n{DASHBOARD}")}
+    said = by_name(scanned(tmp_path, files))["board"].error.message
+    assert said.startswith(message) and "addonmgr/substitute" in said and '"false"' in said
+
+
+def test_a_list_opts_out_whole_or_item_by_item(tmp_path):
+    def listed(mark, *items):
+        return json.dumps({"apiVersion": "v1", "kind": "ConfigMapList", "metadata": mark, "items": items})
+
+    def item(name, **mark):
+        return {"metadata": {"name": name, **mark}, "data": {"k": "${A}"}}
+
+    mark = {"labels": {"addonmgr/substitute": "false"}}
+    text = listed(mark, item("a"), item("b")) + "\n---\n" + listed({}, item("c"), item("d", **mark))
+    found = bodies(scanned(tmp_path, {"addonmgr.yaml": VARS, "a.yaml": "---\n" + text}))
+    assert [found[name]["data"]["k"] for name in "abcd"] == ["${A}", "${A}", "a", "${A}"]
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        f"{{metadata: {{annotations: {{{OPT_OUT}}}}}}}",
+        "[{op: add, path: /metadata/labels/addonmgr~1substitute, value: 'false'}]",
+    ],
+)
+def test_a_patch_opts_a_vendors_object_out_and_keeps_its_own_variables(tmp_path, patch):
+    team = "{metadata: {labels: {team: '${A}'}}}"
+    patches = f"patches: [{{target: {{}}, patch: {team}}}, {{target: {{name: board}}, patch: {patch}}}]"
+    found = bodies(
+        scanned(tmp_path, {"addonmgr.yaml": VARS + patches, "a.yaml": manifest("board", DASHBOARD)})
+    )
+    assert (found["board"]["data"], found["board"]["metadata"]["labels"]["team"]) == (AS_WRITTEN, "a")
+
+
+def test_what_a_kustomization_generates_opts_out(tmp_path, programs):
+    generator = f"{{name: board, files: [k], options: {{annotations: {{{OPT_OUT}}}}}}}"
+    files = {
+        "app/addonmgr.yaml": VARS + "kustomize: .",
+        "app/kustomization.yaml": f"configMapGenerator: [{generator}, {{name: other, literals: ['k=${{A}}']}}]",
+        "app/k": AS_WRITTEN["k"],
+    }
+    found = {name.partition("-")[0]: body["data"] for name, body in bodies(scanned(tmp_path, files)).items()}
+    assert found == {"board": AS_WRITTEN, "other": {"k": "a"}}
 
 
 @pytest.mark.parametrize("name", ["${B}", "${B:=a/b}"])

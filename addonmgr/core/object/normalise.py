@@ -34,6 +34,8 @@ BOOKKEEPING = (
     "deprecated.daemonset.template.generation",
 )
 """Annotations that kubectl and controllers keep for themselves."""
+SUBSTITUTE_KEY = "addonmgr/substitute"
+"""As a label or an annotation, "false" keeps variables out of its object."""
 _EXPORTED = {"labels": (SET_LABEL,), "annotations": BOOKKEEPING}
 _WEBHOOKS = ("webhooks", "clientConfig")
 _CA_BUNDLE_HOLDERS: dict[GroupKind, tuple[str, ...]] = {
@@ -88,18 +90,22 @@ def _normalise_metadata(metadata: Json, default_mode: Mode | None) -> Mode | Non
         raise Invalid(f"label {MODE_LABEL}: {error}") from None
     if mode:
         labels[MODE_LABEL] = mode.value
-    for key in (PRUNE_ANNOTATION, PAUSED_ANNOTATION):
-        if key in annotations:
-            value = annotations[key]
-            if not isinstance(value, str) or value.lower() not in ("true", "false"):
-                raise Invalid(f'annotation {key} is {value!r}: use "true" or "false", in quotes')
-            annotations[key] = value.lower()
+    _normalise_switches(annotations, "annotation", PRUNE_ANNOTATION, PAUSED_ANNOTATION, SUBSTITUTE_KEY)
+    _normalise_switches(labels, "label", SUBSTITUTE_KEY)
     for field, values in (("labels", labels), ("annotations", annotations)):
         kept = {k: v for k, v in values.items() if v is not None and k not in _EXPORTED[field]}
         _require_strings(kept, f"metadata.{field}")
         if kept:
             metadata[field] = kept
     return mode
+
+
+def _normalise_switches(marks: Json, what: str, *keys: str) -> None:
+    for key in filter(marks.__contains__, keys):
+        value = marks[key]
+        if not isinstance(value, str) or value.lower() not in ("true", "false"):
+            raise Invalid(f'{what} {key} is {value!r}: use "true" or "false", in quotes')
+        marks[key] = value.lower()
 
 
 def _take_mapping(parent: Json, field: str) -> Json:

@@ -7,13 +7,15 @@ from contextlib import suppress
 from typing import Any
 
 from addonmgr.core.model import Problem
+from addonmgr.core.object.normalise import SUBSTITUTE_KEY, mappings_at
 from addonmgr.source.settings.scope import FolderSettings, Variables
 from addonmgr.source.yaml.documents import Unreadable, documents
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_REFERENCE = re.compile(
-    rf"\$\$\{{|\$\{{(?P<name>{NAME})(?::(?P<type>int|float|bool))?(?::=(?P<default>[^}}]*))?\}}"
-)
+_START = re.compile(rf"\$\$\{{|\$\{{(?P<name>{NAME})(?::(?P<type>int|float|bool))?(?:\}}|(?P<default>:=))")
+"""The escape, a reference that has no default, or one up to its default."""
+_BRACES = re.compile(r"\$\{|\}")
+_FLUX_KEY = "kustomize.toolkit.fluxcd.io/substitute"
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -29,15 +31,15 @@ class Substitution:
         if isinstance(value, list):
             return [self.fill(item) for item in value]
         if isinstance(value, dict):
-            filled = {_REFERENCE.sub(self._text, key): self.fill(item) for key, item in value.items()}
+            filled = {self._text(key): self.fill(item) for key, item in value.items()}
             if len(filled) < len(value):
                 self.faults["${"] = "two keys of one mapping are the same once their variables are filled in"
             return filled
         if not isinstance(value, str) or "${" not in value:
             return value
-        if (whole := _REFERENCE.fullmatch(value)) and whole["type"]:
+        if (whole := _START.match(value)) and whole["type"] and _end(whole) == len(value):
             return self._typed(whole)
-        return _REFERENCE.sub(self._text, value)
+        return self._text(value)
 
     @property
     def message(self) -> str:
@@ -52,21 +54,36 @@ class Substitution:
                     return file, number
         return None
 
-    def _text(self, reference: re.Match[str]) -> str:
-        name, default = reference["name"], reference["default"]
-        if not name:
-            return "${"
-        if default is not None:
-            return self._values.get(name) or default
-        if name not in self._values:
-            self.faults[reference[0]] = (
-                f"the variable {name} is not set: "
-                f"add it to `vars` or the vars file, or write $${{{name}}} for the text"
-            )
-        return self._values.get(name, reference[0])
+    def _text(self, text: str) -> str:
+        """A default is filled in like any text, but only if it is used. A variable's value never is."""
+        parts, spans = [], [(0, len(text))]
+        while spans:
+            start, stop = spans.pop()
+            if not (found := _START.search(text, start, stop)):
+                parts.append(text[start:stop])
+                continue
+            parts.append(text[start : found.start()])
+            name, end = found["name"], _end(found)
+            spans.append((end or stop, stop))
+            if not name:
+                parts.append("${")
+            elif not end:
+                self.faults[found[0]] = f"the default of the variable {name} does not end: add a }}"
+                parts.append(text[found.start() : stop])
+            elif found["default"] and not self._values.get(name):
+                spans.append((found.end(), end - 1))
+            elif name in self._values:
+                parts.append(self._values[name])
+            else:
+                self.faults[found[0]] = (
+                    f"the variable {name} is not set: "
+                    f"add it to `vars` or the vars file, or write $${{{name}}} for the text"
+                )
+                parts.append(found[0])
+        return "".join(parts)
 
     def _typed(self, reference: re.Match[str]) -> object:
-        text, kind = self._text(reference), reference["type"]
+        text, kind = self._text(reference.string), reference["type"]
         with suppress(KeyError, ValueError):
             if kind == "bool":
                 return _BOOLEANS[text.lower()]
@@ -74,7 +91,29 @@ class Substitution:
                 return int(text) if kind == "int" else number
         wanted = {"bool": "true or false", "int": "a whole number", "float": "a number"}[kind]
         self.faults.setdefault(reference[0], f"the variable {reference['name']} must be {wanted}")
-        return reference[0]
+        return reference.string
+
+
+def _end(reference: re.Match[str]) -> int | None:
+    """The position after its closing brace. As in Flux, only `${` opens another level."""
+    if not reference["default"]:
+        return reference.end()
+    depth = 1
+    for brace in _BRACES.finditer(reference.string, reference.end(), reference.endpos):
+        depth += -1 if brace[0] == "}" else 1
+        if not depth:
+            return brace.end()
+    return None
+
+
+def opts_out(body: object) -> bool:
+    """A mistyped value of our own key counts, so that the one error is about that value."""
+    return any(
+        str(marks.get(_FLUX_KEY)).lower() == "disabled"
+        or (marks.get(SUBSTITUTE_KEY) is not None and str(marks[SUBSTITUTE_KEY]).lower() != "true")
+        for field in ("labels", "annotations")
+        for marks in mappings_at(body, "metadata", field)
+    )
 
 
 def as_variables(mapping: object) -> Variables:
