@@ -6,8 +6,9 @@ from functools import partial
 
 from addonmgr.core.block import BlockKind
 from addonmgr.core.model import CLAIM, CRD, NAMESPACE, Mode, Ref
-from addonmgr.core.object.catalog import Desired
-from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.core.object.catalog import Desired, Owner
+from addonmgr.core.object.origin import Origin
+from addonmgr.core.object.outcome import Outcome, State, unused_copy
 from addonmgr.core.object.record import Record, is_applied
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
@@ -52,6 +53,8 @@ class Reconciler:
         self._notes: Mapping[Ref, Outcome] = {}
         self._undecided: set[str] = set()
         self._unsaved: Mapping[str, Unsaved] = {}
+        self._left: set[Ref] = set()
+        """The CRDs that were left. Whose they are may become known with the rest of their chart."""
         self._revisions_read = -1
         self._dry_runs_seen: object = None
 
@@ -92,6 +95,10 @@ class Reconciler:
         record = self._inventory.get(ref)
         self.prunes.track(ref, record, is_going=bool(record and self._is_going(ref, record)))
         self.add(self._catalog.note_autoscaler(ref, record.scales if record else ()))
+        if ref.group_kind == CRD:
+            (self._left.add if record and record.left else self._left.discard)(ref)
+            owner = Owner(Origin(*record.origin), record.file, record.digest) if record else None
+            self.add(self._catalog.note_owner(ref, owner))
 
     def show(self, notes: Mapping[Ref, Outcome]) -> None:
         """What the directory and the hooks have to say. A note takes the place of a plain `synced`."""
@@ -144,7 +151,7 @@ class Reconciler:
         woken |= queue.unpark(REVISIONS) if self._revisions.version != self._revisions_read else set()
         if self._dry_runs_seen != (seen := (self.applies.dry_runs.version, self._running.state)):
             self._dry_runs_seen = seen
-            woken |= queue.unpark(_DRY_RUN)
+            woken |= queue.unpark(_DRY_RUN) | self._left
         self._undecided, self._revisions_read = undecided, self._revisions.version
         self.add(sorted(woken))
 
@@ -163,8 +170,9 @@ class Reconciler:
         note, record, want = self._notes.get(ref), self._inventory.get(ref), self._catalog.desired(ref)
         addon = want.manifest.addon if want else record and self._running.addon_of(record)
         if (addon or note) and not self._settings.covers(addon or (note and note.addon)):
-            # It is only looked at, and only for what depends on it.
-            is_awaited = want and self.applies.health.is_awaited(want)
+            # It is only looked at, and only for what depends on it or shares it.
+            is_shared = any(self._settings.covers(each.addon) for each in self._catalog.claims(ref))
+            is_awaited = want and (is_shared or self.applies.health.is_awaited(want))
             self._conclude(filter(None, [self.applies.plan(want, now)] if want and is_awaited else ()))
             if not is_awaited:
                 self._queue.cancel(ref)
@@ -226,7 +234,7 @@ class Reconciler:
             record = self._inventory.get(ref)
             if record and record.warnings and not (outcome.action or outcome.warnings):
                 outcome = outcome._replace(warnings=record.warnings)
-            outcome = self._with_its_cause(outcome, record)
+            outcome = self._with_other_copies(self._with_its_cause(outcome, record))
         runs, note = outcome.state in (State.SYNCED, State.CUSTOMISED), self._note_for(outcome)
         # An error in the files here is more to the point than what became of the stored manifest.
         if not (note and (runs or note.state is State.FAILED)):
@@ -235,6 +243,13 @@ class Reconciler:
         if outcome.action:
             self._outcomes.enter(outcome)
         self._outcomes.enter(note._replace(health=outcome.health, uid=outcome.uid, runs=runs))
+
+    def _with_other_copies(self, outcome: Outcome) -> Outcome:
+        want = self._catalog.desired(outcome.ref) if outcome.ref.group_kind == CRD else None
+        if not (want and want.passed_over):
+            return outcome
+        warnings = *outcome.warnings, *map(unused_copy, want.passed_over)
+        return outcome._replace(warnings=warnings, passed_over=want.passed_over)
 
     def _with_its_cause(self, outcome: Outcome, record: Record | None) -> Outcome:
         """For a manifest that a pause or a refused dry run keeps from being applied."""

@@ -3,7 +3,7 @@
 import json
 
 from addonmgr.core.identity import Identity
-from addonmgr.core.model import Manifest, Mode, Ref, digest
+from addonmgr.core.model import CRD, Manifest, Mode, Ref, digest
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.record import Record
@@ -18,6 +18,12 @@ def manifest(
     content = json.dumps({"metadata": {"name": name}, "data": body}).encode()
     more = {"mode": Mode.RECONCILE, "line": 1} | more
     return Manifest(api_version, kind, name, namespace, file, content=content, digest=digest(content), **more)
+
+
+def crd_copy(file, body="v1", chart="demo", version="1.0.0", **more):
+    """From a chart's crds/."""
+    facts = {"chart_namespace": "home", "chart_version": version, "template": f"{chart}/crds/a.yaml"} | more
+    return manifest(kind=CRD[1], api_version=f"{CRD[0]}/v1", file=file, body=body, **facts)
 
 
 def want(ref=REF, ignored=(), **more):

@@ -108,7 +108,7 @@ STATE = SetState(
     nodes={"a": NodeState(True, 0), "b": NodeState()},
 )
 
-CREATED = RECORD._replace(creator="app")
+CREATED = RECORD._replace(creator="app", origin=("app/addonmgr.yaml", "demo", "1.0.0"), left=True)
 GUARDED = replace(
     POLICY, rolls_back=True, fail_after=1.5, rolls_back_past_hooks=True, restarts_on_change=True
 )

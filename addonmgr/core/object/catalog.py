@@ -17,6 +17,7 @@ from addonmgr.core.model import (
     Ref,
     within,
 )
+from addonmgr.core.object.origin import Origin
 from addonmgr.core.object.outcome import with_template
 
 Key = TypeVar("Key")
@@ -38,6 +39,10 @@ class Desired(NamedTuple):
     """Its namespace is a chart's, and is created if it is missing."""
     pause: str = ""
     """Why nothing of its addon is written."""
+    passed_over: tuple[str, ...] = ()
+    """The charts that have a differing copy of it in crds/, by their files."""
+    release: str = ""
+    """For a copy from crds/: the name of its chart's release, once that is rendered."""
 
     def body(self, set_name: str) -> Json:
         """As it is sent."""
@@ -60,6 +65,20 @@ class Desired(NamedTuple):
         return None
 
 
+class Owner(NamedTuple):
+    """What the inventory says about whose copy of a CRD counts."""
+
+    origin: Origin = Origin()
+    file: str = ""
+    digest: str = ""
+
+    def likeness(self, copy: Manifest) -> tuple[int, ...]:
+        """A folder may have been renamed since. Where nothing tells, the fullest copy is the best guess."""
+        is_same_chart = Origin.of(copy).chart == self.origin.chart
+        marks = copy.file == self.origin.file, copy.file == self.file, copy.digest == self.digest
+        return *marks, is_same_chart, len(copy.content)
+
+
 class Catalog:
     def __init__(self, default_namespace: str) -> None:
         self.definitions: dict[GroupKind, Ref] = {}
@@ -76,6 +95,7 @@ class Catalog:
         self._shared: set[Ref] = set()
         self._autoscalers: Counter[Ref] = Counter()
         self._recorded_targets: dict[Ref, Ref] = {}
+        self._owners: dict[Ref, Owner] = {}
 
     def __contains__(self, ref: object) -> bool:
         return ref in self._claims
@@ -109,8 +129,9 @@ class Catalog:
 
     def why_not(self, manifest: Manifest) -> Block | None:
         """It may also be that another file declares the object differently."""
-        if self._shared and not manifest.error and (ref := self.locate(manifest)) in self._shared:
-            manifest = _one_of(self._claims[ref])
+        may_clash = self._shared and not (manifest.error or manifest.is_from_crds)
+        if may_clash and (ref := self.locate(manifest)) in self._shared:
+            manifest = _one_of(self._claims[ref], Owner())
         return manifest.error or (None if manifest.mode else NO_MODE)
 
     def below(self, folder: str) -> Iterator[tuple[Ref, Manifest]]:
@@ -135,6 +156,13 @@ class Catalog:
         if old:
             tally(self._autoscalers, old, -1)
         return [] if old == new else [target for target in (old, new) if target]
+
+    def note_owner(self, crd: Ref, owner: Owner | None) -> list[Ref]:
+        """Returns the CRD if another copy of it counts now."""
+        before = self.desired(crd)
+        self._owners.pop(crd, None)
+        self._owners |= {crd: owner} if owner else {}
+        return [crd] if _differs(before, self.desired(crd)) else []
 
     def move_to(self, default_namespace: str) -> list[Ref]:
         if default_namespace == self._default_namespace:
@@ -188,9 +216,13 @@ class Catalog:
     def desired(self, ref: Ref) -> Desired | None:
         if not (claims := self._claims.get(ref)):
             return None
-        manifest = claims[0] if len(claims) == 1 else _one_of(claims)
+        manifest = claims[0] if len(claims) == 1 else _one_of(claims, self._owners.get(ref, Owner()))
         scaled = (REPLICAS,) if self._autoscalers.get(ref) else ()
-        return Desired(ref, manifest, manifest.policy.ignore + manifest.set_once + scaled)
+        want = Desired(ref, manifest, manifest.policy.ignore + manifest.set_once + scaled)
+        if not claims[1:]:
+            return want
+        copies = (each.file for each in claims if each.is_from_crds and each.content != manifest.content)
+        return want._replace(passed_over=tuple(dict.fromkeys(copies)))
 
 
 def tally(counts: Counter[Key], key: Key, sign: int) -> None:
@@ -214,14 +246,20 @@ def _place(manifest: Manifest) -> str:
     return with_template(f"{manifest.file}:{manifest.line}", manifest.template)
 
 
-def _one_of(claims: tuple[Manifest, ...]) -> Manifest:
-    first = claims[0]
+def _one_of(claims: tuple[Manifest, ...], owner: Owner) -> Manifest:
+    """A copy from crds/ is only an offer: it yields to any other manifest, and to its owner's."""
     if broken := next((claim for claim in claims if claim.error), None):
         return broken
-    if other := next((claim for claim in claims if claim.content != first.content), None):
+    if not (rivals := [claim for claim in claims if not claim.is_from_crds]):
+        # Within one chart the first counts, as under Helm.
+        firsts = {claim.file: claim for claim in reversed(claims)}
+        rivals = [max(reversed(firsts.values()), key=owner.likeness)]
+    first = rivals[0]
+    if other := next((claim for claim in rivals if claim.content != first.content), None):
         here, there = _place(first), _place(other)
         who = f"{here} declares it twice" if here == there else f"{here} and {there} both declare it"
         message = f"{who}, differently, so neither is applied; remove one"
         return replace(first, error=Block(BlockKind.INVALID, message))
     # Of identical copies, the one that promises the most care.
-    return max(claims, key=lambda claim: (claim.policy.paused, claim.admission))
+    identical = (claim for claim in (*rivals, *claims) if claim.content == first.content)
+    return max(identical, key=lambda claim: (claim.policy.paused, claim.admission))

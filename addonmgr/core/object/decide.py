@@ -8,7 +8,7 @@ from addonmgr.core.model import PAUSED_ANNOTATION, SETTINGS_FILE, Mode
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.outcome import Action, State
-from addonmgr.core.object.record import Record
+from addonmgr.core.object.record import Record, is_left
 
 PAUSED_FOLDER = f"its folder has `paused: true` in {SETTINGS_FILE}; remove that to resume"
 PAUSED_OBJECT = f"it is annotated {PAUSED_ANNOTATION}=true; remove the annotation to resume"
@@ -101,7 +101,11 @@ def _for_reconciled(want: Desired, record: Record, live: Live) -> Act | Rest:
             "recreating it failed and the old object was put back; "
             "it is not tried again until the manifest changes",
         )
-    if record.uid != live.uid:
+    if is_left(record, want, live):
+        return Rest(State.SYNCED)
+    if record.left and record.uid == live.uid and live.fields:
+        return Act(Step.APPLY, Action.UPDATED, "it had been left as it was")
+    if record.uid != live.uid or record.left:
         if live.fields and record.uid == "":
             return Act(Step.APPLY, Action.UPDATED, "the inventory had no record of it")
         return Act(Step.APPLY, Action.ADOPTED, "it exists, and this set had not applied it")

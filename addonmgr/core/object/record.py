@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from addonmgr.core.model import Mode
+from addonmgr.core.model import CRD, Mode
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.live import Live
+from addonmgr.core.object.origin import Origin
 
 
 class Record(NamedTuple):
@@ -40,6 +41,10 @@ class Record(NamedTuple):
     """Its manifest went together with that of a custom resource, which has to be gone first."""
     creator: str = ""
     """The addon that created it. Empty for one that was adopted."""
+    origin: tuple[str, ...] = ()
+    """For a CRD of this set: the `Origin` of what it holds, if that is known."""
+    left: bool = False
+    """Its manifest is a copy from crds/, which was not written over it. `warnings` says why."""
 
 
 def is_applied(record: Record | None, want: Desired) -> bool:
@@ -72,6 +77,10 @@ def synced(record: Record | None, want: Desired, plural: str, live: Live) -> Rec
     if not reconciled and manifest.runs_once and record.digest and record.uid == live.uid:
         # The changed manifest has yet to run.
         return record._replace(fields="")
+    origin = record.origin if record.uid == live.uid else ()
+    # A revision that an earlier release stored does not say which chart a copy is from.
+    if reconciled and manifest.group_kind == CRD and (manifest.chart_version or not manifest.is_from_crds):
+        origin = Origin.of(manifest)
     return record._replace(
         mode=str(manifest.mode),
         uid=live.uid,
@@ -81,13 +90,40 @@ def synced(record: Record | None, want: Desired, plural: str, live: Live) -> Rec
         ignored=want.ignored,
         refused="",
         creator=record.creator if record.uid in ("", live.uid) else "",
-        warnings=record.warnings if record.digest == manifest.digest else (),
+        warnings=record.warnings if record.digest == manifest.digest and not record.left else (),
+        origin=origin,
+        left=False,
     )
+
+
+def left(record: Record, want: Desired, live: Live, origin: Origin | None, reason: str) -> Record:
+    """It counts as applied, so that nothing waits for it. Without an `origin` it is someone else's."""
+    return record._replace(
+        uid=live.uid,
+        digest=want.manifest.digest,
+        fields="" if origin is None else record.fields,
+        stamp=_judged(want, live),
+        creator="" if origin is None else record.creator,
+        warnings=(reason,),
+        origin=origin if origin and origin.file else (),
+        left=True,
+    )
+
+
+def is_left(record: Record | None, want: Desired, live: Live) -> bool:
+    """Whether it was left, and nothing that bears on that has changed since."""
+    if not (record and record.left and is_applied(record, want)):
+        return False
+    return (record.uid, record.stamp) == (live.uid, _judged(want, live))
+
+
+def _judged(want: Desired, live: Live) -> str:
+    return " ".join((live.resource_version, want.release, *Origin.of(want.manifest)))
 
 
 def at_rest(record: Record | None, want: Desired, plural: str, in_sync: Live | None) -> Record | None:
     """When there is nothing to send, which can also mean that the object is paused or blocked."""
-    if in_sync:
+    if in_sync and not is_left(record, want, in_sync):
         return synced(record, want, plural, in_sync)
     return record and (record if want.pause else noted(record, want, plural))
 

@@ -178,6 +178,12 @@ def belongs_to_another_set(c: Candidate) -> Keep | None:
     return None
 
 
+def was_left_to_its_owner(c: Candidate) -> Keep | None:
+    if c.record.left and c.live.set_name != c.around.me.set_name:
+        return Keep("this set never applied it", forget=True)
+    return None
+
+
 def outlasts_a_rollback(c: Candidate) -> Keep | None:
     is_undone = c.created_by_upgrade is not None
     if c.ref.group_kind in PROTECTED and (c.is_rolled_back or is_undone):
@@ -300,6 +306,7 @@ RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
     awaits_its_successor,
     is_another_object,
     belongs_to_another_set,
+    was_left_to_its_owner,
     outlasts_a_rollback,
     has_a_pre_delete_hook,
     is_ensured,

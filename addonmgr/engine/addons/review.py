@@ -182,10 +182,16 @@ class Review:
         if self.is_contested(case) and not self.unsaved[case.name].is_command:
             case.is_current = False
         if addon and not case.is_current:
-            case.changed = {catalog.locate(e): e for e in addon.objects if not (wanted and wanted.has(e))}
+            new = (each for each in addon.objects if not (wanted and wanted.has(each)))
+            case.changed = {catalog.locate(each): each for each in new if not self._is_offer(name, each)}
         if wanted and not case.is_current and directory.addons:
             case.moved = list(self._moved(case, wanted))
         return case
+
+    def _is_offer(self, name: str, manifest: Manifest) -> bool:
+        """A copy from crds/ takes nothing from another addon that has the CRD, and undoes nothing of it."""
+        ref = self.directory.catalog.locate(manifest) if manifest.is_from_crds else None
+        return bool(ref and any(each.addon != name for each in self.running.wanted_catalog.claims(ref)))
 
     def _moved(self, case: Case, wanted: Addon) -> Iterator[Ref]:
         """What another addon wants already does not hurry a removal."""
@@ -228,7 +234,7 @@ class Review:
     def _neighbours_blocks(self, case: Case) -> Iterator[Block]:
         for ref, manifest in case.changed.items():
             for claim in self.running.wanted_catalog.claims(ref):
-                if (donor := self.cases.get(claim.addon)) and donor is not case:
+                if (donor := self.cases.get(claim.addon)) and donor is not case and not claim.is_from_crds:
                     is_shared = any(e.addon == donor.local for e in self.directory.catalog.claims(ref))
                     if not (is_shared and claim.digest == manifest.digest):
                         yield from _donors_block(donor, claim)

@@ -13,7 +13,8 @@ from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.order import is_custom
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.engine.addons.dependencies import Progress
-from addonmgr.engine.apply.job import Job, outcome_of
+from addonmgr.engine.apply.holders import HeldByHelm
+from addonmgr.engine.apply.job import Job, outcome_of, with_release
 from addonmgr.engine.apply.task import ApplyTask
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.outcomes import Result
@@ -67,6 +68,7 @@ class DryRun:
             )
             if not (is_standing or (is_custom(ref.group_kind) and (follows or ref.group_kind in redefined))):
                 sensitive = want.manifest.sensitive or bool(record and record.sensitive)
+                want = with_release(want, running)
                 self._plan(want._replace(manifest=replace(want.manifest, sensitive=sensitive)), has_hooks)
 
     def _plan(self, want: Desired, has_hooks: bool) -> None:
@@ -120,7 +122,7 @@ class DryRun:
             for ref, result in results.items()
             if (error := result.error)
             and not error.retry_after
-            and holds_back(self._refusal(ref, error), upgrade)
+            and (isinstance(error, HeldByHelm) or holds_back(self._refusal(ref, error), upgrade))
         }
 
     def _refusal(self, ref: Ref, error: KubeError) -> Refusal:

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable
 
 from addonmgr.core.health.conditions import HEALTHY, Health, has_status
 from addonmgr.core.model import Ref, within
-from addonmgr.core.object.catalog import Desired
+from addonmgr.core.object.catalog import Catalog, Desired
 from addonmgr.core.object.live import Live
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Purpose, Settings
 
 
 class HealthCache:
-    def __init__(self, settings: Settings, awaited: Callable[[], Iterable[str]]) -> None:
+    def __init__(self, settings: Settings, catalog: Catalog, awaited: Callable[[], Iterable[str]]) -> None:
         """`awaited` gives the folders that something depends on."""
-        self._settings = settings
+        self._settings, self._catalog = settings, catalog
         self._awaited = awaited
         self._read: dict[Ref, tuple[str, Health]] = {}
         """With the resourceVersion at which it was read."""
@@ -24,7 +24,8 @@ class HealthCache:
         return self.is_awaited(want) or want.manifest.policy.rolls_back
 
     def is_awaited(self, want: Desired) -> bool:
-        return any(within(want.manifest.file, folder) for folder in self._awaited())
+        claims = want.manifest, *self._catalog.claims(want.ref)
+        return any(within(each.file, folder) for folder in self._awaited() for each in claims)
 
     def get(self, ref: Ref, live: Live | None) -> Health | None:
         """None if the object has to be read."""

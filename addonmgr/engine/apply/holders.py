@@ -2,11 +2,22 @@
 
 from dataclasses import dataclass
 
+from addonmgr.core.model import SETTINGS_FILE, Json
+from addonmgr.core.object import crd_copy
+from addonmgr.core.object import record as records
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.live import Live
+from addonmgr.core.object.origin import Origin
+from addonmgr.core.timestamps import seconds
 from addonmgr.engine.settings import Settings
+from addonmgr.kube import helm_release
 from addonmgr.kube.errors import KubeError
+from addonmgr.kube.helm_crds import installing_chart
 from addonmgr.store.store import Store
+
+
+class HeldByHelm(KubeError):
+    permanent = True
 
 
 @dataclass
@@ -27,3 +38,45 @@ class Holders:
             # No event comes when the other set lets go, so the daemon has to keep asking.
             error.permanent, error.retry_after = not self.settings.daemon, 2.0
             raise error
+        manifest, theirs = self.want.manifest, live.helm_release
+        is_anothers = manifest.chart_release and theirs != (manifest.chart_namespace, manifest.chart_release)
+        if theirs and is_anothers and helm_release.records(self.store.client, *theirs):
+            namespace, name = theirs
+            also = f" and `namespace: {namespace}`" * (namespace != manifest.chart_namespace)
+            raise HeldByHelm(
+                f"it belongs to Helm release {name} in namespace {namespace}; to take that release over, "
+                f"set `releaseName: {name}`{also} in {SETTINGS_FILE}, or else `exclude` the object"
+            )
+
+    def leave_crd(self, crd: Json, live: Live, plural: str) -> str:
+        """Why a copy from crds/ is not written over this CRD, or "". That is put on record."""
+        want, inventory = self.want, self.store.inventory
+        origin = self._origin(crd, live)
+        if origin is None:
+            reason = crd_copy.someone_elses(crd, live, self.settings.me.set_name)
+        else:
+            reason = crd_copy.why_not_over(want.manifest, crd, origin)
+        if reason and not self.settings.preview:
+            inventory.update(
+                want.ref,
+                lambda old: records.left(records.noted(old, want, plural), want, live, origin, reason),
+            )
+        return reason
+
+    def _origin(self, crd: Json, live: Live) -> Origin | None:
+        """None if it is someone else's."""
+        manifest, record = self.want.manifest, self.store.inventory.get(self.want.ref)
+        if live.set_name not in ("", self.settings.me.set_name):
+            return None
+        if record and record.uid == live.uid and (record.origin or record.fields):
+            return Origin(*record.origin)
+        if live.set_name:
+            return Origin()
+        release, writers = (manifest.chart_namespace, self.want.release), crd_copy.writers(crd)
+        if live.helm_release:
+            return Origin(manifest.file) if live.helm_release == release else None
+        if not self.want.release or writers.keys() != {crd_copy.HELM}:
+            return None
+        written = seconds(writers[crd_copy.HELM])
+        chart = installing_chart(self.store.client, *release, manifest.name, written)
+        return Origin(manifest.file, str(chart.get("name")), str(chart.get("version"))) if chart else None

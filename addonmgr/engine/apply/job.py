@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.core.object.record import is_applied
+from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.addons.running import Running
 from addonmgr.kube.resource import Resource
 
 
@@ -22,6 +25,22 @@ class Job(NamedTuple):
     wants_health: bool = False
     namespace_is_coming: bool = False
     is_rollback: bool = False
+
+
+def with_release(want: Desired, running: Running) -> Desired:
+    """A copy from crds/ gets no marks, so its manifest does not name the release."""
+    manifest = want.manifest
+    if not (manifest.is_from_crds and (addon := running.addons.get(manifest.addon))):
+        return want
+    return want._replace(release=next((e.name for e in addon.charts if e.file == manifest.file), ""))
+
+
+def is_passed_over(progress: Progress, want: Desired) -> bool:
+    """Whether the CRD for this object was left as it is, so that it will serve no more than it does."""
+    catalog = progress.running.catalog
+    crd = catalog.definitions.get(want.ref.group_kind)
+    copy, record = crd and catalog.desired(crd), crd and progress.store.inventory.get(crd)
+    return bool(copy and record and record.left and is_applied(record, copy))
 
 
 def outcome_of(want: Desired, state: State, message: str = "") -> Outcome:

@@ -18,7 +18,7 @@ from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.apply.dry_run_gate import DryRuns
 from addonmgr.engine.apply.health import HealthCache
-from addonmgr.engine.apply.job import Job, outcome_of
+from addonmgr.engine.apply.job import Job, is_passed_over, outcome_of, with_release
 from addonmgr.engine.apply.task import HELD_BACK, ApplyTask
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.outcomes import Result
@@ -44,6 +44,7 @@ class ApplyPlanner:
         )
         self.health = HealthCache(
             settings,
+            self._catalog,
             lambda: (
                 *self._catalog.dependencies,
                 *directory.catalog.dependencies,
@@ -117,6 +118,7 @@ class ApplyPlanner:
         return self._progress.before_the_dry_run(self._running.addons[name])
 
     def _plan(self, want: Desired, record: Record | None, now: float, blocker: str) -> Outcome | None:
+        want = with_release(want, self._running)
         if record and record.sensitive and not is_applied(record, want):
             # The live object still holds what came from an encrypted file.
             want = want._replace(manifest=replace(want.manifest, sensitive=True))
@@ -162,6 +164,7 @@ class ApplyPlanner:
         new = want.manifest
         if (
             not (record and record.digest)
+            or record.left
             or is_applied(record, want)
             or hands_off(want)
             or self._settings.preview
@@ -225,6 +228,7 @@ class ApplyPlanner:
         ref, settings, backoff = want.ref, self._settings, self._queue.backoff
         discovery, crd = self._cache.discovery, self._catalog.definitions.get(ref.group_kind)
         is_coming = crd and self._outcomes.state(crd) not in (State.FAILED, State.SKIPPED, State.PAUSED)
+        is_coming = is_coming and not is_passed_over(self._progress, want)
         if is_coming and settings.preview:
             outcome = outcome_of(want, State.MISSING, f"it does not exist, nor is {crd} served yet")
             after = hide_values(None, want.body(settings.me.set_name), sensitive=want.manifest.sensitive)[1]

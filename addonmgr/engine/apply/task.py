@@ -110,7 +110,7 @@ class ApplyTask:
                 outcome = outcome._replace(state=State.WAITING, message=outcome.message or message)
         if self._job.wants_health and (obj or outcome.state is State.SYNCED):
             outcome = outcome._replace(health=self._health(obj) if obj and has_status(kind) else HEALTHY)
-        warnings = tuple(dict.fromkeys(map(self._said, self._writer.warnings)))
+        warnings = (*outcome.warnings, *dict.fromkeys(map(self._said, self._writer.warnings)))
         outcome = outcome._replace(uid=self._live.uid if self._live else "", warnings=warnings)
         return Result(outcome, True, self._live)
 
@@ -174,7 +174,10 @@ class ApplyTask:
             return self._once_resumed(decision) if is_previewed else self._rest(decision)
         if obj and live and decision.step is Step.VERIFY and self._matches(obj, live):
             return self._rest(Rest(State.SYNCED))
-        if live:
+        if obj and live and self._want.manifest.is_from_crds and decision.step is not Step.RELABEL:
+            if reason := self._holders.leave_crd(obj, live, self._job.resource.plural):
+                return outcome_of(self._want, State.SYNCED)._replace(warnings=(reason,))
+        elif live:
             self._holders.respect(live)
         if not obj and not self._job.assume_absent:
             # Another process may have pruned it, and then its record must not come back.

@@ -1,8 +1,11 @@
 import random
 
+import pytest
+
 from addonmgr.core.model import Ref
-from addonmgr.core.object.catalog import REPLICAS, Catalog
-from tests.core.values import REF, manifest
+from addonmgr.core.object.catalog import REPLICAS, Catalog, Owner
+from addonmgr.core.object.origin import Origin
+from tests.core.values import REF, crd_copy, manifest
 
 
 def file(*manifests):
@@ -33,6 +36,33 @@ def test_an_autoscaler_touches_its_target():
     assert catalog.desired(target).ignored == (REPLICAS,)
     assert target in catalog.update({"b.yaml": ()})
     assert catalog.desired(target).ignored == ()
+
+
+A, B = crd_copy("a", "the longer"), crd_copy("b", "short", chart="other")
+TEMPLATE = crd_copy("c", "third", chart_release="demo")
+
+
+@pytest.mark.parametrize(
+    ("claims", "owner", "winner", "passed_over"),
+    [
+        ((A, B), None, A, ("b",)),
+        ((A, B), Owner(Origin.of(B), "a", A.digest), B, ("a",)),
+        ((A, B), Owner(file="b"), B, ("a",)),
+        ((A, B), Owner(Origin("renamed"), "renamed", B.digest), B, ("a",)),
+        ((A, B), Owner(Origin("renamed", "other"), "renamed", "upgraded"), B, ("a",)),
+        ((A, B, TEMPLATE), Owner(Origin.of(B)), TEMPLATE, ("a", "b")),
+        ((B, crd_copy("b", "a subchart's")), None, B, ("b",)),
+        ((B, crd_copy("a", "short")), Owner(file="b"), B, ()),
+    ],
+)
+def test_a_crd_has_one_owner(claims, owner, winner, passed_over):
+    catalog = Catalog("default")
+    catalog.update({"all": claims})
+    (ref,) = catalog
+    before = catalog.desired(ref)
+    assert catalog.note_owner(ref, owner) == ([] if before.manifest is winner else [ref])
+    assert (catalog.desired(ref).manifest, catalog.desired(ref).passed_over) == (winner, passed_over)
+    assert not any(map(catalog.why_not, claims))
 
 
 def test_any_history_gives_what_a_fresh_read_would_and_misses_no_change():

@@ -67,6 +67,7 @@ KEPT = [
     (rules.is_ensured, candidate(record={"mode": "EnsureExists"})),
     (rules.is_ensured, candidate(live={"mode": "ensureexists"})),
     (rules.is_ensured, candidate(live={"mode": "ensureexists", "prune": "true"})),
+    (rules.was_left_to_its_owner, candidate(CRD, {"left": True}, {"set_name": "", "prune": "true"})),
     (rules.is_an_admission_control, candidate(record={"admission": True})),
     (rules.opted_out, candidate(live={"prune": "false"})),
     (rules.opted_out, candidate(live={"prune": "flase"})),

@@ -1,0 +1,104 @@
+"""Whether a chart's copy of a CRD, from crds/, may be written over the one in the cluster.
+
+Helm never overwrites a CRD, so charts ship whatever copy they were tested with. One that goes back loses
+its objects' new fields.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from addonmgr.core.model import FIELD_MANAGER, SET_LABEL, Json, Manifest
+from addonmgr.core.object import fields
+from addonmgr.core.object.drift import declared_part
+from addonmgr.core.object.live import Live
+from addonmgr.core.object.origin import Origin
+from addonmgr.core.text import some
+
+HELM = "helm"
+"""Its field manager."""
+_LEFT = "it is left as it is, as"
+_SEMVER = re.compile(r"v?(\d+)(?:\.(\d+))?(?:\.(\d+))?(?:-([\w.-]+))?(?:\+[\w.-]+)?", re.ASCII)
+
+
+class _Rank(NamedTuple):
+    numbers: tuple[int, ...]
+    is_release: bool
+    prerelease: tuple[tuple[bool, int, str], ...]
+
+
+def writers(crd: Json) -> dict[str, str]:
+    """The field managers of its schemas, and when each last wrote."""
+    return {
+        entry.get("manager", ""): entry.get("time", "")
+        for entry in fields.entries(crd)
+        if "f:versions" in (entry.get("fieldsV1") or {}).get("f:spec", ())
+    }
+
+
+def someone_elses(crd: Json, live: Live, set_name: str) -> str:
+    """Why one that is not this set's is left."""
+    if live.set_name:
+        who = f"set {live.set_name} has it"
+    elif live.helm_release:
+        who = f"Helm release {live.helm_release[1]} has it"
+    else:
+        who = f"{some(sorted(writers(crd))) or 'someone else'} installed it"
+    return (
+        f"{_LEFT} {who}, and crds/ overwrites nobody else's; "
+        f"to have this chart upgrade it from now on, label it {SET_LABEL}={set_name}"
+    )
+
+
+def why_not_over(copy: Manifest, crd: Json, origin: Origin) -> str:
+    """Why one of this set's is left, or "". `origin` is empty if it is not known."""
+    body, mine = copy.body(), Origin.of(copy)
+    theirs, ours = set(_features(crd)), set(_features(body))
+    lost = theirs - ours
+    declared = {"spec": body.get("spec"), "metadata": {"annotations": body["metadata"].get("annotations")}}
+    if not lost and declared_part(crd, declared) == declared:
+        return ""
+    is_heir = origin.file not in ("", mine.file)
+    if origin.chart == mine.chart and (old := _rank(origin.version)) and (new := _rank(mine.version)):
+        if new < old:
+            return f"{_LEFT} it is from chart version {origin.version}, and this is {mine.version}"
+        is_heir = is_heir and new == old
+        # Only a chart's own upgrade may drop a field, and only from what that chart had put there.
+        if not is_heir and (FIELD_MANAGER if fields.ours(crd) else HELM) in writers(crd):
+            return ""
+    if not lost and (ours != theirs or not is_heir):
+        return ""
+    came = f"it came from {origin.file}, and " if is_heir else ""
+    outermost = sorted(".".join(each) for each in lost if each[:-1] not in lost)
+    why = f"lacks {some(outermost, 3)}" if lost else "has no version or field to show that it is later"
+    return f"{_LEFT} {came}this copy {why}; to use this one all the same, apply it once with kubectl"
+
+
+def _features(crd: Json) -> Iterator[tuple[str, ...]]:
+    """Its versions, and their fields."""
+    versions = _at(crd, "spec", "versions")
+    for version in versions if isinstance(versions, list) else ():
+        yield from _below((str(_at(version, "name")),), _at(version, "schema", "openAPIV3Schema"))
+
+
+def _below(path: tuple[str, ...], schema: Any) -> Iterator[tuple[str, ...]]:
+    yield path
+    properties = _at(schema, "properties")
+    for name, inner in properties.items() if isinstance(properties, dict) else ():
+        yield from _below((*path, name), inner)
+    for inner in filter(None, (_at(schema, "items"), _at(schema, "additionalProperties"))):
+        yield from _below(path, inner)
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _rank(version: str) -> _Rank | None:
+    if not (found := _SEMVER.fullmatch(version)):
+        return None
+    parts = found[4].split(".") if found[4] else ()
+    prerelease = tuple((False, int(each), "") if each.isdecimal() else (True, 0, each) for each in parts)
+    return _Rank(tuple(int(each or 0) for each in found.group(1, 2, 3)), not parts, prerelease)
