@@ -8,7 +8,7 @@ from addonmgr.core.block import BlockKind
 from addonmgr.core.model import CLAIM, CRD, NAMESPACE, Mode, Ref
 from addonmgr.core.object.catalog import Desired, Owner
 from addonmgr.core.object.origin import Origin
-from addonmgr.core.object.outcome import Outcome, State, unused_copy
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.object.record import Record, is_applied
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
@@ -234,7 +234,7 @@ class Reconciler:
             record = self._inventory.get(ref)
             if record and record.warnings and not (outcome.action or outcome.warnings):
                 outcome = outcome._replace(warnings=record.warnings)
-            outcome = self._with_other_copies(self._with_its_cause(outcome, record))
+            outcome = self._with_its_cause(outcome, record)
         runs, note = outcome.state in (State.SYNCED, State.CUSTOMISED), self._note_for(outcome)
         # An error in the files here is more to the point than what became of the stored manifest.
         if not (note and (runs or note.state is State.FAILED)):
@@ -243,13 +243,6 @@ class Reconciler:
         if outcome.action:
             self._outcomes.enter(outcome)
         self._outcomes.enter(note._replace(health=outcome.health, uid=outcome.uid, runs=runs))
-
-    def _with_other_copies(self, outcome: Outcome) -> Outcome:
-        want = self._catalog.desired(outcome.ref) if outcome.ref.group_kind == CRD else None
-        if not (want and want.passed_over):
-            return outcome
-        warnings = *outcome.warnings, *map(unused_copy, want.passed_over)
-        return outcome._replace(warnings=warnings, passed_over=want.passed_over)
 
     def _with_its_cause(self, outcome: Outcome, record: Record | None) -> Outcome:
         """For a manifest that a pause or a refused dry run keeps from being applied."""

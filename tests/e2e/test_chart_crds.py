@@ -40,7 +40,7 @@ class Widgets:
         return "".join(sorted(schema["properties"]["spec"]["properties"]))
 
     def said(self, done):
-        return " ".join(done.objects[self.name]["warnings"])
+        return " ".join(each["message"] for each in done.json["problems"] if self.name in each["message"])
 
     def rests(self):
         mark = self.site.cluster.mark()
@@ -128,7 +128,7 @@ def test_a_manifest_or_a_template_wins(site, widgets, is_template):
         put_chart(site, {"crd.yaml": widgets.copy("bc")}, "base", name="base")
     else:
         site.write("base/crd.yaml", widgets.copy("bc"))
-    assert "app/addonmgr.yaml" in widgets.said(site.sync()) and widgets.letters == "bc"
+    assert "is not applied, as that of base/" in widgets.said(site.sync()) and widgets.letters == "bc"
     widgets.chart("ab", version="2.0.0")
     assert site.sync().actions == {} and widgets.rests()
 
@@ -214,7 +214,7 @@ def test_the_first_chart_stays_the_owner(site, widgets):
     # Its copy is the one that the owner has replaced, and still these files are not old.
     Widgets(other, widgets.group).chart("a", "guest", files={"hook.yaml": HOOK}, name="guest")
     done = other.sync("guest", "--wait")
-    assert done.actions.keys() == {"guest", "hook"} and widgets.name in done.json["problems"][0]["message"]
+    assert done.actions.keys() == {"guest", "hook"} and "owner/addonmgr.yaml" in widgets.said(done)
 
     widgets.chart("abcd", "guest", files={"hook.yaml": HOOK}, name="guest", version="9.0.0")
     site.settings("later", dependsOn=["guest"])

@@ -1,6 +1,6 @@
 """Manifests by identity. It is kept up to date one file, or one addon, at a time."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -19,6 +19,7 @@ from addonmgr.core.model import (
 )
 from addonmgr.core.object.origin import Origin
 from addonmgr.core.object.outcome import with_template
+from addonmgr.core.text import some
 
 Key = TypeVar("Key")
 
@@ -39,8 +40,6 @@ class Desired(NamedTuple):
     """Its namespace is a chart's, and is created if it is missing."""
     pause: str = ""
     """Why nothing of its addon is written."""
-    passed_over: tuple[str, ...] = ()
-    """The charts that have a differing copy of it in crds/, by their files."""
     release: str = ""
     """For a copy from crds/: the name of its chart's release, once that is rendered."""
 
@@ -218,11 +217,19 @@ class Catalog:
             return None
         manifest = claims[0] if len(claims) == 1 else _one_of(claims, self._owners.get(ref, Owner()))
         scaled = (REPLICAS,) if self._autoscalers.get(ref) else ()
-        want = Desired(ref, manifest, manifest.policy.ignore + manifest.set_once + scaled)
-        if not claims[1:]:
-            return want
-        copies = (each.file for each in claims if each.is_from_crds and each.content != manifest.content)
-        return want._replace(passed_over=tuple(dict.fromkeys(copies)))
+        return Desired(ref, manifest, manifest.policy.ignore + manifest.set_once + scaled)
+
+    def unused_copies(self) -> Iterator[Problem]:
+        """A warning for each chart whose crds/ differs from the manifests that count."""
+        names: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
+        for ref in sorted(self._shared):
+            used = _one_of(self._claims[ref], self._owners.get(ref, Owner()))
+            for each in self._claims[ref]:
+                if each.is_from_crds and each.content != used.content:
+                    names[each.file, used.file][ref.name] = None
+        for (file, owner), crds in names.items():
+            whose = "the chart has another before it" if owner == file else f"that of {owner} counts"
+            yield Problem(file, 0, f"the copy in crds/ of {some(crds)} is not applied, as {whose}", False)
 
 
 def tally(counts: Counter[Key], key: Key, sign: int) -> None:

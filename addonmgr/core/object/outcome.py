@@ -88,8 +88,6 @@ class Outcome(NamedTuple):
     """It is paused, and its manifest has yet to be applied."""
     template: str = ""
     """For a chart's object: the file in the chart that made it."""
-    passed_over: tuple[str, ...] = ()
-    """The charts that have a differing copy of it in crds/, by their files."""
 
     @property
     def has_failed_health(self) -> bool:
@@ -111,10 +109,6 @@ class Outcome(NamedTuple):
     def source(self) -> str:
         """Its place, and the template that made it."""
         return with_template(self.place, self.template)
-
-
-def unused_copy(file: str) -> str:
-    return f"the differing copy in crds/ of {file} is not applied, as a CRD has one owner"
 
 
 def with_template(place: str, template: str) -> str:

@@ -48,6 +48,7 @@ class Review:
             self.cases[name] = self._case(name, name, Built())
         for case in self.cases.values():
             case.block = None if case.is_current else self._own_block(case)
+        self.problems += self.running.catalog.unused_copies()
 
     def leave_out(self, only: str) -> None:
         for case in self.cases.values():
@@ -72,7 +73,8 @@ class Review:
         whole = {c.local for c in self.cases.values() if not (c.built.addon and c.built.addon.is_partial)}
         doubts = [(path, f.doubt) for path, f in self.directory.doubts() if f.unknown and f.doubt]
         doubts = [(path, doubt) for path, doubt in doubts if path not in self.directory.waits]
-        doubts += [(p.file, Block(BlockKind.UNREADABLE, "cannot be used", p.file)) for p in self.problems]
+        errors = (each.file for each in self.problems if each.error)
+        doubts += [(path, Block(BlockKind.UNREADABLE, "cannot be used", path)) for path in errors]
         for path, block in self.directory.waits.items():
             doubts.append((path, block._replace(message=f"has to wait ({block.message})")))
         for path, doubt in doubts:

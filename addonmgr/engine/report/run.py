@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from addonmgr.core.addon.state import SetState
 from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.model import Problem, Ref, within
-from addonmgr.core.object.outcome import Outcome, State, unused_copy
+from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine.status import NodeStatus
 
 
@@ -48,16 +48,10 @@ class Report:
             return max(around, key=len, default=addon) == addon
 
         outcomes = [each for each in self.outcomes if each.addon == addon]
-        copies = (
-            Problem(file, 0, f"{each.ref}: {unused_copy(file)}", error=False)
-            for each in self.outcomes
-            for file in each.passed_over
-            if each.addon != addon
-        )
         return replace(
             self,
             outcomes=outcomes,
-            problems=list(filter(concerns, (*self.problems, *copies))),
+            problems=list(filter(concerns, self.problems)),
             hold=self.hold if any(each.state is State.HELD for each in outcomes) else "",
             behind=[name for name in self.behind if name == addon],
             addons=[each for each in self.addons if each.name == addon],

@@ -61,7 +61,8 @@ def test_a_crd_has_one_owner(claims, owner, winner, passed_over):
     (ref,) = catalog
     before = catalog.desired(ref)
     assert catalog.note_owner(ref, owner) == ([] if before.manifest is winner else [ref])
-    assert (catalog.desired(ref).manifest, catalog.desired(ref).passed_over) == (winner, passed_over)
+    assert catalog.desired(ref).manifest is winner
+    assert tuple(each.file for each in catalog.unused_copies()) == passed_over
     assert not any(map(catalog.why_not, claims))
 
 

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 
@@ -56,7 +57,7 @@ def test_when_a_copy_is_written(case):
 
 def test_versions_are_in_semvers_order():
     order = ["0.9", "1.0.0-2", "1.0.0-rc.2", "1.0.0-rc.10", "1.0.0-rc.10.a", "v1.0.0+9", "1.9.0", "1.10.0+1"]
-    for lower, higher in zip(order, order[1:], strict=False):
+    for lower, higher in pairwise(order):
         assert is_written("a", "b", higher, OWN._replace(version=lower))
         assert not is_written("a", "ab", lower, OWN._replace(version=higher))
 
