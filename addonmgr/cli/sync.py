@@ -32,15 +32,34 @@ Examples:
     show_default=True,
     help="How long to wait for a chart's hooks, and with --wait for health.",
 )
-@option("--prune-legacy", is_flag=True, help="Also delete what kube-addon-manager would have pruned.")
-def sync(addon: str | None, output: str, timeout: float, **options: Any) -> None:
+@option(
+    "--prune-legacy",
+    is_flag=True,
+    help="Also delete what kube-addon-manager would have pruned, and what a takeover from Helm has left.",
+)
+@click.option(
+    "--refresh",
+    is_flag=True,
+    help="Render charts again for the cluster as it is now, with no hook and no new value.",
+)
+@click.option(
+    "--regenerate", is_flag=True, help="Have ADDON's chart generate new passwords and certificates."
+)
+def sync(
+    addon: str | None, output: str, timeout: float, refresh: bool, regenerate: bool, **options: Any
+) -> None:
     """Apply and prune once, all addons or only ADDON, and say what changed."""
     from addonmgr.cli.session import addon_named, as_addon_name, open_session, walk_once
     from addonmgr.cli.sync_view import show_json, show_text
-    from addonmgr.engine.settings import Purpose
+    from addonmgr.engine.settings import Purpose, Renewal
 
+    if regenerate and addon is None:
+        raise click.UsageError(
+            "--regenerate replaces passwords, so name the addon: `sync ADDON --regenerate`"
+        )
+    renewal = Renewal.REGENERATE if regenerate else Renewal.REFRESH if refresh else None
     only = "" if addon is None else as_addon_name(addon)
-    with open_session(Purpose.SYNC, only=only, **options) as session:
+    with open_session(Purpose.SYNC, only=only, renewal=renewal, **options) as session:
         wait = session.settings.wait
         client, report = walk_once(session, json=output == "json", timeout=timeout)
     if only and report.complete:

@@ -98,7 +98,7 @@ class Manifest:
     admission: bool = False
     """From the admission directory: applied first and never pruned."""
     runs_once: bool = False
-    """A Job that deletes itself when it has finished."""
+    """It is not created again: a Job that deletes itself, or what a chart renders only at the install."""
     scales: tuple[str, str, str] | None = None
     """For a HorizontalPodAutoscaler: its target's group, kind and name."""
     defines: tuple[GroupKind, bool] | None = None
@@ -229,6 +229,8 @@ class SourceFile:
     """It ends where a full disk would cut it. Only the inventory can tell whether it has lost objects."""
     hooks: tuple[Hook, ...] = ()
     """A chart's, in the order in which they run."""
+    may_have_pre_hooks: bool = False
+    """For a chart, whether it is rendered or not."""
     pending: bool = False
     """It has yet to be rendered or decrypted, so its objects are unknown, and its addon is not whole."""
     covers: str = ""

@@ -15,6 +15,7 @@ from addonmgr.engine.report.addons import Addons
 from addonmgr.engine.report.diagnoses import Diagnoses
 from addonmgr.engine.report.history import History
 from addonmgr.engine.report.orphans import find_orphans
+from addonmgr.engine.report.renderings import older_renderings
 from addonmgr.engine.report.run import Report
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Purpose, Settings
@@ -85,6 +86,8 @@ def converge(
                 "", 0, "the API server fails or answers too slowly, so not everything was done; try again"
             )
         )
+    if settings.purpose is Purpose.STATUS and engine.ready and not obstacle:
+        problems += older_renderings(engine)
     if history.error and not any(problem.error and not problem.file for problem in problems):
         problems.append(Problem("", 0, f"the history cannot be written: {history.error}", error=False))
     outcomes = (diagnoses.explained(_final(each, actions.get(ref))) for ref, each in sorted(last.items()))

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
 
+from addonmgr.core.addon.releases import DELETE, given_up
 from addonmgr.core.addon.state import Release, SetState
-from addonmgr.core.addon.take import DELETE
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Hook, Problem, Ref, Rendering, short_hash
 from addonmgr.core.object.catalog import Catalog
@@ -56,7 +56,7 @@ class Removal:
         for event, (value, chart) in product(DELETE, self._charts):
             release = self._store.state.state.releases.get(chart.release)
             if not release or release.key or event in release.events:
-                yield from (f"{ref} ({event})" for ref in self._due(value, chart, event))
+                yield from (f"{ref} ({event})" for ref, _ in self._due(value, chart, event))
 
     def run(self, planned: Report) -> Report:
         """Only the CRDs and Namespaces that were planned go."""
@@ -109,8 +109,8 @@ class Removal:
                     seen.add(chart.release)
                     yield value, chart
 
-    def _due(self, value: Addon, chart: Rendering, event: str) -> dict[Ref, Hook]:
-        return {self._catalog.locate(hook.manifest): hook for hook in value.hooks_of(chart, event)}
+    def _due(self, value: Addon, chart: Rendering, event: str) -> list[tuple[Ref, Hook]]:
+        return [(self._catalog.locate(hook.manifest), hook) for hook in value.hooks_of(chart, event)]
 
     def _run_hooks(self, event: str) -> list[Outcome]:
         told: list[Outcome] = []
@@ -143,7 +143,7 @@ class Removal:
             old = state.releases.get(chart.release, Release(self._name))
             run = short_hash(f"{state.generation}", state.key)[:8]
             new = old._replace(key="", applied="", run=run, events=events, passed=(), attempt=None)
-            return state.with_release(chart.release, new)
+            return state.with_release(chart.release, new._replace(earlier=given_up(old)))
 
         release = self._store.state.state.releases.get(chart.release)
         if not release or release.key:

@@ -16,6 +16,13 @@ class Purpose(Enum):
     STATUS = auto()
 
 
+class Renewal(Enum):
+    """Why a chart is rendered again for the same inputs. Each value is an option of `sync`."""
+
+    REFRESH = "--refresh"
+    REGENERATE = "--regenerate"
+
+
 @dataclass(frozen=True)
 class Request:
     """A command for one addon, as it was given."""
@@ -54,6 +61,7 @@ class Settings:
     """The one addon that is taken and written."""
     request: Request | None = None
     """It is entered in the state before anything else is done."""
+    renewal: Renewal | None = None
     removes: bool = False
     """That addon's EnsureExists objects are pruned too, and no delete hook keeps any."""
 

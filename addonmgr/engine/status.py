@@ -74,6 +74,11 @@ def upgrade_problems(engine: Engine) -> Iterator[Problem]:
     """Each has its addon for a file."""
     settings = engine.settings
     yield from engine.dry_runs.problems()
+    files = engine.directory.addons.get(settings.only, {}).values()
+    if settings.renewal and files and not any(file.inputs or file.unknown for file in files):
+        yield Problem(
+            settings.only, 0, f"it has no chart, so there is nothing for {settings.renewal.value} to do"
+        )
     for name, addon in engine.running.state.addons.items():
         if addon.why_no_rollback:
             yield Problem(name, 0, addon.why_no_rollback, error=False)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from addonmgr.core.addon.gate import beside, is_workload
 from addonmgr.core.addon.value import Addon, hashes
 from addonmgr.core.addon.version import version_of
 from addonmgr.core.block import Block, BlockKind
@@ -75,6 +76,13 @@ def build(
             charts.append(file.rendering)
     if blocks:
         objects = [each for each in objects if not _needs(each, blocks) or (wanted and wanted.has(each))]
+    for path in (path for path in blocks if path in files and not files[path].rendering):
+        if files[path].may_have_pre_hooks:
+            held = _held_for_hooks(path, files, objects, kept)
+            left_out += (
+                (each, Block(BlockKind.DEPENDENCY, f"it waits for the hooks of {path}")) for each in held
+            )
+            objects = [old for each in objects if (old := held.get(each, each))]
     if not (objects or hooks):
         return Built(None, blocks, tuple(left_out))
     objects = with_stamps(objects, key, wanted)
@@ -88,6 +96,16 @@ def build(
         bool(blocks),
     )
     return Built(Addon(name, revision, outline, *value), blocks, tuple(left_out))
+
+
+def _held_for_hooks(
+    chart: str, files: Mapping[str, SourceFile], objects: list[Manifest], kept: Addon | None
+) -> dict[Manifest, Manifest | None]:
+    """The changed workloads beside a chart that is not rendered yet, each with the manifest that it keeps."""
+    before = {(each.kind, each.namespace, each.name): each for each in kept.objects} if kept else {}
+    plain = (e for e in objects if is_workload(e) and not (files[e.file].inputs or (kept and kept.has(e))))
+    dependencies = [files[chart].depends_on, *(each.policy.depends_on for each in objects)]
+    return {e: before.get((e.kind, e.namespace, e.name)) for e in beside(chart, plain, dependencies)}
 
 
 def withheld_for(manifest: Manifest, error: Block) -> Block:

@@ -53,7 +53,7 @@ def test_what_a_chart_generates_is_generated_once(site):
     set_word(site, "two")
     assert "word: two" in site.command("diff", code=1).text and site.data() == {"word": "default"}
     site.sync()
-    assert site.data() == {"word": "two"} and password(site) != first
+    assert site.data() == {"word": "two"} and password(site) == first
     site.settings("app", helm={"chart": "chart"})
     site.sync(env={"PATH": ""})
     assert site.data() == {"word": "default"} and password(site) == first

@@ -145,7 +145,7 @@ def test_a_hook_that_is_deleted_before_it_finishes_has_not_passed(site):
     eventually(lambda: site.get("Job", "slow"))
     site.delete("Job", "slow")
     daemon = site.daemon()
-    daemon.wait_for("failed", "deleted before it finished")
+    daemon.wait_for("failed", "deleted before it was seen to finish")
     daemon.stop()
     assert "has not finished" in site.sync("--timeout", "5s", code=1).text and not site.data()
 

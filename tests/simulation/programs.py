@@ -30,7 +30,7 @@ def _with_data(objects, data):
     return [each | {"data": each["data"] | data} if "data" in each else each for each in objects]
 
 
-def helm_template(chart, _cluster=None, *, upgrade=False):
+def helm_template(chart, _cluster=None, *, upgrade=False, revision=1):
     """The template's ConfigMaps with the values in them, a Secret with a new password, and a migration."""
     _require("helm")
     try:

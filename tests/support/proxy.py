@@ -21,6 +21,8 @@ class Proxy:
     def __init__(self, cluster):
         self.fault = lambda method, path: PASS
         self.seen = []
+        self.headers = {}
+        """Added to each request. helm sends no credentials without TLS."""
         self._watches = set()
         self._muted = set()
         self._closed = threading.Event()
@@ -83,7 +85,7 @@ class Proxy:
             return self._answer(handler, fault[0], headers, json.dumps(fault[1]).encode())
         if fault == HANG_UP:
             raise OSError
-        headers = {key: value for key, value in handler.headers.items() if key != "Host"}
+        headers = {key: value for key, value in handler.headers.items() if key != "Host"} | self.headers
         url = self._upstream + handler.path
         answer = self._http.request(
             handler.command, url, body=body or None, headers=headers, preload_content=False

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Collection
 from dataclasses import replace
 
-from addonmgr.core.addon import retention, take
+from addonmgr.core.addon import releases, retention, take
 from addonmgr.core.addon.state import ON_FAILURE, AddonState, Command, Release, SetState, Verb
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Ref, short_hash
@@ -41,16 +41,19 @@ def rolled_back(
         release = state.releases.get(chart.release)
         is_untouched = release and old.awaits_dry_run and release.applied == chart.key
         is_stuck = release and release.attempt and release.attempt.failure
-        new = take.release_of(value, chart, Release(applied=chart.key, run=token(command)), Release())
+        new = releases.release_of(value, chart, Release(applied=chart.key, run=token(command)), Release())
         if not (exists and release):
-            new = take.with_rendering(None, value, chart, new.run, exists=False)
+            new = releases.with_rendering(None, value, chart, new.run, exists=False)
         elif release.key == chart.key and not is_stuck:
             new = release
-        elif events := tuple(e for e in take.ROLLBACK if value.hooks_of(chart, e) and not is_untouched):
+        elif events := tuple(e for e in releases.ROLLBACK if value.hooks_of(chart, e) and not is_untouched):
             # `applied` must differ from the key, so that the post hooks wait for the objects.
-            new = new._replace(events=events, applied=Verb.ROLLBACK.value) if chart.upgrades else new
-        without_hooks = new._replace(events=(), passed=(), attempt=None, applied=chart.key)
-        state = state.with_release(chart.release, new if hooks else without_hooks)
+            new = new._replace(events=events, applied=releases.ANOTHER) if chart.upgrades else new
+        if not hooks:
+            new = new._replace(events=(), passed=(), attempt=None, applied=chart.key)
+        if release and new is not release:
+            new = new._replace(number=release.number + 1, earlier=releases.given_up(release))
+        state = state.with_release(chart.release, new)
     addon = old.marking(old.wanted, is_rejected=True).marking(old.running, is_rejected=True)
     addon = replace(_commanded(take.afresh(addon), command), rollback=command, gone_at=0.0)
     state = replace(state.with_addon(value.name, addon), dropped=state.dropped.union(restored))
@@ -64,7 +67,7 @@ def retried(state: SetState, name: str, wanted: Addon | None, command: Command) 
         return state.with_addon(name, replace(addon, running=""))
     for chart in wanted.charts:
         old = state.releases.get(chart.release)
-        release = take.with_rendering(old, wanted, chart, token(command), exists=False)
+        release = releases.with_rendering(old, wanted, chart, token(command), exists=False)
         is_stuck = release.attempt and release.attempt.failure
         state = state.with_release(chart.release, release._replace(attempt=None) if is_stuck else release)
     is_upgrade = addon.running not in ("", addon.wanted) or state.addon(name).awaits_dry_run

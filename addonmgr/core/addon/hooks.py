@@ -1,5 +1,6 @@
 """Helm's hooks: what their annotations mean, when one has passed, and what one may replace."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +17,7 @@ KEPT = RUN | {"pre-rollback", "post-rollback", "pre-delete", "post-delete"}
 NOT_FOR_INSTALL = (KEPT - RUN) | {"test", "test-success", "test-failure"}
 AWAITED = (JOB, ("", "Pod"))
 """A hook of any other kind has passed once it is created."""
+_STARTING = ("ContainerCreating", "PodInitializing")
 
 
 def annotation(body: Any, key: str) -> str:
@@ -47,10 +49,28 @@ def result(ref: Ref, obj: Json) -> str | None:
     return {Condition.HEALTHY: "", Condition.FAILED: found.message}.get(found.condition)
 
 
-def is_running(ref: Ref, obj: Json) -> bool:
-    """One whose pod cannot start is not."""
-    status = obj.get("status", {}) if ref.group_kind in AWAITED else {}
-    return bool(status.get("ready")) or any(each["ready"] for each in status.get("containerStatuses", ()))
+def is_at_work(ref: Ref, obj: Json, pods: Iterable[Json] = ()) -> bool:
+    """A Job with its pods, or a Pod. One that cannot start, or waits to be restarted, is not."""
+    if result(ref, obj) is not None:
+        return False
+    if ref.group_kind != JOB:
+        return _is_at_work(obj.get("status", {}))
+    status = obj.get("status", {})
+    is_partly_done = status.get("succeeded") and not status.get("failed")
+    return bool(status.get("ready") or is_partly_done) or any(_is_at_work(e.get("status", {})) for e in pods)
+
+
+def _is_at_work(status: Json) -> bool:
+    containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    states = [each.get("state", {}) for each in containers]
+    if status.get("phase") in ("Succeeded", "Failed"):
+        return False
+    if any(each.get("ready") for each in status.get("containerStatuses", ())) or any(
+        "running" in e for e in states
+    ):
+        return True
+    has_begun = status.get("phase") == "Running" or any("terminated" in each for each in states)
+    return has_begun and all(e["waiting"].get("reason") in _STARTING for e in states if "waiting" in e)
 
 
 def may_overwrite(ref: Ref, obj: Json, set_name: str) -> bool:

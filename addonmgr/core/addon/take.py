@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Set
 from dataclasses import replace
 from typing import TypeVar
 
-from addonmgr.core.addon.hooks import AWAITED
+from addonmgr.core.addon.releases import release_of
 from addonmgr.core.addon.state import AddonState, Release, SetState, StoredRevision, fingerprint
 from addonmgr.core.addon.value import Addon
-from addonmgr.core.model import SETTINGS_FILE, Hook, Ref, Rendering, within
+from addonmgr.core.model import SETTINGS_FILE, Ref, within
 
 Value = TypeVar("Value")
 
@@ -21,10 +21,6 @@ REMOVED_FILES = 500
 MARKS = 2000
 """How many earlier revisions and replaced manifests are remembered of each addon."""
 FORMER_NAMES = 10
-INSTALL = ("pre-install", "post-install")
-UPGRADE = ("pre-upgrade", "post-upgrade")
-ROLLBACK = ("pre-rollback", "post-rollback")
-DELETE = ("pre-delete", "post-delete")
 
 
 def seen(addon: AddonState, inputs: Mapping[str, str]) -> AddonState:
@@ -172,36 +168,3 @@ def renamed(state: SetState, old: str, new: str) -> SetState:
     )
     addons = {name: each for name, each in state.addons.items() if name != old}
     return replace(state, addons=addons | {new: addon})
-
-
-def with_rendering(
-    release: Release | None, addon: Addon, chart: Rendering, run: str, *, exists: bool
-) -> Release:
-    """Which hooks a chart owes once this rendering is wanted. `exists` says that its objects do.
-
-    An install that did not finish still owes its hooks, so they take the place of the upgrade's.
-    """
-    if release and release.key == chart.key:
-        return release_of(addon, chart, release, release)
-    old = release or Release(applied=chart.key if exists else "")
-    new = release_of(addon, chart, Release(applied=old.applied, run=run, taken_over=old.taken_over), old)
-    if chart.key == old.applied:
-        return new
-    owed = {*old.events, *(() if old.applied else INSTALL[1:] if exists else INSTALL)}
-    due = (one if one in owed else other for one, other in zip(INSTALL, UPGRADE, strict=True))
-    events = tuple(e for e in due if addon.hooks_of(chart, e) and (chart.upgrades or e in INSTALL))
-    return new._replace(events=events) if events else new._replace(applied=chart.key)
-
-
-def release_of(addon: Addon, chart: Rendering, progress: Release, running: Release) -> Release:
-    pre, post = (
-        tuple(f"{hook.manifest.kind} {hook.manifest.name}" for hook in _main(addon.hooks_of(chart, event)))
-        for event in DELETE
-    )
-    pre, post = running.pre_delete or pre, running.post_delete or post
-    return progress._replace(addon=addon.name, key=chart.key, pre_delete=pre, post_delete=post)
-
-
-def _main(hooks: list[Hook]) -> list[Hook]:
-    """Without the accounts and roles that a Job needs."""
-    return [hook for hook in hooks if hook.manifest.group_kind in AWAITED] or hooks

@@ -67,7 +67,9 @@ class Addon:
         )
 
     def hooks_of(self, chart: Rendering, event: str) -> list[Hook]:
-        return [hook for hook in self.hooks if hook.manifest.file == chart.file and event in hook.events]
+        """The event may be two, as in `post-install,post-upgrade`."""
+        events = event.split(",")
+        return [e for e in self.hooks if e.manifest.file == chart.file and not e.events.isdisjoint(events)]
 
 
 def stamped_digest(digest: str, stamp: str) -> str:
@@ -92,6 +94,7 @@ def hashes(
     outline = {("chart ", chart.key) for chart in charts}
     rest = {("hook ", _hook_words(hook)) for hook in hooks}
     rest |= {(f"{chart.release} {chart.policy} {chart.upgrades}", "") for chart in charts}
+    rest |= {(f"{e.release} {e.number} {e.kubernetes}", "") for e in charts if e.kubernetes}
     for each in objects:
         name = f"{each.kind}/{each.namespace}/{each.name} "
         declared = declared_digest(each.digest)

@@ -2,44 +2,49 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Collection
-from contextlib import suppress
+import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
+from addonmgr.core.addon.releases import INSTALL, NOTHING
 from addonmgr.core.addon.state import SetState
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.model import CRD, Mode, Policy, Ref, Rendering, SourceFile, release_id
+from addonmgr.core.model import Json, Mode, Policy, Ref, Rendering, SourceFile, release_id
+from addonmgr.core.object.order import is_foundation
+from addonmgr.engine.addons import takeover
+from addonmgr.engine.addons.past import Past, Unread
+from addonmgr.engine.addons.rendering import RenderTask
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.runtime.scheduler import Scheduler
-from addonmgr.kube.client import METADATA_LIST
-from addonmgr.kube.discovery import Served, discover
-from addonmgr.kube.errors import Refused
-from addonmgr.kube.helm_marks import ensure_marks
-from addonmgr.kube.resource import SECRETS
+from addonmgr.engine.settings import Renewal, Settings
+from addonmgr.kube import helm_release
 from addonmgr.source.interface import Failed
 from addonmgr.source.open_rules import Matches
-from addonmgr.source.render.renderings import AT_ONCE, pause_after
+from addonmgr.source.render.renderings import pause_after
 from addonmgr.store.store import Store
 
 if TYPE_CHECKING:
     # These are slow to import, and many directories have no chart.
     from addonmgr.source.render.chart_file import ChartFile, Rendered
 
-_SLOTS = threading.Semaphore(AT_ONCE)
+
+class Gate(Protocol):
+    def __call__(self, job: ChartJob) -> Block | None:
+        """Why it may not be rendered yet."""
+
+    def unserved(self, job: ChartJob) -> set[tuple[str, str]]:
+        """The API versions and kinds of its objects that the server has stopped serving."""
 
 
 class ChartJob:
     """For one version of a chart's inputs and settings."""
 
     def __init__(
-        self, file: ChartFile, store: Store, scheduler: Scheduler, before: ChartJob | None, *, preview: bool
+        self, file: ChartFile, settings: Settings, store: Store, scheduler: Scheduler, before: ChartJob | None
     ) -> None:
-        """A preview cannot install a chart's CRDs first, so it uses the rendering that lacked them."""
         self.file = file
-        self._preview = preview
         self.path = file.chart.origin.file
         self.release = release_id(file.namespace, file.chart.release)
         self.result: Rendered | None = None
@@ -47,13 +52,22 @@ class ChartJob:
         self.block: Block | None = self.soon
         """Why its objects are not known."""
         self.has_helm_record = False
+        self.found = NOTHING
         self.is_wanted = True
         self.matches: Matches = {
             rule: before.matches.get(rule) if before else None for rule in file.open_rules
         }
         self.work = Background(scheduler, self._run, self._take)
+        self._preview = settings.preview
+        """A preview cannot install a chart's CRDs first, so it uses the rendering that lacked them."""
+        self._renewal = settings.renewal if settings.covers(file.addon) else None
+        """Until that has been done."""
         self._store, self._client, self._now = store, store.client, scheduler.now
-        self._next: Callable[[], Rendered] | None = None
+        self._next: Callable[[], Rendered] | RenderTask | None = None
+        self._replaces: Rendering | None = None
+        """The stored rendering of these inputs that the result is to take the place of."""
+        self._unserved: set[tuple[str, str]] = set()
+        """The APIs for whose sake it has been rendered again."""
         self._retry_at = self._asked_at = 0.0
         self._must_look = False
 
@@ -64,20 +78,17 @@ class ChartJob:
     def source(self) -> SourceFile:
         """The result, with the rendering that is to be stored."""
         assert self.result
-        file, chart = self.result.file, self.file.chart
+        file, chart, rendering = self.result.file, self.file.chart, self.result.rendering
         scope = chart.origin.scope
-        if self.needs_crds or not self.result.packed or file.unknown or not (file.manifests or scope.mode):
+        if self.needs_crds or not rendering or file.unknown or not (file.manifests or scope.mode):
             return file
-        rendering = Rendering(
-            self.release,
-            chart.inputs,
-            self.result.packed,
-            self.path,
-            chart.origin.line,
-            Policy(paused=scope.paused, depends_on=scope.dependencies),
-            scope.mode is not Mode.ENSURE_EXISTS,
-            chart.namespace,
-            chart.release,
+        rendering = rendering._replace(
+            file=self.path,
+            line=chart.origin.line,
+            policy=Policy(paused=scope.paused, depends_on=scope.dependencies),
+            upgrades=scope.mode is not Mode.ENSURE_EXISTS,
+            namespace=chart.namespace,
+            name=chart.release,
         )
         return replace(file, rendering=rendering)
 
@@ -86,34 +97,73 @@ class ChartJob:
         failure = self.result and self.result.failure
         is_due = failure and (at_once or (failure.retry and self._now() >= self._retry_at))
         self._must_look |= bool(is_due) or self.has_helm_record
+        self._unserved = set() if is_due else self._unserved
 
-    def advance(
-        self, state: SetState, may_render: Callable[[ChartJob], Block | None], *, marks: bool
-    ) -> None:
+    def advance(self, state: SetState, gate: Gate, *, marks: bool) -> None:
         """`marks` says that this process may give installed objects Helm's marks."""
         if not self.work.pending:
-            self.block = self._choose(state, may_render, marks)
+            try:
+                self.block = self._choose(
+                    Past(state, self._store.revisions, self.release, self.file.addon), gate, marks
+                )
+            except Unread:
+                self.block = self.soon
         elif self.work.error:
             self.block = Block(BlockKind.STORE, f"{self.path} cannot be rendered: {self.work.error}")
         self.work.step(self._now())
 
-    def _choose(
-        self, state: SetState, may_render: Callable[[ChartJob], Block | None], marks: bool
-    ) -> Block | None:
-        revisions, result, key = self._store.revisions, self.result, self.file.inputs
-        id_ = state.renderings.get(key, "")
-        if (stored := id_ and revisions.get(id_)) or (id_ and not revisions.is_lost(id_)):
-            text = next(chart.text for chart in stored.charts if chart.key == key) if stored else b""
-            if result and result.packed == text and not (self._must_look or self.needs_crds):
+    def _choose(self, past: Past, gate: Gate, marks: bool) -> Block | None:
+        result, unserved = self.result, set()
+        stored = past.rendering(self.file.inputs, reads_the_revision=self.file.reads_the_revision)
+        if stored and not (result and stored == self._replaces):
+            is_it = result and result.rendering and result.rendering.text == stored.text
+            if not (result and is_it) or self._must_look or self.needs_crds:
+                return self._start(partial(self.file.unpack, stored))
+            if not past.state.addon(self.file.addon).rollback:
+                unserved = gate.unserved(self)
+            if not self._renewal and unserved <= self._unserved:
                 return None
-            return self._start(partial(self.file.unpack, text)) if stored else self.soon
-        if result and not self.needs_crds and not (result.failure and self._must_look):
+        elif result and not self.needs_crds and not (result.failure and self._must_look):
             return None
-        if block := may_render(self):
+        if refusal := self._refusal(past.state):
+            self._renewal, self._replaces = None, stored
+            return self._start(partial(self.file.failed, Failed(refusal)))
+        if block := gate(self):
             return None if result and result.failure else block
-        release = state.releases.get(self.release)
-        unmarked = self.unmarked(state) if marks else []
-        return self._start(partial(self._render, bool(release and release.applied), unmarked))
+        task = self._task(past, stored, self.unmarked(past.state) if marks else [])
+        self._unserved |= unserved
+        return self._start(task)
+
+    def _refusal(self, state: SetState) -> str:
+        scope, name = self.file.chart.origin.scope, self.file.addon
+        if self._renewal and state.addon(name).rollback:
+            remedy = f"change its files, or run `addonmgr retry {shlex.quote(name)}`, first"
+            return f"{self._renewal.value} would end its rollback; {remedy}"
+        if self._renewal is Renewal.REGENERATE and scope.mode is Mode.ENSURE_EXISTS:
+            return "--regenerate can change no object under EnsureExists; make the addon Reconcile first"
+        return ""
+
+    def _task(self, past: Past, stored: Rendering | None, unmarked: list[Ref]) -> RenderTask:
+        release, newest, number = past.state.releases.get(self.release), past.newest(), 0
+        if release and (release.applied or (INSTALL[0] not in ",".join(release.events) and self._exists())):
+            number = max(release.number, newest.number if newest else 0, 1)
+        return RenderTask(
+            self.file,
+            self._store,
+            lambda: self.is_wanted,
+            not self.needs_crds,
+            number,
+            newest.regenerated if newest else 0,
+            past.with_values(),
+            past.own_kinds(self.file.chart.release),
+            unmarked,
+            self._renewal,
+            stored,
+        )
+
+    def _exists(self) -> bool:
+        records = self._store.inventory.records().items()
+        return any(e.uid and e.file == self.path and not is_foundation(ref.group_kind) for ref, e in records)
 
     def unmarked(self, state: SetState) -> list[Ref]:
         """Installed objects that may lack Helm's marks, as no stored revision has been applied to them."""
@@ -122,7 +172,7 @@ class ChartJob:
         files = {self.path, f"{release.addon}/{self.path.rpartition('/')[2]}"}
         return [ref for ref, record in self._store.inventory.records().items() if record.file in files]
 
-    def _start(self, work: Callable[[], Rendered]) -> Block | None:
+    def _start(self, work: Callable[[], Rendered] | RenderTask) -> Block | None:
         is_only_a_look = self.result and self._must_look and not self.needs_crds
         self._next, self._must_look, self._asked_at = work, False, self._now()
         self.work.ask()
@@ -130,68 +180,49 @@ class ChartJob:
 
     def _run(self) -> Rendered:
         """On a worker thread."""
-        from addonmgr.source.render.chart_file import Rendered
-
         assert self._next
+        client, chart = self._client, self.file.chart
         release = self._store.state.state.releases.get(self.release)
-        self.has_helm_record = (not release or release.taken_over) and self._find_helm_record()
+        may_be_helms = not release or release.taken_over
+        records = helm_release.records(client, chart.namespace, chart.release) if may_be_helms else []
+        self.has_helm_record = bool(records)
+        self.found = NOTHING if release else takeover.by_helm(client, records, chart.version)
         try:
-            return self._next()
+            result = self._render(self._next, records) if isinstance(self._next, RenderTask) else self._next()
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as bug:
             # The text is left out, as it may quote a Secret.
             failure = Failed(f"addonmgr has a bug ({type(bug).__name__}) with this chart; please report it")
-            return Rendered(self.file.failed(failure), frozenset(self.file.open_rules), failure=failure)
+            return self.file.failed(failure)
+        if not release and result.file.hooks and takeover.runs_another_version(client, result.file):
+            self.found = self.found._replace(is_other_version=True)
+        return result
 
-    def _render(self, upgrade: bool, unmarked: Collection[Ref]) -> Rendered:
-        from addonmgr.source.render.chart_file import Rendered
-        from addonmgr.source.render.helm import Cluster
-
-        client, chart = self._client, self.file.chart
-        with _SLOTS:
-            if not self.is_wanted:
-                return Rendered(self.file, frozenset())
-            served = discover(client)
-            # Before the rendering, a template's CRD looks like one from crds/. Only `lookup` needs it now.
-            refs = [ref for ref in unmarked if ref.group_kind != CRD or self.looks_up]
-            ensure_marks(client, served, refs, self._store.documents.set_name, chart.release, chart.namespace)
-            version, kubeconfig = client.get("/version")["gitVersion"], client.kubeconfig
-            cluster = Cluster(version, _apis(served), kubeconfig.paths, kubeconfig.context or "")
-            return self.file.render(
-                cluster, upgrade=upgrade or self.has_helm_record, is_first=not self.needs_crds
-            )
-
-    @property
-    def looks_up(self) -> bool:
-        with suppress(Failed):
-            return self.file.chart.looks_up
-        return False
-
-    def _find_helm_record(self) -> bool:
-        chart = self.file.chart
-        query = {"labelSelector": f"owner=helm,name={chart.release},status notin (superseded,uninstalled)"}
-        with suppress(Refused):
-            return any(self._client.items(SECRETS.path(chart.namespace), query, accept=METADATA_LIST))
-        return False
+    def _render(self, task: RenderTask, records: list[Json]) -> Rendered:
+        result, stored = task.run(records, self.found), task.stored
+        if not stored:
+            return result or self.file.failed(Failed("it is no longer needed"))
+        if task.renewal and not result:
+            return self.file.unpack(stored).noting("its chart generates no value, so nothing is regenerated")
+        has = {(each.api_version, each.kind) for each in result.file.manifests} if result else set()
+        if result and (
+            task.renewal or (result.rendering and not result.file.unknown and self._unserved - has)
+        ):
+            return result
+        # Rendering again has not helped, so the objects go on failing with the server's reason.
+        failure = result and result.failure
+        notes = [f"it uses an API that is not served, and cannot be rendered again: {failure}"] * bool(
+            failure
+        )
+        return self.file.unpack(stored).noting(*notes)._replace(failure=failure or None)
 
     def _take(self, result: Rendered) -> None:
+        if isinstance(task := self._next, RenderTask):
+            is_stored = task.stored and result.rendering and result.rendering.text == task.stored.text
+            self._replaces = None if is_stored else task.stored
+            self._renewal = self._renewal if result.needs_crds else None
         self.result = self.result if result == self.result else result
         self.matches = {rule: rule in result.matched for rule in self.matches}
         self._retry_at = self._now() + pause_after(self._now() - self._asked_at)
-
-
-def _apis(served: Served) -> list[str]:
-    resources = [each for versions in served.kinds.values() for each in versions.values()]
-    return sorted(
-        {api for each in resources for api in (each.api_version, f"{each.api_version}/{each.kind}")}
-    )
-
-
-def takeover_notice(file: ChartFile) -> str:
-    return (
-        f"Helm's own record of release {file.chart.release} is still there, and `helm uninstall` would now "
-        "be harmful: it would delete this addon's objects and run its delete hooks; remove only the record "
-        f"with `kubectl -n {file.namespace} delete secret -l owner=helm,name={file.chart.release}`"
-    )
 
 
 def clash(file: ChartFile, charts: dict[str, ChartFile]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.health.conditions import Condition
-from addonmgr.core.model import Ref, within
+from addonmgr.core.model import Manifest, Ref, within
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.outcome import State
 from addonmgr.core.object.record import is_applied
@@ -104,6 +104,7 @@ class RenderGate:
     discovery: Discovery
     active: bool = False
     _asked: dict[str, float] = field(default_factory=dict)
+    _unserved: dict[str, tuple[object, object, set[tuple[str, str]]]] = field(default_factory=dict)
 
     def __call__(self, job: ChartJob) -> Block | None:
         review, state, soon = self.proposer.review, self.progress.running.state, job.soon
@@ -115,7 +116,7 @@ class RenderGate:
             return out_of_scope(case.local)
         if case.files_are_behind:
             return case.files_are_behind._replace(kind=BlockKind.BEHIND)
-        if not self.active and job.unmarked(state) and job.looks_up:
+        if not self.active and job.unmarked(state) and job.file.chart.looks_up:
             reason = (
                 "its objects first need Helm's ownership marks: give the leader these files, or run `sync`"
             )
@@ -129,6 +130,28 @@ class RenderGate:
                 return block
         self._asked.pop(job.path, None)
         return None
+
+    def unserved(self, job: ChartJob) -> set[tuple[str, str]]:
+        """Not those whose own API server is down, nor those of a CRD that the set is about to apply."""
+        served, catalog, result = self.discovery.served, self.progress.running.catalog, job.result
+        last = self._unserved.get(job.path)
+        if not last or last[0] is not served or last[1] is not result:
+            found = {
+                (each.api_version, each.kind)
+                for each in (result.file.manifests if result else ())
+                if not (
+                    served.exactly(each.group_kind, each.api_version) or each.group_kind[0] in served.failing
+                )
+                and (each.group_kind not in catalog.definitions or self._was_applied(each))
+            }
+            self._unserved[job.path] = last = served, result, found
+        return last[2]
+
+    def _was_applied(self, manifest: Manifest) -> bool:
+        """In a version that its CRD has dropped since."""
+        record = self.progress.store.inventory.get(self.progress.running.catalog.locate(manifest))
+        is_applied = record and record.digest == manifest.digest
+        return bool(is_applied and self.discovery.served.preferred(manifest.group_kind))
 
     def _after_objects(self, job: ChartJob, folder: str) -> Block | None:
         progress, running = self.progress, self.progress.running

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
 from addonmgr.core.addon.state import SetState
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Problem, Ref, SourceFile, within
 from addonmgr.core.object.catalog import Catalog
-from addonmgr.engine.addons.charts import ChartJob, clash, takeover_notice
+from addonmgr.engine.addons import takeover
+from addonmgr.engine.addons.charts import ChartJob, Gate, clash
 from addonmgr.engine.addons.reader import Changes, Reader, Reading
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Settings
@@ -97,7 +98,9 @@ class Directory:
         yield from self._rules.problems()
         for path, job in self.charts.items():
             if job.has_helm_record:
-                yield Problem(path, 0, takeover_notice(job.file), error=False)
+                yield Problem(
+                    path, 0, takeover.notice(job.file.chart.release, job.file.namespace), error=False
+                )
 
     def addon_at(self, path: str) -> str:
         """The addon that a file or a folder is in, or ""."""
@@ -139,9 +142,9 @@ class Directory:
         elif any(job.result is not self._shown.get(path) for path, job in self.charts.items()):
             self._take({})
 
-    def render(self, state: SetState, may_render: Callable[[ChartJob], Block | None], *, marks: bool) -> None:
+    def render(self, state: SetState, gate: Gate, *, marks: bool) -> None:
         for job in self.charts.values():
-            job.advance(state, may_render, marks=marks)
+            job.advance(state, gate, marks=marks)
         self._find_waits()
 
     def moved(self, refs: list[Ref]) -> None:
@@ -208,12 +211,12 @@ class Directory:
         meanwhile: dict[str, SourceFile] = {}
         for path, file in self._chart_files.items():
             if fault := clash(file, self._chart_files):
-                meanwhile[path] = file.failed(Failed(fault))
+                meanwhile[path] = file.failed(Failed(fault)).file
             elif path in old and old[path].file is file:
                 self.charts[path] = old.pop(path)
             else:
                 self.charts[path] = ChartJob(
-                    file, self._store, self._scheduler, old.get(path), preview=self._settings.preview
+                    file, self._settings, self._store, self._scheduler, old.get(path)
                 )
                 # Otherwise its last objects stay known, so that they do not look removed for a moment.
                 if path not in old or old[path].file.addon != file.addon:

@@ -4,26 +4,28 @@ Each step is stored before the next, so a restart or another node goes on from t
 """
 
 import secrets
-from collections.abc import Callable, Collection, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from addonmgr.core.addon import hooks, take
+from addonmgr.core.addon.releases import given_up
 from addonmgr.core.addon.state import Attempt, Release, SetState
-from addonmgr.core.model import MODE_LABEL, Hook, Json, Ref
+from addonmgr.core.model import JOB, MODE_LABEL, Hook, Json, Ref
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.redact import scrub
 from addonmgr.kube.discovery import Served, discover
 from addonmgr.kube.errors import Fenced, KubeError, Refused
 from addonmgr.kube.namespaces import in_namespace
-from addonmgr.kube.resource import Resource
+from addonmgr.kube.resource import PODS, Resource
 from addonmgr.kube.wait import wait_for
 from addonmgr.store.store import Store
 
 RUN_ANNOTATION = "addonmgr/hook-run"
-_DELETED = "it was deleted before it finished"
+_DELETED = "it was deleted before it was seen to finish"
 
 
 @dataclass
@@ -38,10 +40,14 @@ class HookRunner:
     span: int = 30
     """`is_wanted` is asked at least this often, in seconds."""
 
-    def run(self, due: Mapping[Ref, Hook], *, may_retry: bool) -> None:
-        for ref, hook in due.items():
-            if ref in (passed := self.release.passed):
+    def run(self, due: Sequence[tuple[Ref, Hook]], *, may_retry: bool) -> None:
+        """Two hooks may have one name. The second then replaces the first."""
+        seen = Counter[Ref]()
+        for ref, hook in due:
+            seen[ref] += 1
+            if (passed := self.release.passed).count(ref) >= seen[ref]:
                 continue
+            self._await_earlier(ref)
             if failure := self._run(ref, hook, may_retry):
                 # The next try makes the accounts and the like again, but runs no Job twice.
                 self._save(
@@ -53,7 +59,7 @@ class HookRunner:
                 return
             self._save(ref, passed=(*passed, ref), attempt=None)
         # Only now, since a later Job may need an earlier ServiceAccount.
-        self._delete("hook-succeeded", due, due)
+        self._delete("hook-succeeded", due, seen)
         self._save(events=self.release.events[1:], passed=(), attempt=None)
 
     @cached_property
@@ -83,6 +89,23 @@ class HookRunner:
             self.store.state.update(change)
             self.release = changed
 
+    def _await_earlier(self, next_hook: Ref) -> None:
+        """No hook starts beside one that was given up, which may be in the middle of a migration."""
+        attempt = self.release.attempt
+        is_resumed = attempt and attempt.hook == next_hook
+        if earlier := self.release.earlier if is_resumed else given_up(self.release):
+            ended = None
+            for ref in earlier:
+                resource = self._served.preferred(ref.group_kind)
+                obj = self.store.client.find(resource.path(ref.namespace, ref.name)) if resource else None
+                if resource and obj and hooks.events(obj):
+                    result = hooks.result(ref, self._let_finish(resource, ref, obj))
+                    if result is None:
+                        # It has not started, and must not do so later.
+                        self._clear_away(resource, ref, obj)
+                    ended = ref if result == "" else ended
+            self._save(ended, earlier=())
+
     def _run(self, ref: Ref, hook: Hook, may_retry: bool) -> str:
         """Why it failed, or ""."""
         if not (resource := self._served.exactly(ref.group_kind, hook.manifest.api_version)):
@@ -93,9 +116,6 @@ class HookRunner:
         obj = self.store.client.find(resource.path(ref.namespace, ref.name))
         warnings: tuple[str, ...] = ()
         if not obj or hooks.annotation(obj, RUN_ANNOTATION) != attempt.token:
-            if attempt.uid and hook.manifest.runs_once:
-                # It has deleted itself while nobody watched. Helm passes such a Job too.
-                return ""
             if attempt.uid and not may_retry:
                 return _DELETED
             if obj and not hooks.may_overwrite(ref, obj, self.store.documents.set_name):
@@ -141,24 +161,38 @@ class HookRunner:
         )
         return obj, warnings
 
+    def _let_finish(self, resource: Resource, ref: Ref, obj: Json) -> Json:
+        why = "this earlier hook is still at work, so the next waits; to stop it, delete it"
+        return self._wait(
+            resource, obj, why, lambda seen: not hooks.is_at_work(ref, seen, self._pods(ref, seen))
+        )
+
+    def _pods(self, ref: Ref, job: Json) -> list[Json]:
+        if ref.group_kind != JOB or hooks.result(ref, job) is not None:
+            return []
+        query = {"labelSelector": f"batch.kubernetes.io/controller-uid={job['metadata']['uid']}"}
+        return list(self.store.client.items(PODS.path(ref.namespace), query))
+
     def _clear_away(self, resource: Resource, ref: Ref, old: Json) -> None:
-        """An earlier run may be in the middle of a migration."""
         client, path, uid = self.store.client, resource.path(ref.namespace, ref.name), old["metadata"]["uid"]
-        why = "an earlier run of this hook has not finished"
-        self._wait(resource, old, why, lambda seen: not hooks.is_running(ref, seen))
-        if client.find(path):
-            client.delete(path, uid)
+        last = self._let_finish(resource, ref, old) if ref.group_kind in hooks.AWAITED else old
         if (left := client.find(path)) and left["metadata"]["uid"] == uid:
-            self._wait(resource, left, "an earlier run of this hook is being deleted", lambda _: False)
+            client.delete(path, uid)
+        why = "an earlier run of this hook is being deleted"
+        if (left := client.find(path)) and left["metadata"]["uid"] == uid:
+            self._wait(resource, left, why, lambda _: False)
+        # One may have started in the last moment.
+        for pod in self._pods(ref, last):
+            self._wait(PODS, pod, why, lambda seen: not hooks.is_at_work(PODS.ref_of(seen), seen))
 
     def _wait(self, resource: Resource, obj: Json, why: str, is_enough: Callable[[Json], bool]) -> Json:
         if not is_enough(obj):
             self.tell(Outcome(resource.ref_of(obj), State.WAITING, why))
         return wait_for(self.store.client, resource, obj, is_enough, self._check, self.span)
 
-    def _delete(self, policy: str, due: Mapping[Ref, Hook], among: Collection[Ref]) -> None:
+    def _delete(self, policy: str, due: Sequence[tuple[Ref, Hook]], among: Collection[Ref]) -> None:
         """Those that have this policy, the last first, if this rendering made them."""
-        for ref, hook in reversed(list(due.items())):
+        for ref, hook in reversed(due):
             resource = self._served.exactly(ref.group_kind, hook.manifest.api_version)
             if resource and ref in among and policy in hook.delete_policies:
                 obj = self.store.client.find(path := resource.path(ref.namespace, ref.name))

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import replace
 
 from addonmgr.core.addon import commands, rollback
+from addonmgr.core.addon.regenerated import with_new_values
 from addonmgr.core.addon.state import AddonState, Command, SetState, StoredRevision, Verb
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Mode, Ref
@@ -36,7 +37,8 @@ def to_run(running: Running, store: Store, name: str, old: Addon) -> Addon:
         record = store.inventory.get(ref)
         return record.digest if record else ""
 
-    catalog = running.catalog
+    catalog, last = running.catalog, running.state.addon(name).revisions[-1]
+    old = with_new_values(old, store.revisions.loaded.get(last.id))
     value = rollback.to_run(name, old, running.wanted.get(name), catalog.locate, applied)
     own = (
         e for e in value.objects if all(claim.addon == name for claim in catalog.claims(catalog.locate(e)))
@@ -138,7 +140,9 @@ class RequestEntry:
 
     def _rolled_back(self, state: SetState, request: Request, command: Command) -> SetState:
         running, store, name = self._running, self._store, self._name
-        if not (old := stored_value(store, _target(name, state.addon(name), request.to))):
+        addon = state.addon(name)
+        old, last = stored_value(store, _target(name, addon, request.to)), addon.revisions[-1]
+        if not old or not (store.revisions.get(last.id) or store.revisions.is_lost(last.id)):
             return state
         value = to_run(running, store, name, old)
         before = {running.catalog.locate(each): each.content for each in old.objects}

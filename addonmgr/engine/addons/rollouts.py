@@ -9,12 +9,13 @@ from typing import Protocol
 
 from addonmgr.core.addon import commands, take
 from addonmgr.core.addon.lifecycle import Move, Observed, Phase, next_step
+from addonmgr.core.addon.releases import INSTALL, ROLLBACK
 from addonmgr.core.addon.state import Command, Release, SetState, Verb
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import CHART, Hook, Problem, Ref, Rendering, within
-from addonmgr.core.object.order import is_foundation
 from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.core.pacing import backoff
 from addonmgr.core.text import some
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.hooks import HookRunner, unfinished
@@ -26,6 +27,8 @@ from addonmgr.kube.errors import Fenced
 from addonmgr.store.store import Store
 
 _PRUNE_IS_COMING = (None, State.SYNCED, State.ABSENT)
+_FIRST_RETRY, _LONGEST_RETRY = 5.0, 300.0
+"""Seconds until the daemon runs an install's failed hook again."""
 
 
 class _Hooks:
@@ -33,6 +36,7 @@ class _Hooks:
 
     def __init__(self, scheduler: Scheduler, *, may_retry: bool) -> None:
         self.may_retry = may_retry
+        self.failures, self.retry_at = 0, math.inf
         self.next: Callable[[], None] | None = None
         self.waiting: Outcome | None = None
         self.work = Background(scheduler, self._run)
@@ -106,7 +110,9 @@ class Rollouts:
         for addon, chart, release in (
             self._running.releases() if self._settings.purpose is Purpose.DIFF else ()
         ):
-            due = ((ref, event) for event in release.events for ref in self._due_hooks(addon, chart, event))
+            due = (
+                (ref, event) for event in release.events for ref, _ in self._due_hooks(addon, chart, event)
+            )
             if not chart.policy.paused and (
                 hooks := [f"{ref.kind} {ref.name} ({event})" for ref, event in due]
             ):
@@ -123,6 +129,8 @@ class Rollouts:
             self._seen, self.phases, self.notes, self._moves = seen, {}, {}, []
             for job in jobs:
                 job.next = None
+                if job.retry_at <= now:
+                    job.may_retry, job.retry_at = True, math.inf
             for name in filter(self._has_a_step_left, running.state.addons) if self.active else ():
                 if self._verification.only_needs_time(name, now):
                     self.phases[name] = Phase.VERIFYING
@@ -142,9 +150,8 @@ class Rollouts:
         self._verification.keep_only(name for name, phase in self.phases.items() if phase is Phase.VERIFYING)
         ends = (each.pause.until for each in addons.values() if each.pause and each.pause.until)
         pauses = (now + max(end - self._store.client.server_time(), 0.5) for end in ends)
-        self._due = min(
-            (at for at in (*self._verification.deadlines(), *pauses) if at > now), default=math.inf
-        )
+        times = (*self._verification.deadlines(), *pauses, *(job.retry_at for job in self._hooks.values()))
+        self._due = min((at for at in times if at > now), default=math.inf)
 
     def _has_a_step_left(self, name: str) -> bool:
         """Only spares the work of observing what is ready, or is in the middle of a bulk apply."""
@@ -235,16 +242,14 @@ class Rollouts:
         folders = {f for each in policies for f in each.depends_on if chart or not within(f"{f}/", name)}
         attempt, job = release.attempt, self._hooks.get((chart.release, addon.revision)) if chart else None
         may_retry = job.may_retry if job else self._settings.retries_hooks
-        hooks = self._due_hooks(addon, chart, release.events[0]) if chart and release.events else {}
+        hooks = self._due_hooks(addon, chart, release.events[0]) if chart and release.events else []
         # A hook that has been patched since deserves another try.
-        has_failed = (
-            attempt and attempt.hook in hooks and attempt.token == hooks[attempt.hook].manifest.digest
-        )
+        has_failed = attempt and attempt[:2] in [(ref, hook.manifest.digest) for ref, hook in hooks]
         return Observed(
             is_paused=all(each.paused for each in policies),
             awaits_dependency=not stored.is_return and bool(progress.obstacle(sorted(folders))),
             is_refused=False,
-            has_foundations=all(progress.is_applied(ref) for ref in refs if is_foundation(ref.group_kind)),
+            has_foundations=all(map(progress.is_applied, running.foundations(chart) if chart else ())),
             has_failed_hook=bool(has_failed) and (not may_retry or addon.name in self._undecided),
             is_applied=all(map(progress.is_applied, refs)),
             is_pruned=not any(
@@ -252,11 +257,11 @@ class Rollouts:
             ),
         )
 
-    def _due_hooks(self, addon: Addon, chart: Rendering, event: str) -> dict[Ref, Hook]:
+    def _due_hooks(self, addon: Addon, chart: Rendering, event: str) -> list[tuple[Ref, Hook]]:
         catalog = self._running.catalog
-        located = {catalog.locate(hook.manifest): hook for hook in addon.hooks_of(chart, event)}
-        # What is wanted as an ordinary object too must not be deleted for a hook.
-        return {ref: hook for ref, hook in located.items() if ref not in catalog}
+        located = ((catalog.locate(hook.manifest), hook) for hook in addon.hooks_of(chart, event))
+        # What is wanted as an ordinary object too has been applied as that, and must not be deleted.
+        return [(ref, hook) for ref, hook in located if ref not in catalog]
 
     def _run_hooks(self, addon: Addon, chart: Rendering, release: Release, phase: Phase, move: Move) -> None:
         settings, attempt, event = self._settings, release.attempt, release.events[0]
@@ -279,7 +284,13 @@ class Rollouts:
                 self._note(job.waiting)
         elif phase is Phase.HOOK_FAILED and attempt:
             remedy = f"`addonmgr retry {shlex.quote(addon.name)}` tries it again"
-            if event in take.ROLLBACK:
+            if event in INSTALL and settings.daemon and job.retry_at == math.inf:
+                job.failures += 1
+                delay = backoff(job.failures, _LONGEST_RETRY, _FIRST_RETRY, self._scheduler.dice)
+                job.retry_at = self._scheduler.now() + delay
+            if event in INSTALL:
+                remedy = f"a daemon tries it again, as does `addonmgr retry {shlex.quote(addon.name)}`"
+            elif event in ROLLBACK:
                 remedy = f"`addonmgr rollback {shlex.quote(addon.name)}` tries it again"
                 remedy += ", and with --no-hooks goes on without it"
             message = f"this {event} hook failed: {attempt.failure}; {remedy}"
@@ -287,12 +298,12 @@ class Rollouts:
         elif move is Move.RUN_HOOKS and attempt:
             self._note(about(State.BLOCKED, unfinished(release), attempt.hook))
         elif phase is Phase.FOUNDATIONS:
-            refs = (ref for ref in self._running.refs_of(chart.file) if is_foundation(ref.group_kind))
+            refs = self._running.foundations(chart)
             if stuck := next(filter(self._progress.is_stuck, refs), None):
                 self._note(about(State.BLOCKED, f"{stuck} has to be applied first"))
 
     def _run(
-        self, job: _Hooks, addon: Addon, chart: Rendering, release: Release, hooks: dict[Ref, Hook]
+        self, job: _Hooks, addon: Addon, chart: Rendering, release: Release, hooks: list[tuple[Ref, Hook]]
     ) -> None:
         """On a worker thread."""
 
@@ -316,7 +327,7 @@ class Rollouts:
             runner.run(hooks, may_retry=job.may_retry)
         finally:
             # Not sooner, as the last failure is stored until the new attempt is.
-            job.may_retry = False
+            job.may_retry, job.retry_at = False, math.inf
 
     def _note(self, outcome: Outcome) -> None:
         self.notes[outcome.ref] = outcome

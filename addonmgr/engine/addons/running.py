@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from addonmgr.core.addon.commands import pause_words
+from addonmgr.core.addon.gate import sort_out
 from addonmgr.core.addon.hooks import RUN
+from addonmgr.core.addon.regenerated import with_new_values
 from addonmgr.core.addon.rollback import renamed
 from addonmgr.core.addon.state import Release, SetState, Verb, fingerprint
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Manifest, Ref, Rendering, overlaps
 from addonmgr.core.object.catalog import Catalog, Desired
-from addonmgr.core.object.order import is_foundation
 from addonmgr.core.object.record import Record
 from addonmgr.core.prune.rules import Uninstalled
 from addonmgr.engine.addons.wanted import WantedCatalog
@@ -43,8 +44,10 @@ class Running:
         self.covers = settings.covers
         self._settings = settings
         self._store = store
-        self._gates: dict[str, str] = {}
-        """By a chart's file, the event whose hooks its new manifests wait for."""
+        self._gates: dict[Ref, str] = {}
+        """For each object, the event whose hooks its new manifest waits for."""
+        self._foundations: dict[str, list[Ref]] = {}
+        """By a chart's file, what its pre hooks wait for."""
         self._unstarted: set[str] = set()
         self._with_charts: list[Addon] = []
         self._read = -1
@@ -106,7 +109,9 @@ class Running:
         addon = self.state.addon(name)
         stored = addon.stored(addon.running) if addon.awaits_dry_run else None
         value = self._store.revisions.get(stored.id) if stored else None
-        return renamed(value, name) if value else self.addons.get(name)
+        return (
+            renamed(with_new_values(value, self.wanted.get(name)), name) if value else self.addons.get(name)
+        )
 
     def _without_others(self, name: str, value: Addon) -> Addon:
         """A rollback takes no object from another addon."""
@@ -189,19 +194,21 @@ class Running:
     def _move_gates(self) -> Iterator[Ref]:
         """A preview runs no hook, so only `status` shows the wait for one, once that has begun."""
         purpose, old, unstarted = self._settings.purpose, self._gates, self._unstarted
-        self._gates, self._unstarted = {}, set()
+        self._gates, self._foundations, self._unstarted = {}, {}, set()
         for addon, chart, release in self.releases():
             is_shown = not self._settings.preview or (purpose is Purpose.STATUS and release.attempt)
+            if release.awaits_pre_hooks:
+                event = release.events[0]
+                waiting, self._foundations[chart.file] = sort_out(addon, chart, event, self.catalog.locate)
             if release.awaits_pre_hooks and is_shown:
-                self._gates[chart.file] = release.events[0]
+                self._gates |= dict.fromkeys(waiting, event)
                 self._unstarted.add(addon.name)
         self._unstarted.update(
             name
             for name, each in self.state.addons.items()
             if not each.has_started and (self.awaits_dry_run(name) or not self._settings.preview)
         )
-        for path in old.keys() ^ self._gates.keys():
-            yield from self.refs_of(path)
+        yield from old.keys() ^ self._gates.keys()
         if unstarted != self._unstarted:
             yield from self.state.dropped
             for name in unstarted ^ self._unstarted:
@@ -210,9 +217,12 @@ class Running:
     def refs_of(self, path: str) -> Iterator[Ref]:
         return (ref for ref, manifest in self.catalog.below(path.rpartition("/")[0]) if manifest.file == path)
 
+    def foundations(self, chart: Rendering) -> list[Ref]:
+        return self._foundations.get(chart.file, [])
+
     def gate(self, manifest: Manifest) -> Block | None:
         """Why a new manifest has to wait."""
-        if (event := self._gates.get(manifest.file)) and not is_foundation(manifest.group_kind):
+        if self._gates and (event := self._gates.get(self.catalog.locate(manifest))):
             return Block(BlockKind.HOOK, f"its chart's {event} hooks have not passed")
         return None
 

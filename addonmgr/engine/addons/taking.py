@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
-from addonmgr.core.addon import retention, take
+from addonmgr.core.addon import releases, retention, take
 from addonmgr.core.addon.behind import ThisNode, files_go_back
 from addonmgr.core.addon.state import Copy, Position, SetState, is_lower, manifest_mark
 from addonmgr.core.addon.value import Addon, declared_digest
@@ -116,16 +116,16 @@ class Taking:
 
     def _begin(self, state: SetState, case: Case, addon: Addon) -> SetState:
         """A change with nothing to wait for starts in the same write."""
-        stored, releases = state.addon(addon.name), [state.releases[chart.release] for chart in addon.charts]
+        stored, charts = state.addon(addon.name), [state.releases[chart.release] for chart in addon.charts]
         records = (
             (each, self.store.inventory.get(self.directory.catalog.locate(each))) for each in addon.objects
         )
         changes = sum(not record or record.digest != each.digest for each, record in records)
-        others = len(case.lacking) + any(each.events for each in releases)
+        others = len(case.lacking) + any(each.events for each in charts)
         # A first install has nothing to break.
         is_upgrade = stored.running and (case.stored.is_installed or case.stored.rollback)
         stored = replace(stored, awaits_dry_run=bool(is_upgrade and changes and changes + others > 1))
-        waits = any(each.awaits_pre_hooks for each in releases) or any(
+        waits = any(each.awaits_pre_hooks for each in charts) or any(
             (each.policy.depends_on and not stored.is_return) or each.policy.paused
             for each in case.changed.values()
         )
@@ -136,10 +136,11 @@ class Taking:
     def _with_releases(self, state: SetState, addon: Addon) -> SetState:
         for chart in addon.charts:
             old, job = state.releases.get(chart.release), self.directory.charts.get(chart.file)
-            is_helms = bool(job and job.has_helm_record)
-            exists = is_helms or self._has_existed(addon, chart)
-            release = take.with_rendering(old, addon, chart, self.token(chart.key), exists=exists)
-            state = state.with_release(chart.release, release._replace(taken_over=is_helms))
+            found, exists = job.found if job else releases.NOTHING, self._has_existed(addon, chart)
+            run = self.token(f"{chart.key} {chart.number}")
+            release = releases.with_rendering(old, addon, chart, run, exists=exists, found=found)
+            taken_over = bool(job and job.has_helm_record)
+            state = state.with_release(chart.release, release._replace(taken_over=taken_over))
         return state
 
     def starts_hooks(self, state: SetState, addon: Addon) -> bool:

@@ -13,7 +13,7 @@ def ended(kind, **more):
 
 
 @pytest.mark.parametrize(
-    ("ref", "status", "result", "is_running"),
+    ("ref", "status", "result", "is_at_work"),
     [
         (JOB, {"active": 1}, None, False),
         (JOB, {"active": 1, "ready": 1}, None, True),
@@ -23,9 +23,9 @@ def ended(kind, **more):
         (POD, {"phase": "Failed"}, "it has failed: see its log", False),
     ],
 )
-def test_how_far_a_hook_has_come(ref, status, result, is_running):
+def test_how_far_a_hook_has_come(ref, status, result, is_at_work):
     obj = {"metadata": {"deletionTimestamp": "now"}, "spec": {}, "status": status}
-    assert (hooks.result(ref, obj), hooks.is_running(ref, obj)) == (result, is_running)
+    assert (hooks.result(ref, obj), hooks.is_at_work(ref, obj)) == (result, is_at_work)
 
 
 @pytest.mark.parametrize(

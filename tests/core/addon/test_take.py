@@ -5,7 +5,8 @@ import pytest
 from addonmgr.core.addon import take
 from addonmgr.core.addon.behind import files_go_back
 from addonmgr.core.addon.state import AddonState, Release, SetState, fingerprint
-from addonmgr.core.addon.take import INSTALL, UPGRADE
+from addonmgr.core.addon import releases
+from addonmgr.core.addon.releases import INSTALL, UPGRADE
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Hook, Rendering
 from tests.core.values import REF, manifest
@@ -115,5 +116,5 @@ def old(*events, key="old", applied="old"):
 def test_which_hooks_a_rendering_owes(release, hooked, exists, upgrades, owed):
     chart = Rendering("web", "new", b"", "a.yaml", upgrades=upgrades)
     addon = Addon("web", "r", hooks=(Hook(manifest(), frozenset(hooked), 0, frozenset()),), charts=(chart,))
-    new = take.with_rendering(release, addon, chart, "run", exists=exists)
+    new = releases.with_rendering(release, addon, chart, "run", exists=exists)
     assert (new.key, new.events, new.applied == "new") == ("new", owed, not owed)

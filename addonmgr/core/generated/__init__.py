@@ -1,0 +1,1 @@
+"""What a chart makes up at each rendering, such as a password, and how an earlier one is kept."""

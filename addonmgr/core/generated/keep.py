@@ -1,0 +1,161 @@
+"""Which of a chart's generated values are kept from before, and what else has to follow them."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+from urllib.parse import quote_plus
+
+import bcrypt
+
+from addonmgr.core.generated.swaps import Words
+from addonmgr.core.generated.texts import Place, encoded
+from addonmgr.core.generated.words import BCRYPT, PEM, Word, counterparts
+
+_SHORTEST = 4
+_BCRYPT_READS = 72
+DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f]{128}")
+
+
+def _forms(word: str) -> list[str]:
+    """What a template usually makes of a password."""
+    digests = (hashlib.new(name, word.encode(errors="replace")) for name in ("sha256", "sha1", "sha512"))
+    escaped = json.dumps(word)[1:-1]
+    as_go = re.sub("[<>&]", lambda each: f"\\u{ord(each[0]):04x}", escaped)
+    quoted = quote_plus(word, errors="replace")
+    return [
+        word,
+        escaped,
+        as_go,
+        quoted,
+        encoded(word),
+        word.lower(),
+        word.upper(),
+        *(d.hexdigest() for d in digests),
+    ]
+
+
+def _verifies(word: str, hashed: str) -> bool:
+    return bcrypt.checkpw(word.encode(errors="replace")[:_BCRYPT_READS], hashed.encode())
+
+
+class Kept(NamedTuple):
+    swaps: dict[str, str]
+    """From a word of the new rendering to the one that is to stand there."""
+    lengths: dict[str, int]
+    """For `Rendering.generated`."""
+    lost: list[Place]
+    """These had a value, and get a new one."""
+    at_odds: Place | None
+    """Something here may be computed from a generated value, in a way that cannot be followed."""
+
+
+@dataclass
+class Generated:
+    """The generated words of one rendering."""
+
+    words: Words
+    may_be_computed: Callable[[str], bool]
+    """Whether a word of this shape could be a digest of another, or encrypted with it."""
+
+    def _each(self) -> Iterator[tuple[Place, Word]]:
+        return ((place, word) for place, words in self.words.items() for word in words)
+
+    @cached_property
+    def _passwords(self) -> dict[str, Word]:
+        """The words of Secrets that are random in themselves. A key goes with its certificate."""
+        has_certificate = any("CERTIFICATE-----" in word.spelling for _, word in self._each())
+        own = [
+            word
+            for place, word in self._each()
+            if place.is_secret
+            and len(word.spelling) >= _SHORTEST
+            and not (BCRYPT.match(word.spelling) or (has_certificate and "-----" in word.spelling))
+        ]
+        plain = [word for word in own if not self.may_be_computed(word.widened)]
+        found: dict[str, Word] = {}
+        forms: list[str] = []
+        # A word in one case may be made from one in both.
+        for word in sorted(
+            plain or [word for word in own if DIGEST.fullmatch(word.widened)],
+            key=lambda word: (len(word.spelling), word.spelling.islower() or word.spelling.isupper()),
+        ):
+            rest = word.spelling
+            for form in forms:
+                rest = rest.replace(form, "")
+            if sum(map(str.isalnum, rest)) >= _SHORTEST or rest == word.spelling:
+                found[word.spelling] = word
+                forms += _forms(word.spelling)
+        return found
+
+    def _derived(self, swaps: Mapping[str, str], old: Mapping[Place, str]) -> dict[str, str]:
+        """These passwords and what is made from them, each with what it has to be instead."""
+        forms = [pair for new, was in swaps.items() for pair in zip(_forms(new), _forms(was), strict=True)]
+        derived = dict(reversed(forms))
+        for _, word in self._each():
+            if BCRYPT.fullmatch(hashed := word.spelling):
+                if password := next((new for new in swaps if _verifies(new, hashed)), ""):
+                    derived[hashed] = _hash_of(swaps[password], hashed, old.values())
+            elif len(text := word.widened) > _SHORTEST and text not in self._passwords:
+                parts = (was[at : at + len(text)] for new, was in forms if (at := new.find(text)) >= 0)
+                if part := next(parts, ""):
+                    derived.setdefault(text, part)
+        return derived
+
+    def _earlier(self, old: Mapping[Place, str]) -> Iterator[tuple[Place, Word, Word]]:
+        """A value of its own says more than a place in a longer one, so the shortest come first."""
+        for place, words in sorted(self.words.items(), key=lambda each: len(each[1][0].text)):
+            found = counterparts(words, old[place]) if old.get(place) else {}
+            yield from ((place, word, before) for word, before in found.items())
+
+    def upgraded(self, old: Mapping[Place, str], was_as_long: Callable[[str, int], bool]) -> Kept:
+        """`was_as_long` says whether the chart made an earlier word at this length too, or may have."""
+        passwords = {
+            (p, word) for p, word in self._each() if p.is_secret and word.spelling in self._passwords
+        }
+        earlier = {(p, word): was.spelling for p, word, was in self._earlier(old) if (p, word) in passwords}
+        swaps: dict[str, str] = {}
+        for (_, word), was in earlier.items():
+            if word.varies or not word.spelling.isalnum() or was_as_long(was, len(word.spelling)):
+                swaps.setdefault(word.spelling, was)
+        derived = self._derived({new: swaps.get(new, new) for new in self._passwords}, old)
+        computed = {
+            word.widened: place
+            for place, word in self._each()
+            if self.may_be_computed(word.widened) and word.widened not in derived and not _restarts(place)
+        }
+        at_odds = next(iter(computed.values()), None) if swaps else None
+        if at_odds:
+            swaps, derived = {}, {new: new for new in derived}
+        lost = {place for (place, word), was in earlier.items() if swaps.get(word.spelling) != was}
+        # In a text with several, one that had no place before is one that has been added.
+        lost |= {
+            p for p, word in passwords if word.spelling not in swaps and old.get(p) and not self.words[p][1:]
+        }
+        lengths = dict.fromkeys(computed, 0)
+        for place, word in self._each():
+            if (place, word) in passwords or PEM.fullmatch(word.spelling):
+                lengths[derived.get(word.spelling, word.spelling)] = 0 if word.varies else len(word.spelling)
+            elif was := derived.get(word.spelling) or derived.get(word.widened, ""):
+                lengths.setdefault(was, 0)
+        return Kept({new: was for new, was in derived.items() if new != was}, lengths, sorted(lost), at_odds)
+
+    def unchanged(self, old: Mapping[Place, str]) -> dict[str, str]:
+        """For the same inputs as before: all that is generated stays, wherever it stands."""
+        pairs = ((new.widened, was.widened) for _, new, was in self._earlier(old))
+        return {new: was for new, was in pairs if len(new) >= _SHORTEST}
+
+
+def _hash_of(password: str, salted_as: str, texts: Iterable[str]) -> str:
+    """The one that the texts have, if any."""
+    earlier = (each for text in texts for each in BCRYPT.findall(text) if _verifies(password, each))
+    secret = password.encode(errors="replace")[:_BCRYPT_READS]
+    return next(earlier, "") or bcrypt.hashpw(secret, salted_as.encode()).decode()
+
+
+def _restarts(place: Place) -> bool:
+    """Such a digest is only there to change, so that pods restart."""
+    return "metadata" in place.path or "checksum" in "".join(place.path).lower()

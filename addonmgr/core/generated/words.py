@@ -1,0 +1,138 @@
+"""Finds the generated words of a text by comparing renderings, and what stood in their place before."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from addonmgr.core.generated.texts import CLOSE, OPEN
+
+PEM = re.compile(r"-----BEGIN [A-Z ]+-----[^-]+-----END [A-Z ]+-----")
+BCRYPT = re.compile(r"\$2[aby]\$\d\d\$[./A-Za-z0-9]{53}")
+_WHOLE = re.compile(f"{PEM.pattern}|{BCRYPT.pattern}")
+_PIECES = re.compile(f"({_WHOLE.pattern}|[\n{OPEN}{CLOSE}])")
+_DIFFERENT = re.compile(r"x(?:\.{0,3}x)*")
+"""Two random words agree here and there, and a UUID's dashes always do."""
+_PLAIN = re.compile(r"[\w+/-]*")
+_CONTEXT = 200
+
+
+class Word(NamedTuple):
+    text: str
+    """The whole text in which it stands."""
+    start: int
+    end: int
+    varies: bool = False
+    """Its length is not the same each time."""
+
+    @property
+    def spelling(self) -> str:
+        return self.text[self.start : self.end]
+
+    @property
+    def widened(self) -> str:
+        """With the letters and digits that touch it."""
+        before = re.match(r"[^\W_]*", self.text[: self.start][::-1])
+        after = re.match(r"[^\W_]*", self.text[self.end :])
+        assert before and after
+        return before[0][::-1] + self.spelling + after[0]
+
+    @property
+    def is_unsure(self) -> bool:
+        """A character beside it may be a random one, on which the renderings agree by chance."""
+        beside = (self.text[: self.start][-1:] + self.text[self.end :][:1]).strip(f"\n={OPEN}{CLOSE}")
+        has_any_character = not (_PLAIN.fullmatch(self.spelling) or _WHOLE.fullmatch(self.spelling))
+        return self.widened != self.spelling or (has_any_character and bool(beside))
+
+
+def differing(texts: Sequence[str]) -> Iterator[Word]:
+    """The words of the first text that are not the same in all. Go's order of a map's keys is none."""
+    if all(sorted(text) == sorted(texts[0]) for text in texts[1:]):
+        return
+    split = [_PIECES.split(text) for text in texts]
+    at = 0
+    for pieces in zip(*split, strict=True) if len(set(map(len, split))) == 1 else [tuple(texts)]:
+        if len(set(pieces)) > 1:
+            for start, end, varies in _spans(pieces):
+                yield Word(texts[0], at + start, at + end, varies)
+        at += len(pieces[0])
+
+
+def _in_common(*texts: str) -> int:
+    """How many characters, from their start."""
+    columns = enumerate(zip(*texts, strict=False))
+    return next((at for at, column in columns if len(set(column)) > 1), min(map(len, texts)))
+
+
+def _spans(pieces: Sequence[str]) -> Iterator[tuple[int, int, bool]]:
+    first = pieces[0]
+    if _WHOLE.fullmatch(first):
+        yield 0, len(first), True
+    elif len(set(map(len, pieces))) > 1:
+        start = _in_common(*pieces)
+        yield start, len(first) - _in_common(*(piece[start:][::-1] for piece in pieces)), True
+    else:
+        mask = "".join("." if len(set(column)) == 1 else "x" for column in zip(*pieces, strict=True))
+        for run in _DIFFERENT.finditer(mask):
+            # Before base64's padding stands one of only a few characters.
+            is_padded = first[run.end() :][:1].isalnum() and first[run.end() + 1 :][:1] == "="
+            yield run.start(), run.end() + is_padded, False
+
+
+def counterparts(words: Sequence[Word], other: str) -> dict[Word, Word]:
+    """For the words of one text, those in their places in another version of that text."""
+    text = words[0].text
+    edges = zip([0, *(word.end for word in words)], [*(word.start for word in words), len(text)], strict=True)
+    if found := _between([text[start:end] for start, end in edges], words, other):
+        return found
+    scored = (each for word in words for each in _candidates(word, other, is_alone=len(words) == 1))
+    for _, word, old in sorted(scored, key=lambda each: -each[0]):
+        if word not in found and all(old.end <= e.start or e.end <= old.start for e in found.values()):
+            found[word] = old
+    return found
+
+
+def _between(fixed: list[str], words: Sequence[Word], other: str) -> dict[Word, Word]:
+    """If nothing around the words has changed, they may have had any length."""
+    found, at = {}, len(fixed[0])
+    if not (other.startswith(fixed[0]) and other.endswith(fixed[-1])):
+        return {}
+    for word, after in zip(words, fixed[1:], strict=True):
+        end = at + len(word.spelling)
+        if word is words[-1]:
+            end = len(other) - len(after)
+        elif not other.startswith(after, end):
+            end = other.find(after, at)
+        found[word], at = Word(other, at, end), end + len(after)
+        is_whole_text = not any(fixed)
+        if end <= found[word].start or not (is_whole_text or _is_like(found[word].spelling, word)):
+            return {}
+    return found
+
+
+def _is_like(old: str, word: Word) -> bool:
+    """Otherwise it is the word together with some text that has been removed since."""
+    if _WHOLE.fullmatch(word.spelling):
+        return bool(_WHOLE.fullmatch(old))
+    if len(old) == len(word.spelling):
+        return not _PLAIN.fullmatch(word.spelling) or bool(_PLAIN.fullmatch(old))
+    return old.isalnum() or (word.varies and "\n" not in old)
+
+
+def _candidates(word: Word, other: str, *, is_alone: bool) -> Iterator[tuple[int, Word, Word]]:
+    """Those of its length or kind, each with how much of the text around it is the same."""
+    before, after = f"\n{word.text[: word.start]}"[::-1][:_CONTEXT], f"{word.text[word.end :]}\n"[:_CONTEXT]
+    # Among several, a password goes with its label, so that a new user does not get that of one who has left.
+    label = re.match(r"\W*\w*" if not is_alone else r"(?s).", before)
+    assert label
+    padded, size = f"\n{other}\n", len(word.spelling)
+    places = [each.span() for each in _WHOLE.finditer(padded)]
+    if not _WHOLE.fullmatch(word.spelling):
+        starts = (each.end() for each in re.finditer(re.escape(before[0]), padded))
+        places = [(start, start + size) for start in starts if start + size < len(padded)]
+    for start, end in places:
+        left = _in_common(before, padded[max(0, start - _CONTEXT) : start][::-1])
+        right = _in_common(after, padded[end : end + _CONTEXT])
+        old = Word(other, start - 1, end - 1)
+        is_bounded = right or not (after[0].isalnum() or padded[end].isalnum())
+        if left >= label.end() and is_bounded and _is_like(old.spelling, word):
+            yield left + right, word, old

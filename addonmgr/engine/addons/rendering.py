@@ -1,0 +1,99 @@
+"""Renders one chart against the cluster. This runs on a worker thread."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from addonmgr.core.addon.releases import INSTALL, Found
+from addonmgr.core.model import CRD, GroupKind, Json, Ref, Rendering
+from addonmgr.engine.settings import Renewal
+from addonmgr.kube import helm_release
+from addonmgr.kube.discovery import Served, discover
+from addonmgr.kube.helm_marks import ensure_marks
+from addonmgr.kube.resource import SECRETS
+from addonmgr.source.render.renderings import AT_ONCE
+from addonmgr.store.store import Store
+
+if TYPE_CHECKING:
+    from addonmgr.source.render.chart_file import ChartFile, Rendered
+    from addonmgr.source.render.release import Renderer
+
+_SLOTS = threading.Semaphore(AT_ONCE)
+
+
+@dataclass(frozen=True)
+class RenderTask:
+    file: ChartFile
+    store: Store
+    is_wanted: Callable[[], bool]
+    is_first: bool
+    """It is not the second rendering, which follows the chart's CRDs."""
+    last_number: int
+    """Of the release. 0 until its objects exist."""
+    regenerated: int
+    earlier: Sequence[tuple[Rendering, str]]
+    own_kinds: Sequence[GroupKind]
+    unmarked: Collection[Ref]
+    renewal: Renewal | None
+    stored: Rendering | None
+    """For the same inputs. With no renewal asked for, it uses an API that is not served."""
+
+    def run(self, helm_records: Sequence[Json], found: Found) -> Rendered | None:
+        """None if there is nothing new."""
+        from addonmgr.source.render.helm import Cluster
+        from addonmgr.source.render.release import Occasion
+
+        client, chart = self.store.client, self.file.chart
+        with _SLOTS:
+            if not self.is_wanted():
+                return None
+            served = discover(client)
+            # Before the rendering, a template's CRD looks like one from crds/. Only `lookup` needs it now.
+            refs = [ref for ref in self.unmarked if ref.group_kind != CRD or chart.looks_up]
+            ensure_marks(client, served, refs, self.store.documents.set_name, chart.release, chart.namespace)
+            version, kubeconfig = client.get("/version")["gitVersion"], client.kubeconfig
+            number = self._number(helm_records, found)
+            occasion = Occasion(
+                Cluster(version, _apis(served), kubeconfig.paths, kubeconfig.context or ""),
+                number,
+                self._read_secret,
+                [rendering for rendering, _ in self.earlier],
+                bool(self.earlier) and self.earlier[0][1] == chart.version,
+                self.own_kinds,
+                number if self.renewal is Renewal.REGENERATE else self.regenerated,
+            )
+            return self.file.render(occasion, lambda each: self._make(each, served), is_first=self.is_first)
+
+    def _number(self, helm_records: Sequence[Json], found: Found) -> int:
+        if self.stored and self.renewal is not Renewal.REGENERATE:
+            return self.stored.number
+        last = self.last_number
+        if helm_records and not last and (found.is_other_version or INSTALL[0] not in found.owed):
+            last = max(1, helm_release.number(helm_records[-1]))
+        return max(last, self.regenerated * (self.renewal is Renewal.REGENERATE)) + 1
+
+    def _make(self, renderer: Renderer, served: Served) -> Rendering | None:
+        def stays(body: Json) -> bool:
+            """Nobody has asked for a deletion. Even `--refresh` must not lose a password."""
+            kind = body["apiVersion"].rpartition("/")[0], body["kind"]
+            is_served = served.exactly(kind, body["apiVersion"]) or kind[0] in served.failing
+            return kind == SECRETS.group_kind or bool(is_served and not self.renewal)
+
+        if self.renewal is Renewal.REGENERATE:
+            return renderer.regenerated() or (None if self.stored else renderer.first())
+        return renderer.refreshed(self.stored, stays) if self.stored else renderer.first()
+
+    def _read_secret(self, namespace: str, name: str) -> Json | None:
+        """A refusal is not taken for its absence, or the password would be replaced."""
+        secret = self.store.client.find(SECRETS.path(namespace, name))
+        return secret and {"kind": SECRETS.kind, "data": secret.get("data") or {}}
+
+
+def _apis(served: Served) -> list[str]:
+    resources = [each for versions in served.kinds.values() for each in versions.values()]
+    return sorted(
+        {api for each in resources for api in (each.api_version, f"{each.api_version}/{each.kind}")}
+    )

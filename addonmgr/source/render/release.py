@@ -1,0 +1,204 @@
+"""Renders a chart for its release in a cluster: as an install or an upgrade, and with its passwords kept."""
+
+import gzip
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+from addonmgr.core.generated.keep import Kept
+from addonmgr.core.generated.swaps import putting, replacing
+from addonmgr.core.generated.texts import Place, all_texts
+from addonmgr.core.model import GroupKind, Json, Rendering, release_id
+from addonmgr.core.text import some
+from addonmgr.source.interface import Failed
+from addonmgr.source.render import helm, output
+from addonmgr.source.render.helm import Chart, Cluster
+from addonmgr.source.render.install_only import differences
+from addonmgr.source.render.samples import GENERATES, Samples, owned, secrets_in, with_changes
+
+_KNOWS_AN_INSTALL = re.compile(rb"\bIs(Install|Upgrade)\b")
+_COMPARES_THE_REVISION = re.compile(rb"\b(eq|ne|lt|le|gt|ge)\b[^}]*Release\.Revision\b")
+
+
+@dataclass
+class Occasion:
+    """What a rendering depends on, besides its chart."""
+
+    cluster: Cluster
+    number: int
+    """`.Release.Revision`. 1 is an install, and 0 an upgrade whose number is not known."""
+    read_secret: Callable[[str, str], Json | None]
+    """From its namespace and name."""
+    earlier: Sequence[Rendering] = ()
+    """The stored ones whose values are kept. The first that has an object counts."""
+    is_same_version: bool = False
+    """As that of the first of those."""
+    own_kinds: Sequence[GroupKind] = ()
+    """Those whose CRDs the chart's templates have brought."""
+    regenerated: int = 0
+
+
+@dataclass
+class Renderer:
+    """Each method raises Failed."""
+
+    chart: Chart
+    occasion: Occasion
+    notes: list[str] = field(default_factory=list)
+    """For whoever asked for it."""
+
+    def __post_init__(self) -> None:
+        self._live = cache(self._read_live)
+
+    def first(self) -> Rendering:
+        """For inputs that have no stored rendering."""
+        chart, occasion = self.chart, self.occasion
+        if not chart.mentions(GENERATES):
+            return self._rendering(self._run())
+        text = None if occasion.earlier else self._run()
+        if text and not any(map(self._live, secrets_in(text, chart.namespace))):
+            return self._rendering(text)
+        samples = Samples(chart, self._run, text)
+        old = self._stored(samples, occasion.earlier)
+        gaps = {place.owner for place in samples.generated.words if place.is_secret} - {e.owner for e in old}
+        live = all_texts((owner, body) for owner in sorted(gaps) if (body := self._live(owner)))
+        lengths = dict(each for rendering in reversed(occasion.earlier) for each in rendering.generated)
+
+        def was_as_long(word: str, length: int) -> bool:
+            """Within one version of a chart, only the user can have changed the length."""
+            is_known = occasion.is_same_version and not any(word in text for text in live.values())
+            return not is_known or lengths.get(word, len(word)) in (0, length)
+
+        kept = samples.generated.upgraded(live | old, was_as_long)
+        self._tell(kept)
+        text = samples.rewritten(replacing(kept.swaps))
+        # What a chart looks up is the same in each rendering, and was generated all the same.
+        secrets = owned(text, chart.namespace, secrets_in(text, chart.namespace)) if lengths else ()
+        values = "".join(all_texts(secrets).values())
+        known = {word: length for word, length in lengths.items() if word in values}
+        return self._rendering(text, known | kept.lengths, samples.text)
+
+    def refreshed(self, old: Rendering, stays: Callable[[Json], bool]) -> Rendering:
+        """With no new value. `stays` picks those of the old objects that stay if it no longer has them."""
+        if self.chart.mentions(GENERATES):
+            samples = Samples(self.chart, self._run)
+            swaps = samples.generated.unchanged(self._stored(samples, [old]))
+            text, raw = samples.rewritten(replacing(swaps)), samples.text
+        else:
+            text = raw = self._run()
+        text = output.with_missing(text, gzip.decompress(old.text), self.chart.namespace, stays)
+        return self._rendering(text, dict(old.generated), raw)
+
+    def regenerated(self) -> Rendering | None:
+        """None if the chart generates nothing."""
+        chart, cluster = self.chart, self.occasion.cluster
+        if not chart.mentions(GENERATES):
+            return None
+        # `lookup` would find the old values, so the new ones come from an install that cannot look.
+        blind = partial(helm.template, chart, replace(cluster, kubeconfig=None))
+        samples = Samples(chart, blind if chart.looks_up else self._run)
+        if not (words := samples.generated.words):
+            return None
+        text = samples.text
+        if chart.looks_up:
+            text = self._run()
+            there = all_texts(owned(text, chart.namespace, {place.owner for place in words}))
+            text = with_changes(text, chart.namespace, putting(words, there))
+        return self._rendering(text, samples.generated.upgraded({}, lambda *_: True).lengths)
+
+    def _stored(self, samples: Samples, renderings: Iterable[Rendering]) -> dict[Place, str]:
+        bodies: dict[str, Json] = {}
+        for each in renderings:
+            if owners := set(samples.owners.values()) - bodies.keys():
+                bodies |= owned(gzip.decompress(each.text), self.chart.namespace, owners)
+        return all_texts(bodies.items())
+
+    def _read_live(self, owner: str) -> Json | None:
+        kind, _, rest = owner.partition("#")[0].partition("/")
+        return self.occasion.read_secret(*rest.split("/", 1)) if kind == "Secret" else None
+
+    def _tell(self, kept: Kept) -> None:
+        if not kept.lost:
+            return
+        why = "the chart no longer makes it in the same form"
+        if kept.at_odds:
+            why = f"{_named(kept.at_odds)} may be computed from it, and would not match the old one"
+        self.notes.append(
+            f"{some(sorted(set(map(_named, kept.lost))))} gets a new generated value, as under Helm, "
+            f"since {why}; to keep one, set it in the chart's values"
+        )
+
+    def _run(self, number: int | None = None) -> bytes:
+        chart, cluster = self.chart, self.occasion.cluster
+        number = self.occasion.number if number is None else number
+        text = helm.template(chart, cluster, upgrade=number != 1, revision=number or 1)
+        lacking = [kind for kind in self.occasion.own_kinds if not _defines(text, kind)]
+        return self._with_guarded(text, lacking, number) if lacking and chart.asks_the_cluster else text
+
+    def _with_guarded(self, text: bytes, kinds: list[GroupKind], number: int) -> bytes:
+        """A template that makes a CRD only while that is missing must not be put off by its own CRD."""
+        chart, cluster = self.chart, replace(self.occasion.cluster, kubeconfig=None)
+        others = [api for api in cluster.apis if not any(api.startswith(f"{group}/") for group, _ in kinds)]
+        with suppress(Failed):
+            before = helm.template(chart, replace(cluster, apis=others), upgrade=number != 1)
+            if kinds := [kind for kind in kinds if _defines(before, kind)]:
+                after = helm.template(chart, cluster, upgrade=number != 1)
+                guarded = [body for _, body in output.missing(before, after, chart.namespace)]
+
+                def is_guarded(body: Json) -> bool:
+                    kind = body["apiVersion"].rpartition("/")[0], body["kind"]
+                    return body in guarded or kind in kinds or _defined(body) in kinds
+
+                return output.with_missing(text, before, chart.namespace, is_guarded)
+        return text
+
+    def _set_once(self, text: bytes) -> set[tuple[str, str]]:
+        chart = self.chart
+        compares = chart.mentions(_COMPARES_THE_REVISION)
+        if self.occasion.number != 1 or not (compares or chart.mentions(_KNOWS_AN_INSTALL)):
+            return set()
+        try:
+            found = differences(text, self._run(2 if compares else 0), chart.namespace)
+        except Failed:
+            # Many charts refuse an upgrade until their Secret exists.
+            return set()
+        if found and chart.mentions(GENERATES):
+            found -= differences(text, self._run(), chart.namespace)
+        return found
+
+    def _rendering(
+        self, text: bytes, generated: dict[str, int] | None = None, raw: bytes | None = None
+    ) -> Rendering:
+        """`raw` is what helm printed, if the text has earlier values."""
+        chart, occasion = self.chart, self.occasion
+        return Rendering(
+            release_id(chart.namespace, chart.release),
+            chart.inputs,
+            gzip.compress(text, 3),
+            number=occasion.number,
+            kubernetes=occasion.cluster.version,
+            generated=tuple(sorted((generated or {}).items())),
+            regenerated=occasion.regenerated,
+            set_once=tuple(sorted(self._set_once(raw or text))),
+        )
+
+
+def _named(place: Place) -> str:
+    kind, _, name = place.owner.partition("#")[0].partition("/")
+    what = f"{kind} {name}" if kind else place.owner[1:].split()[0]
+    return f"{what} ({place.path[-1] if place.is_secret else '.'.join(place.path)})"
+
+
+def _defined(body: Json) -> GroupKind | None:
+    with suppress(KeyError, TypeError):
+        return body["spec"]["group"], body["spec"]["names"]["kind"]
+    return None
+
+
+def _defines(text: bytes, kind: GroupKind) -> bool:
+    """Without parsing, as this is asked of each large CRD at each upgrade."""
+    patterns = (b"CustomResourceDefinition", *(each.encode() for each in kind))
+    pieces = (piece.text for piece in output.split(text) if b"openAPIV3Schema" in piece.text)
+    return any(all(each in piece for each in patterns) for piece in pieces)

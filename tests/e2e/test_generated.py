@@ -1,0 +1,254 @@
+"""What a chart generates is kept across upgrades and takeovers, and replaced only on purpose."""
+
+import base64
+import hashlib
+import json
+import shutil
+import subprocess
+
+import bcrypt
+import pytest
+
+from tests.e2e.test_charts import PASSWORD, WORD, both_helms, install, password, set_word
+from tests.e2e.test_hooks import hook
+from tests.source.samples import manifest
+from tests.support.cluster import eventually
+
+pytestmark = pytest.mark.usefixtures("programs")
+
+DATABASE = """\
+{{- $password := randAlphaNum 20 }}
+{{- $ca := genCA "ca" 30 }}
+apiVersion: v1
+kind: Secret
+metadata: {name: login}
+data:
+  password: {{ b64enc $password }}
+  bytes: {{ randBytes 16 }}
+  twice: {{ randAlphaNum 24 | b64enc | b64enc }}
+  ascii: {{ randAscii 30 | b64enc }}
+  tls.crt: {{ b64enc $ca.Cert }}
+  tls.key: {{ b64enc $ca.Key }}
+stringData:
+  id: {{ uuidv4 }}
+  url: postgres://app:{{ $password }}@{{ .Values.word }}:5432/app
+  alone: amqp://{{ .Values.word }}:{{ randAlphaNum 16 }}@{{ .Values.word }}/
+  auth: '{"auth": "{{ printf "%s:%s" .Values.word (randAlphaNum 18) | b64enc }}", "note": "\U0001f511"}'
+  htpasswd: {{ htpasswd "app" $password }}
+  chosen: {{ htpasswd "admin" .Values.word }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: settings, annotations: {rollme: {{ randAlphaNum 8 | quote }} }}
+data:
+  word: {{ .Values.word }}
+  digest: {{ sha256sum $password | quote }}
+  short: {{ sha256sum $password | trunc 12 | quote }}
+  ca: {{ b64enc $ca.Cert }}
+"""
+LOOKS_UP = """\
+{{- $old := lookup "v1" "Secret" .Release.Namespace "login" }}
+apiVersion: v1
+kind: Secret
+metadata: {name: login}
+data:
+{{- if .Release.IsUpgrade }}
+  password: {{ $old.data.password }}
+{{- else }}
+  password: {{ randAlphaNum 20 | b64enc }}
+{{- end }}
+"""
+
+
+def values(site):
+    data = site.get("Secret", "login")["data"]
+    return {key: base64.b64decode(each).decode(errors="replace") for key, each in data.items()}
+
+
+def assert_consistent(site, word):
+    secret, settings = values(site), site.data()
+    digest = hashlib.sha256(secret["password"].encode()).hexdigest()
+    assert secret["url"] == f"postgres://app:{secret['password']}@{word}:5432/app"
+    assert (settings["word"], settings["digest"], settings["short"]) == (word, digest, digest[:12])
+    assert base64.b64decode(settings["ca"]).decode() == secret["tls.crt"]
+    assert bcrypt.checkpw(secret["password"].encode(), secret["htpasswd"].partition(":")[2].encode())
+    assert bcrypt.checkpw(word.encode(), secret["chosen"].partition(":")[2].encode())
+    assert json.loads(secret["auth"])["note"] == "\U0001f511"
+
+
+def passwords(site):
+    secret = values(site)
+    login = base64.b64decode(json.loads(secret["auth"])["auth"]).decode()
+    whole = {key: secret[key] for key in ("password", "bytes", "twice", "ascii", "id", "htpasswd")}
+    return whole | {"alone": secret["alone"].split(":")[2][:16], "auth": login.partition(":")[2]}
+
+
+def helm(site, programs, *arguments, check=True):
+    command = [programs / "helm", "--kubeconfig", site.kubeconfig, "-n", site.namespace, *arguments]
+    return subprocess.run(command, check=check, capture_output=True)
+
+
+@both_helms
+def test_an_upgrade_keeps_the_passwords_and_renews_the_certificates(site):
+    install(site, {"a.yaml": DATABASE})
+    site.sync()
+    first, certificate = (
+        passwords(site),
+        values(site)["tls.crt"],
+    )
+    rollme = site.get("ConfigMap", "settings")["metadata"]["annotations"]["rollme"]
+    for word in ("two", "a-longer-one"):
+        set_word(site, word)
+        assert not site.sync().json["problems"]
+        assert_consistent(site, word)
+        assert passwords(site) == first and values(site)["alone"].endswith(f"@{word}/")
+    assert values(site)["tls.crt"] != certificate
+    assert site.get("ConfigMap", "settings")["metadata"]["annotations"]["rollme"] != rollme
+
+
+def test_a_comment_changes_nothing_and_a_first_install_renders_once(site):
+    install(site, {"a.yaml": PASSWORD})
+    mark = site.cluster.mark()
+    site.sync()
+    versions = [
+        e for e in site.cluster.requests(mark, agent="Helm") if e["requestURI"].startswith("/version")
+    ]
+    mark, first = site.cluster.mark(), password(site)
+    site.write("app/chart/templates/a.yaml", f"# A comment.\n{PASSWORD}")
+    site.command("diff")
+    again = [e for e in site.cluster.requests(mark, agent="Helm") if e["requestURI"].startswith("/version")]
+    assert len(again) >= 2 * len(versions) > 0
+    site.delete("Secret", "login")
+    assert site.sync().actions == {"login": "created"} and password(site) == first
+
+
+@both_helms
+def test_a_takeover_keeps_the_passwords(site, programs):
+    install(site, {"a.yaml": DATABASE})
+    helm(site, programs, "install", "demo", site.path / "app/chart")
+    first = passwords(site)
+    site.sync()
+    assert_consistent(site, "default")
+    assert passwords(site) == first
+
+
+def test_a_password_that_was_set_for_helm_outlasts_later_upgrades(site, programs):
+    chosen = manifest(
+        "login", "stringData: {password: {{ .Values.own | default (randAlphaNum 20) }} }", "Secret"
+    )
+    install(site, {"a.yaml": chosen, "b.yaml": WORD})
+    helm(site, programs, "install", "demo", site.path / "app/chart", "--set", "own=hunter2")
+    for word in ("one", "two"):
+        set_word(site, word)
+        site.sync()
+        assert values(site) == {"password": "hunter2"}
+
+
+def test_a_lost_state_loses_no_password(site):
+    install(site, {"a.yaml": PASSWORD})
+    site.sync()
+    first = password(site)
+    site.lose_inventory()
+    site.sync()
+    assert password(site) == first
+
+
+def test_what_the_user_changes_changes(site):
+    value = "{{ .Values.own | default (randAlphaNum (int (.Values.size | default 20))) }}"
+    text = f"stringData: {{password: {value} }}"
+    install(site, {"a.yaml": manifest("login", text, "Secret")})
+    site.sync()
+    site.settings("app", helm={"chart": "chart", "values": {"size": 32}})
+    assert "Secret" in site.sync().json["problems"][0]["message"] and len(values(site)["password"]) == 32
+    site.settings("app", helm={"chart": "chart", "values": {"own": "hunter2"}})
+    assert not site.sync().json["problems"] and values(site) == {"password": "hunter2"}
+
+
+def test_a_value_that_cannot_be_followed_is_renewed_with_its_password_and_that_is_said(site):
+    login = manifest("login", "stringData: {password: {{ $p }} }", "Secret")
+    salted = manifest("settings", 'data: {digest: "{{ print .Values.word $p | sha256sum }}"}')
+    install(site, {"a.yaml": f"{{{{ $p := randAlphaNum 20 }}}}\n{login}\n---\n{salted}"})
+    site.sync()
+    first = password(site)
+    set_word(site, "two")
+    for said in (site.command("diff", code=1).text, site.command("sync").text):
+        assert "login (password) gets a new generated value" in said and "settings (data.digest)" in said
+    assert site.data()["digest"] == hashlib.sha256(f"two{values(site)['password']}".encode()).hexdigest()
+    assert password(site) != first
+
+
+def test_regenerated_values_come_back_neither_by_a_rollback_nor_with_old_files(site):
+    install(site, {"a.yaml": DATABASE, "hook.yaml": hook("up", "pre-upgrade")})
+    site.sync()
+    oldest = site.status().json["addons"][0]["revision"]
+    set_word(site, "two")
+    site.sync()
+    other = site.other_node("b")
+    shutil.copytree(site.path / "app", other.path / "app")
+    daemon = other.daemon()
+    old, certificate, ran = passwords(site), values(site)["tls.crt"], site.uid("ConfigMap", "up")
+
+    site.sync("app", "--regenerate")
+    new, renewed = passwords(site), values(site)["tls.crt"]
+    assert all(new[key] != old[key] for key in old) and renewed != certificate
+    assert site.uid("ConfigMap", "up") != ran and not site.sync().actions
+    other.status()
+    daemon.stop()
+
+    site.command("rollback", "app", "--to", oldest)
+    assert_consistent(site, "default")
+    assert passwords(site) == new and values(site)["tls.crt"] == renewed
+    assert "would end its rollback" in site.sync("app", "--regenerate", code=1).text
+    site.settings("app", helm={"chart": "chart"})
+    site.sync("--authoritative")
+    assert_consistent(site, "default")
+    assert passwords(site) == new
+
+
+def test_a_chart_that_looks_its_password_up_is_regenerated_too(site):
+    install(site, {"a.yaml": LOOKS_UP, "b.yaml": WORD})
+    site.sync()
+    oldest, old = site.status().json["addons"][0]["revision"], password(site)
+    site.sync("app", "--regenerate")
+    new = password(site)
+    set_word(site, "two")
+    site.sync()
+    site.command("rollback", "app", "--to", oldest)
+    assert old != new == password(site) and site.data() == {"word": "default"}
+
+
+def test_regenerate_says_when_there_is_nothing_to_do(site):
+    install(site, {"b.yaml": WORD})
+    site.write("plain.yaml", manifest("plain"))
+    site.sync()
+    assert "generates no value" in site.sync("app", "--regenerate").text
+    assert "has no chart" in site.sync("plain.yaml", "--regenerate", code=1).text
+    assert "name the addon" in site.sync("--regenerate", code=2).text
+
+
+@both_helms
+def test_mending_a_first_install_renders_as_an_upgrade(site):
+    mode = manifest("{{ .Values.word }}", 'data: {upgrade: "{{ .Release.IsUpgrade }}"}')
+    hooks = {"1.yaml": hook("after", "post-install"), "2.yaml": hook("migrated", "post-upgrade")}
+    install(site, {"a.yaml": LOOKS_UP, "b.yaml": mode} | hooks)
+    set_word(site, "Not_A_Name")
+    site.sync(code=1)
+    first = password(site)
+    set_word(site, "settings")
+    assert site.sync().actions.keys() == {"settings", "after", "migrated"}
+    assert password(site) == first and site.data() == {"upgrade": "true"}
+
+
+def test_a_secret_that_is_turned_off_and_on_again_has_its_password(site):
+    claim = "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}"
+    both = f"{PASSWORD}\n---\n{manifest('data', claim, 'PersistentVolumeClaim')}"
+    install(
+        site,
+        {"a.yaml": f'{{{{ if ne .Values.word "off" }}}}\n{both}\n{{{{ end }}}}', "b.yaml": manifest("b")},
+    )
+    site.daemon()
+    first = password(site)
+    set_word(site, "off")
+    eventually(lambda: not password(site))
+    set_word(site, "again")
+    assert eventually(lambda: password(site)) == first
