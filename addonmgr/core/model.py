@@ -109,9 +109,9 @@ class Manifest:
     chart_namespace: str = ""
     """For a chart's object: the release's namespace, which is created if it is missing."""
     chart_release: str = ""
-    """The release whose ownership marks it gets. Empty for a hook, and for a CRD from crds/."""
+    """The release whose ownership marks it gets. Empty for a hook, and for what comes from crds/."""
     chart_version: str = ""
-    """For a CRD from crds/: the version of the chart that brings it."""
+    """For what comes from crds/: the version of the chart that brings it."""
     template: str = ""
     """For a chart's object: the file that made it, such as `dns/templates/service.yaml`."""
     set_once: tuple[str, ...] = ()

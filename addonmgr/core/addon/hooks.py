@@ -1,7 +1,7 @@
 """Helm's hooks: what their annotations mean, when one has passed, and what one may replace."""
 
+import re
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 from addonmgr.core.health.conditions import Condition, health
@@ -31,9 +31,8 @@ def events(body: Any) -> frozenset[str]:
 
 def as_hook(manifest: Manifest, body: Any) -> Hook:
     """With Helm's defaults."""
-    weight = 0
-    with suppress(ValueError):
-        weight = int(annotation(body, f"{HOOK}-weight"))
+    number = re.fullmatch(r"[+-]?[0-9]{1,18}", annotation(body, f"{HOOK}-weight"))
+    weight = int(number[0]) if number else 0
     policies = _words(annotation(body, f"{HOOK}-delete-policy")) or frozenset({"before-hook-creation"})
     return Hook(manifest, events(body) & KEPT, weight, policies)
 

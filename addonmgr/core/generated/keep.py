@@ -11,7 +11,7 @@ from urllib.parse import quote_plus
 
 import bcrypt
 
-from addonmgr.core.generated.swaps import Words
+from addonmgr.core.generated.swaps import Words, replacing
 from addonmgr.core.generated.texts import Place, encoded
 from addonmgr.core.generated.words import BCRYPT, PEM, Word, counterparts
 
@@ -43,8 +43,8 @@ def _verifies(word: str, hashed: str) -> bool:
 
 
 class Kept(NamedTuple):
-    swaps: dict[str, str]
-    """From a word of the new rendering to the one that is to stand there."""
+    change: Callable[[Place, str], str]
+    """Puts the kept values into a text of the new rendering."""
     lengths: dict[str, int]
     """For `Rendering.generated`."""
     lost: list[Place]
@@ -130,7 +130,9 @@ class Generated:
         at_odds = next(iter(computed.values()), None) if swaps else None
         if at_odds:
             swaps, derived = {}, {new: new for new in derived}
-        lost = {place for (place, word), was in earlier.items() if swaps.get(word.spelling) != was}
+        lost = {
+            place for (place, word), was in earlier.items() if was not in _forms(swaps.get(word.spelling, ""))
+        }
         # In a text with several, one that had no place before is one that has been added.
         lost |= {
             p for p, word in passwords if word.spelling not in swaps and old.get(p) and not self.words[p][1:]
@@ -141,12 +143,25 @@ class Generated:
                 lengths[derived.get(word.spelling, word.spelling)] = 0 if word.varies else len(word.spelling)
             elif was := derived.get(word.spelling) or derived.get(word.widened, ""):
                 lengths.setdefault(was, 0)
-        return Kept({new: was for new, was in derived.items() if new != was}, lengths, sorted(lost), at_odds)
+        return Kept(_changing(swaps, derived, old), lengths, sorted(lost), at_odds)
 
     def unchanged(self, old: Mapping[Place, str]) -> dict[str, str]:
         """For the same inputs as before: all that is generated stays, wherever it stands."""
         pairs = ((new.widened, was.widened) for _, new, was in self._earlier(old))
         return {new: was for new, was in pairs if len(new) >= _SHORTEST}
+
+
+def _changing(
+    passwords: Mapping[str, str], derived: Mapping[str, str], old: Mapping[Place, str]
+) -> Callable[[Place, str], str]:
+    """A new password may need no escaping where the old one does. The old text shows which form it takes."""
+    forms = [pair for new, was in passwords.items() for pair in zip(_forms(new), _forms(was), strict=True)]
+
+    def change(place: Place, text: str) -> str:
+        here = {new: was for new, was in reversed(forms) if was in old.get(place, "")}
+        return replacing({**derived, **here})(place, text)
+
+    return change
 
 
 def _hash_of(password: str, salted_as: str, texts: Iterable[str]) -> str:

@@ -28,7 +28,7 @@ def occurrences(spellings: Iterable[str], texts: Mapping[Place, str]) -> dict[Pl
     anywhere, in_secrets = _any_of(each for each in known if len(each) >= _UNMISTAKABLE), _any_of(known)
     found = {
         place: [
-            Word(text, *each.span(), bool(PEM.fullmatch(each[0])))
+            Word(text, *each.span(), bool(PEM.fullmatch(each[0])), each[0].isalnum())
             for each in (in_secrets if place.is_secret else anywhere).finditer(text)
         ]
         for place, text in texts.items()

@@ -23,6 +23,8 @@ class Word(NamedTuple):
     end: int
     varies: bool = False
     """Its length is not the same each time."""
+    is_plain: bool = True
+    """It never has punctuation, but for that of base64 and of a UUID."""
 
     @property
     def spelling(self) -> str:
@@ -40,8 +42,9 @@ class Word(NamedTuple):
     def is_unsure(self) -> bool:
         """A character beside it may be a random one, on which the renderings agree by chance."""
         beside = (self.text[: self.start][-1:] + self.text[self.end :][:1]).strip(f"\n={OPEN}{CLOSE}")
-        has_any_character = not (_PLAIN.fullmatch(self.spelling) or _WHOLE.fullmatch(self.spelling))
-        return self.widened != self.spelling or (has_any_character and bool(beside))
+        return self.widened != self.spelling or (
+            bool(beside) and not (self.is_plain or _WHOLE.match(self.spelling))
+        )
 
 
 def differing(texts: Sequence[str]) -> Iterator[Word]:
@@ -53,7 +56,8 @@ def differing(texts: Sequence[str]) -> Iterator[Word]:
     for pieces in zip(*split, strict=True) if len(set(map(len, split))) == 1 else [tuple(texts)]:
         if len(set(pieces)) > 1:
             for start, end, varies in _spans(pieces):
-                yield Word(texts[0], at + start, at + end, varies)
+                spellings = (each[start : len(each) - len(pieces[0]) + end] for each in pieces)
+                yield Word(texts[0], at + start, at + end, varies, all(map(_PLAIN.fullmatch, spellings)))
         at += len(pieces[0])
 
 
@@ -114,7 +118,7 @@ def _is_like(old: str, word: Word) -> bool:
     if _WHOLE.fullmatch(word.spelling):
         return bool(_WHOLE.fullmatch(old))
     if len(old) == len(word.spelling):
-        return not _PLAIN.fullmatch(word.spelling) or bool(_PLAIN.fullmatch(old))
+        return not word.is_plain or bool(_PLAIN.fullmatch(old))
     return old.isalnum() or (word.varies and "\n" not in old)
 
 
@@ -122,17 +126,20 @@ def _candidates(word: Word, other: str, *, is_alone: bool) -> Iterator[tuple[int
     """Those of its length or kind, each with how much of the text around it is the same."""
     before, after = f"\n{word.text[: word.start]}"[::-1][:_CONTEXT], f"{word.text[word.end :]}\n"[:_CONTEXT]
     # Among several, a password goes with its label, so that a new user does not get that of one who has left.
-    label = re.match(r"\W*\w*" if not is_alone else r"(?s).", before)
+    label = re.match(r"\W*\w*", before)
     assert label
     padded, size = f"\n{other}\n", len(word.spelling)
     places = [each.span() for each in _WHOLE.finditer(padded)]
     if not _WHOLE.fullmatch(word.spelling):
-        starts = (each.end() for each in re.finditer(re.escape(before[0]), padded))
-        places = [(start, start + size) for start in starts if start + size < len(padded)]
+        starts = {each.end() for each in re.finditer(re.escape(before[0]), padded)}
+        starts |= {each.start() - size for each in re.finditer(re.escape(after[0]), padded)}
+        places = [(start, start + size) for start in sorted(starts) if 0 < start < len(padded) - size]
     for start, end in places:
         left = _in_common(before, padded[max(0, start - _CONTEXT) : start][::-1])
         right = _in_common(after, padded[end : end + _CONTEXT])
         old = Word(other, start - 1, end - 1)
-        is_bounded = right or not (after[0].isalnum() or padded[end].isalnum())
-        if left >= label.end() and is_bounded and _is_like(old.spelling, word):
+        is_whole = (
+            before[0].isalnum() == padded[start - 1].isalnum() and after[0].isalnum() == padded[end].isalnum()
+        )
+        if is_whole and (is_alone or left >= label.end()) and _is_like(old.spelling, word):
             yield left + right, word, old

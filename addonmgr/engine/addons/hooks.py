@@ -54,8 +54,8 @@ class HookRunner:
                     passed=tuple(each for each in passed if each.group_kind in hooks.AWAITED),
                     attempt=Attempt(ref, hook.manifest.digest, failure=_scrubbed(failure, hook)),
                 )
-                self._delete("hook-succeeded", due, passed)
                 self._delete("hook-failed", due, [ref])
+                self._delete("hook-succeeded", due, passed)
                 return
             self._save(ref, passed=(*passed, ref), attempt=None)
         # Only now, since a later Job may need an earlier ServiceAccount.

@@ -73,7 +73,7 @@ class Renderer:
 
         kept = samples.generated.upgraded(live | old, was_as_long)
         self._tell(kept)
-        text = samples.rewritten(replacing(kept.swaps))
+        text = samples.rewritten(kept.change)
         # What a chart looks up is the same in each rendering, and was generated all the same.
         secrets = owned(text, chart.namespace, secrets_in(text, chart.namespace)) if lengths else ()
         values = "".join(all_texts(secrets).values())
