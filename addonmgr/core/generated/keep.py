@@ -130,12 +130,13 @@ class Generated:
         at_odds = next(iter(computed.values()), None) if swaps else None
         if at_odds:
             swaps, derived = {}, {new: new for new in derived}
-        lost = {
-            place for (place, word), was in earlier.items() if was not in _forms(swaps.get(word.spelling, ""))
-        }
         # In a text with several, one that had no place before is one that has been added.
-        lost |= {
-            p for p, word in passwords if word.spelling not in swaps and old.get(p) and not self.words[p][1:]
+        had_one = (e for e in passwords if e in earlier or (old.get(e[0]) and not self.words[e[0]][1:]))
+        lost = {
+            place
+            for place, word in had_one
+            if word.spelling not in swaps
+            or not any(each in old[place] for each in _forms(swaps[word.spelling]))
         }
         lengths = dict.fromkeys(computed, 0)
         for place, word in self._each():
