@@ -48,16 +48,18 @@ def the_password_stays(d, _):
 def crds_are_upgraded(d, c):
     if d.kind != CRD or c.step.verb is not Verb.UPGRADE:
         return False
-    plural = d.key.partition(" ")[2].partition(".")[0]
-    text = "".join(text for name, text in c.step.edition.files.items() if "crds/" in name and plural in text)
     if d.aspect is Aspect.FIELD:
-        return bool(text) and "properties" in d.path and (f'"{d.path[-2]}"' in text) == (d.ours is not None)
-    return bool(text) and (d.helm, d.ours) in ((0, 1), ([], ["create"]))
+        return _is_as_declared(d, _declaration(d, c, "crds/"))
+    return bool(_declaration(d, c, "crds/")) and (d.helm, d.ours) in ((0, 1), ([], ["create"]))
 
 
 @row("A CRD among the templates")
-def crds_go_before_the_hooks(d, _):
-    return d.aspect is Aspect.TURN and d.kind == CRD and not d.ours
+def crds_go_before_the_hooks(d, c):
+    if d.kind == CRD and d.aspect is Aspect.FIELD and c.step.fails_at == "pre-upgrade":
+        return _is_as_declared(d, _declaration(d, c, "templates/"))
+    if d.kind == CRD and c.step.fails_at == "pre-install":
+        return (d.helm, d.ours) in ((0, 1), ([], ["create"]))
+    return d.kind == CRD and d.aspect is Aspect.TURN and not d.ours
 
 
 @row("A CRD or a claim that is dropped")
@@ -148,3 +150,14 @@ def _ours_before(c):
 
 def _annotation(objects, key, name):
     return objects.get(key, [{}])[-1].get(("metadata", "annotations", name))
+
+
+def _declaration(d, c, folder):
+    """The CRD's text in this step's edition, if it lies in such a folder."""
+    line = f"  name: {d.key.partition(' ')[2]}\n"
+    return "".join(text for name, text in c.step.edition.files.items() if folder in name and line in text)
+
+
+def _is_as_declared(d, text):
+    """Editions of a CRD differ only in the properties that they have."""
+    return bool(text) and "properties" in d.path and (f'"{d.path[-2]}"' in text) == (d.ours is not None)

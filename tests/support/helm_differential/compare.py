@@ -103,7 +103,7 @@ class Comparison:
             )
 
     def _hook_events(self, side):
-        return [_as_run(event) for event in side.events if event.key in self.hooks]
+        return [_as_run(event) for event in side.events if event.key in self.helm.hooks & self.ours.hooks]
 
 
 def _as_run(event):
