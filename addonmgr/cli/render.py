@@ -21,8 +21,9 @@ Examples:
   addonmgr render dns --addon-path ./addons --vars-file prod.yaml
 """
 _IMAGES = """\b
-Example, to fill the mirror that the `images` setting names:
+Examples, to fill the mirror that `images` names, and to check for gaps:
   addonmgr images --mirrored --addon-path ./addons | xargs -rn2 crane copy
+  addonmgr images --unmirrored --addon-path ./addons
 """
 
 
@@ -32,6 +33,7 @@ Example, to fill the mirror that the `images` setting names:
 def render(addon: str | None, addon_path: str, admission_path: str, vars_file: str | None) -> None:
     """Print what would be sent, as YAML, with secret values hidden."""
     from addonmgr.cli.yaml_lines import yaml_lines
+    from addonmgr.core.object.outcome import with_template
     from addonmgr.core.object.redact import hide_values
     from addonmgr.core.text import printable
 
@@ -41,7 +43,8 @@ def render(addon: str | None, addon_path: str, admission_path: str, vars_file: s
         if ref.namespace:
             body["metadata"]["namespace"] = ref.namespace
         _, shown = hide_values(None, body, sensitive=manifest.sensitive)
-        click.echo("\n".join(["---", f"# {printable(manifest.file)}", *yaml_lines(shown)]))
+        source = with_template(manifest.file, manifest.template)
+        click.echo("\n".join(["---", f"# {printable(source)}", *yaml_lines(shown)]))
     _finish(contents.problems)
 
 
@@ -51,24 +54,36 @@ def render(addon: str | None, addon_path: str, admission_path: str, vars_file: s
 @click.option(
     "--mirrored", is_flag=True, help="List only what `images` rewrites: the original, then the mirror's."
 )
+@click.option("--unmirrored", is_flag=True, help="List only what no rule covers, and exit 1 if there is any.")
 def images(
-    addon: str | None, addon_path: str, admission_path: str, vars_file: str | None, mirrored: bool
+    addon: str | None,
+    addon_path: str,
+    admission_path: str,
+    vars_file: str | None,
+    mirrored: bool,
+    unmirrored: bool,
 ) -> None:
     """List each container image once, as the cluster would pull it."""
     from addonmgr.core.model import SECRET
-    from addonmgr.source.settings.images import full_name, images_in
+    from addonmgr.source.settings.images import images_in
+    from addonmgr.source.settings.mirrors import full_name
 
+    if mirrored and unmirrored:
+        raise click.UsageError("give either --mirrored or --unmirrored")
     contents = _read(addon, addon_path, admission_path, vars_file)
     lines: dict[str, str] = {}
     for ref, manifest, *_ in contents.objects:
         if mirrored:
-            lines |= {f"{full_name(old)} {new}": f"{full_name(old)} {new}" for old, new in manifest.mirrored}
+            pairs = [(full_name(old), new) for old, new in manifest.mirrored]
+            lines |= {f"{old} {new}": f"{old} {new}" for old, new in pairs if old != full_name(new)}
         elif ref.group_kind != SECRET:
+            covered = {new for _, new in manifest.mirrored if unmirrored}
             for image in images_in(manifest.body()):
-                lines.setdefault(full_name(image), image)
+                if image not in covered:
+                    lines.setdefault(full_name(image), image)
     for line in sorted(lines.values()):
         say(line)
-    _finish(contents.problems)
+    _finish(contents.problems, failed=unmirrored and bool(lines))
 
 
 def _read(addon: str | None, addon_path: str, admission_path: str, vars_file: str | None) -> "Contents":
@@ -92,6 +107,6 @@ def _tell(problems: "Iterable[Problem]") -> None:
         say(f"{level}: {problem}", colour, stderr=True)
 
 
-def _finish(problems: "list[Problem]") -> None:
+def _finish(problems: "list[Problem]", *, failed: bool = False) -> None:
     _tell(problems)
-    sys.exit(int(any(problem.error for problem in problems)))
+    sys.exit(int(failed or any(problem.error for problem in problems)))

@@ -7,7 +7,7 @@ from pathlib import Path
 from addonmgr.core.causes import folded
 from addonmgr.core.model import Problem, Ref, SourceFile, within
 from addonmgr.core.object.catalog import Catalog, Desired
-from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.core.object.outcome import Outcome, State, with_template
 from addonmgr.source.directory import DirectoryScanner
 
 _CLUSTER_SCOPED = {
@@ -95,12 +95,15 @@ def read(addon_path: Path, admission_path: Path | None, vars_file: Path | None =
             file=p.file,
             line=p.line,
             block=want.block,
+            template=want.manifest.template,
         )
         for want in wanted
         if (p := want.problem)
     ]
     problems, rest = folded(problems, left_out)
-    problems += [Problem(o.file, o.line, f"{o.ref}: {o.message}", o.state is State.FAILED) for o in rest]
+    for each in rest:
+        message = f"{with_template(str(each.ref), each.template)}: {each.message}"
+        problems.append(Problem(each.file, each.line, message, each.state is State.FAILED))
     return Contents([want for want in wanted if not want.problem], sorted(problems), files, len(catalog))
 
 

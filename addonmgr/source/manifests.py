@@ -249,7 +249,7 @@ class Builder:
             block = scope.error or Block(BlockKind.INVALID, self._hide(str(invalid)))
             return Manifest(api_version, *place, None, error=block, **common), []
         if scope.mirrors and ref.group_kind != SECRET:
-            from addonmgr.source.settings.images import rewrite
+            from addonmgr.source.settings.mirrors import rewrite
 
             common["mirrored"] = rewrite(body, scope.mirrors)
         content = encode(body).encode()

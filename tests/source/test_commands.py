@@ -1,7 +1,11 @@
 """`render`, `images` and `validate`, which need no cluster."""
 
+import re
+import shutil
+
 import yaml
 
+from addonmgr.source.settings.mirrors import full_name
 from tests.source.samples import chart, encrypted, manifest, new_key, write
 from tests.support.site import addonmgr
 
@@ -60,3 +64,65 @@ def test_hooks_are_listed_encrypted_values_are_hidden_and_validate_needs_no_key(
     assert command(tmp_path, "images", env=key).out == "install:1\n"
     assert "v.yaml:1: warning: not checked, as it is encrypted" in command(tmp_path, "validate").out
     assert "it is encrypted" in command(tmp_path, "render", code=1).err
+
+
+def test_unmirrored_lists_what_no_rule_covers(tmp_path):
+    exported = '  annotations: {kubectl.kubernetes.io/last-applied-configuration: "quay.io/old:1"}\n'
+    pods = [
+        pod("a", "quay.io/a:1", exported),
+        pod("b", "m.example/q/b:1"),
+        pod("c", "auto"),
+        pod("d", "redis"),
+    ]
+    files = {
+        "addonmgr.yaml": SETTINGS,
+        "a/pods.yaml": "---\n".join(pods),
+        "a/config.yaml": manifest("images", "data: {plugin: 'own.example/team/plugin:2'}"),
+        "a/secret.yaml": manifest("login", "stringData: {k: 'db.example/a:hunter2'}", kind="Secret"),
+    }
+    write(tmp_path / "addons", files)
+    assert command(tmp_path, "images", "--unmirrored", code=1).out == "own.example/team/plugin:2\nredis\n"
+
+    rules = "images: [{from: docker.io, to: m.example/hub}, {from: own.example, to: own.example}]"
+    write(tmp_path / "addons", {"a/addonmgr.yaml": rules})
+    assert command(tmp_path, "images", "--unmirrored").text == ""
+    assert command(tmp_path, "images", "--mirrored").out.splitlines() == [
+        "docker.io/library/redis m.example/hub/library/redis",
+        "quay.io/a:1 m.example/q/a:1",
+    ]
+    assert "either" in command(tmp_path, "images", "--mirrored", "--unmirrored", code=2).err
+
+
+def test_a_mirror_changes_nothing_but_images_in_vendors_manifests(tmp_path, corpus):
+    shutil.copytree(corpus / "current", tmp_path / "addons")
+    write(tmp_path / "addons", {"addonmgr.yaml": "mode: Reconcile"})
+    before = command(tmp_path, "render").out
+    images = command(tmp_path, "images", "--unmirrored", code=1).out.split()
+    assert "docker.io/library/busybox" in images
+
+    hosts = {full_name(image).partition("/")[0] for image in images}
+    assert all(re.search(r"quay|docker|ghcr|gcr|pkg\.dev|registry", host) for host in hosts)
+    rules = [{"from": host, "to": f"m.example/{host}"} for host in hosts]
+    write(tmp_path / "addons", {"addonmgr.yaml": yaml.safe_dump({"mode": "Reconcile", "images": rules})})
+    assert command(tmp_path, "images", "--unmirrored").out == ""
+    assert len(command(tmp_path, "images", "--mirrored").out.splitlines()) == len(images)
+    lines = zip(before.splitlines(), command(tmp_path, "render").out.splitlines(), strict=True)
+    assert all(any(image in old for image in images) for old, new in lines if old != new)
+
+
+def test_a_charts_object_is_shown_with_its_template(tmp_path, programs):
+    templates = {
+        "good.yaml": manifest("good"),
+        "hook.yaml": pod("hook", "a:1", "  annotations: {helm.sh/hook: pre-install}\n"),
+        "bad.yaml": manifest("bad", "  labels: {size: 1}"),
+    }
+    files = chart(templates, "mode: Reconcile\nhelm: {chart: chart}") | {"app/plain.yaml": manifest("plain")}
+    write(tmp_path / "addons", files)
+    rendered = command(tmp_path, "render", code=1)
+    assert [line for line in rendered.out.splitlines() if line.startswith("#")] == [
+        "# app/addonmgr.yaml (demo/templates/good.yaml)",
+        "# app/plain.yaml",
+        "# app/addonmgr.yaml (demo/templates/hook.yaml)",
+    ]
+    for said in (rendered.err, command(tmp_path, "validate", code=1).out):
+        assert "addonmgr.yaml:2: ConfigMap default/bad (demo/templates/bad.yaml): the value of 'size'" in said

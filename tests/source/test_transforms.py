@@ -3,9 +3,11 @@
 import json
 
 import pytest
+import yaml
 
 from addonmgr.source.directory import DirectoryScanner
-from addonmgr.source.settings.images import images_in, mirrored, rewrite
+from addonmgr.source.settings.images import images_in
+from addonmgr.source.settings.mirrors import mirrored, rewrite
 from tests.source.loop import Loop
 from tests.source.samples import bodies, by_name, manifest, scanned, write
 
@@ -123,9 +125,10 @@ def test_a_patch_opts_a_vendors_object_out_and_keeps_its_own_variables(tmp_path,
 
 def test_what_a_kustomization_generates_opts_out(tmp_path, programs):
     generator = f"{{name: board, files: [k], options: {{annotations: {{{OPT_OUT}}}}}}}"
+    other = "{name: other, literals: ['k=${A}']}"
     files = {
         "app/addonmgr.yaml": VARS + "kustomize: .",
-        "app/kustomization.yaml": f"configMapGenerator: [{generator}, {{name: other, literals: ['k=${{A}}']}}]",
+        "app/kustomization.yaml": f"configMapGenerator: [{generator}, {other}]",
         "app/k": AS_WRITTEN["k"],
     }
     found = {name.partition("-")[0]: body["data"] for name, body in bodies(scanned(tmp_path, files)).items()}
@@ -198,7 +201,7 @@ def test_a_bad_vars_file_withholds_what_substitutes(tmp_path, name, text, messag
     ],
 )
 def test_a_prefix_is_replaced_at_a_boundary(prefix, image, result):
-    assert mirrored(image, ((prefix, "m.example"),)) == (result or image)
+    assert mirrored(image, ((prefix, "m.example"),)) == result
 
 
 def test_arguments_and_env_values_change_only_where_they_spell_out_the_registry():
@@ -216,6 +219,71 @@ def test_arguments_and_env_values_change_only_where_they_spell_out_the_registry(
     assert set(images_in(changed)) == {"redis", "quay.io/a/b:v1", "quay.io/a/c:2", "quay.io/nvidia/driver:5"}
     rewrite(changed, (("quay.io/a", "m.example/q/a"), ("quay.io", "m.example/q"), ("docker.io", "m.example")))
     assert changed == body("m.example/q", "m.example/library/")
+
+
+DIGEST = "sha256:" + "ab" * 32
+
+
+@pytest.mark.parametrize(
+    ("text", "image"),
+    [
+        ("data: {plugin: 'HOST/a/b:v1', cleanup: 'true'}", "a/b:v1"),
+        (f"data: {{sidecar: 'HOST/a/b@{DIGEST}'}}", f"a/b@{DIGEST}"),
+        ("data: {ROOK_CSI_IMAGE: HOST/a/b}", "a/b"),
+        ('data: {pod.yaml: "containers:\\n- image: HOST/a/b\\n  name: x"}', "a/b"),
+        (r"""data: {config: '{"helper":"HOST/a/b:stable"}'}""", "a/b:stable"),
+        ("""data: {config.toml: 'sandbox = "HOST/pause:3.9"'}""", "pause:3.9"),
+        ("data: {run.sh: 'ctr pull ${IMAGE:-HOST/a/b:1}'}", "a/b:1"),
+        ("data: {note: 'It pulls HOST/a/b:1.'}", "a/b:1"),
+        ("metadata: {annotations: {sidecar.istio.io/proxyImage: 'HOST/a/b:1'}}", "a/b:1"),
+        ("spec: {preload: ['HOST/a/b:1']}", "a/b:1"),
+        ("spec: {imageName: HOST/a/b}", "a/b"),
+        ("spec: {source: 'docker://HOST/a/b:1'}", "a/b:1"),
+        ("env: [{name: HELPER_IMAGE, value: HOST/a/b}]", "a/b"),
+        ("args: [--helper-image, HOST/a/b]", "a/b"),
+        ("volumes: [{image: {reference: HOST/a/b}}]", "a/b"),
+        ("image: {repository: HOST/a/b, tag: v1}", "a/b:v1"),
+        ("image: {registry: HOST, repository: a/b, tag: v1}", "a/b:v1"),
+        ("driver: {registry: HOST/, image: a/b}", "a/b"),
+        (f"driver: {{repository: HOST/a, image: b, version: '{DIGEST}'}}", f"a/b@{DIGEST}"),
+        ("driver: {repository: other.example/c, image: 'HOST/a/b:1'}", "a/b:1"),
+        ("properties: {image: {default: 'HOST/a/b:1', description: 'Such as quay.io/a/c:2'}}", "a/b:1"),
+    ],
+)
+def test_a_full_reference_is_listed_and_mirrored_wherever_it_stands(text, image):
+    body, moved = (yaml.safe_load(text.replace("HOST", host)) for host in ("quay.io", "m.example/q"))
+    assert images_in(body) == [f"quay.io/{image}"]
+    assert rewrite(body, (("quay.io", "m.example/q"),)) == ((f"quay.io/{image}", f"m.example/q/{image}"),)
+    assert body == moved and images_in(body) == [f"m.example/q/{image}"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "containers: [{name: istio-proxy, image: auto}]",
+        "data: {a: 'https://quay.io/a/b:1', b: 'oci://quay.io/a/b:1', c: '/certs.d/quay.io/a:1'}",
+        "data: {a: 'redis:6379', b: 'db.example:5432/app', c: 'me:pw@db.example:5432/app:1'}",
+        "data: {a: 'nvidia.com/gpu', b: 'nvidia.com/gpu:NoSchedule', c: 'nvidia.com/gpu.present:true'}",
+        "data: {a: 'topology.kubernetes.io/zone:us-1', b: 'monitoring.coreos.com/v1:Prometheus'}",
+        "data: {a: '10.0.0.0/8:53', b: 'k8s.io/client-go/cache.go:12', c: 'conf.d/a.conf:ro'}",
+        "data: {a: '# image: quay.io/a/b:1', _example: 'image: quay.io/a/b:1', 'quay.io/a/b:1': x}",
+        "spec: {allowed: [quay.io/a, 'quay.io/a/b:*'], pattern: {image: 'quay.io/a/*'}}",
+        "spec: {selector: {image: a}, source: {repository: quay.io/a/b, tag: v1}}",
+        "image: {repository: bitnami/redis, tag: '7'}",
+        "image: {registry: quay.io, pullPolicy: Always}",
+    ],
+)
+def test_what_only_looks_like_an_image_is_left_alone(text):
+    body = yaml.safe_load(text)
+    hosts = ("quay.io", "docker.io", "nvidia.com", "db.example:5432")
+    assert images_in(body) == [] and rewrite(body, tuple((host, "m.example") for host in hosts)) == ()
+    assert body == yaml.safe_load(text)
+
+
+def test_the_start_of_a_name_is_mirrored_for_a_program_and_not_listed():
+    body = {"args": ["--registry=quay.io/a", "--image=quay.io/a/b:$(TAG)"]}
+    assert rewrite(body, (("quay.io", "m.example"),)) == () and images_in(body) == []
+    assert body == {"args": ["--registry=m.example/a", "--image=m.example/a/b:$(TAG)"]}
 
 
 def test_exclude_drops_objects_and_an_optional_patch_may_match_nothing(tmp_path):
