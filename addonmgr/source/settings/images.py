@@ -27,6 +27,7 @@ _LOOK_ALIKE = re.compile(
     re.VERBOSE,
 )
 _SAYS_IMAGE = re.compile(r"""image(_?name)?["']?\s*[:=]?\s*["']?$""", re.IGNORECASE)
+_COMMENT = re.compile(r"\s*#")
 _INJECTED = "auto"
 """Istio's injector replaces this exact word."""
 _LABELS = frozenset({"labels", "matchLabels", "nodeSelector", "selector"})
@@ -88,7 +89,7 @@ def _in_text(text: str, replace: Replace, label: str, is_for_a_program: bool) ->
         is_image = (
             (found["version"] or _SAYS_IMAGE.search(before))
             and not (_GOES_ON.match(line, found.end()) or _LOOK_ALIKE.match(found[0]))
-            and not line.lstrip().startswith("#")
+            and not _COMMENT.match(line)
         )
         return replace(found[0], bool(is_image)) if is_image or is_for_a_program else found[0]
 
