@@ -257,8 +257,8 @@ class DirectoryScanner:
         if not read:
             return self._parsed.get(key) or pending(origin)
         if recipe.is_chart:
-            return ChartSource(origin, recipe, *read, offline=self.renders_charts)
-        return Kustomization(origin, recipe, *read)
+            return ChartSource(origin, recipe, *read, offline=self.renders_charts, folder=inputs.folder)
+        return Kustomization(origin, recipe, *read, links=inputs.links)
 
     def _files(self) -> tuple[dict[str, SourceFile], list[Rule], set[str]]:
         """What each file holds, the rules that match nothing, and the files that are left as they were."""

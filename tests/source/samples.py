@@ -1,6 +1,8 @@
 """Small directories for the tests of the input layer."""
 
+import io
 import subprocess
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -89,3 +91,15 @@ def encrypted(text: str, recipient: str, *options: str, kind: str = "yaml") -> s
         file.write(text)
         file.flush()
         return subprocess.check_output([*command, *options, file.name], text=True)
+
+
+def packed(files: dict[str, str | bytes], name: str = "sub", top: str = "{name}/") -> bytes:
+    """A chart's .tgz."""
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w:gz") as archive:
+        for path, text in ({"Chart.yaml": f"apiVersion: v2\nname: {name}\nversion: 1.0.0\n"} | files).items():
+            content = text if isinstance(text, bytes) else text.encode()
+            member = tarfile.TarInfo(top.format(name=name) + path)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return data.getvalue()

@@ -4,6 +4,7 @@ import base64
 import io
 import os
 import shutil
+import subprocess
 import tarfile
 import threading
 
@@ -334,3 +335,26 @@ def test_ciphertext_is_never_applied(tmp_path, recipient):
     os.remove(os.environ["SOPS_AGE_KEY_FILE"])
     keyless = scanned(tmp_path, {"a.yaml": text})
     assert "it is encrypted" in only_error(keyless, "a.yaml") and keyless.files["a.yaml"].locked
+
+
+@pytest.mark.parametrize("path", ["current", "by-way-of", "all/prod", "up/again/current"])
+@pytest.mark.parametrize("is_volume", [False, True])
+def test_a_kustomizations_paths_start_where_a_link_leads(tmp_path, path, is_volume):
+    files = {
+        "addonmgr.yaml": f"kustomize: {path}",
+        "base/kustomization.yaml": "resources: [a.yaml]",
+        "base/a.yaml": manifest("a"),
+        "overlays/prod/kustomization.yaml": "namePrefix: p-\nresources: [../../base]",
+        "by-way-of/kustomization.yaml": "resources: [../current]",
+        "up/README": "",
+    }
+    top = write(tmp_path / "app" / ("..1" if is_volume else ""), files)
+    for link, target in {"current": "overlays/prod", "all": "overlays", "up/again": "../up/more"}.items():
+        (top / link).symlink_to(target)
+    (top / "up/more").mkdir()
+    (top / "up/more/current").symlink_to("../../current")
+    assert b"name: p-a" in subprocess.check_output(["kustomize", "build", path], cwd=top)
+    for entry in top.iterdir() if is_volume else ():
+        (tmp_path / "app" / entry.name).symlink_to(f"..1/{entry.name}")
+    directory = scanned(tmp_path)
+    assert (set(bodies(directory)), directory.problems()) == ({"p-a"}, [])

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from addonmgr.core.model import SETTINGS_FILE
-from addonmgr.source.files.reading import cannot_read
+from addonmgr.source.files.helmignore import HELMIGNORE, HelmIgnore
+from addonmgr.source.files.reading import cannot_read, peek
 from addonmgr.source.settings.scope import Recipe
 
 MAX_FILES = 10_000
@@ -26,16 +27,26 @@ def is_clutter(name: str) -> bool:
 @dataclass(slots=True)
 class Inputs:
     recipe: Recipe
+    folder: str
+    """Its real path."""
     files: dict[str, str] = field(default_factory=dict)
     """The real path of each, by its path from the folder."""
+    links: dict[str, str] = field(default_factory=dict)
+    """For each folder that is reached through a link, the path that has none."""
     error: str = ""
 
 
 def list_inputs(
-    recipe: Recipe, folder: str, resolve: Callable[[str, str], str], enter: Callable[[str], None]
+    recipe: Recipe,
+    folder: str,
+    resolve: Callable[[str, str], str],
+    enter: Callable[[str], None],
+    *,
+    with_ignored: bool = False,
 ) -> Inputs:
     """`resolve` follows a path from a real folder, and `enter` is told of each folder before it is listed."""
-    inputs = Inputs(recipe)
+    inputs, rules = Inputs(recipe, folder), None
+    folders: dict[str, str] = {}
     todo = [(name, resolve(folder, name), (folder,) * (name != ".")) for name in recipe.claims]
     for count, (name, real, above) in enumerate(todo):
         try:
@@ -48,14 +59,44 @@ def list_inputs(
             elif not os.path.isdir(real):
                 if os.path.lexists(real) or name not in recipe.claims:
                     inputs.files[name] = real
-            elif real not in above:
+            else:
+                folders[name] = real
+                if real in above:
+                    continue
                 enter(real)
+                if recipe.is_chart and name == recipe.path and not with_ignored:
+                    rules = _helmignore(resolve(real, HELMIGNORE), inputs)
                 with os.scandir(real) as listing:
                     entries = sorted((e for e in listing if not is_clutter(e.name)), key=lambda e: e.name)
                 for entry in entries:
-                    path = resolve(real, entry.name) if entry.is_symlink() else entry.path
-                    todo.append((f"{name}/{entry.name}".removeprefix("./"), path, (*above, real)))
+                    child = f"{name}/{entry.name}".removeprefix("./")
+                    if not (rules and _is_ignored(child, entry, recipe.path, rules)):
+                        path = resolve(real, entry.name) if entry.is_symlink() else entry.path
+                        todo.append((child, path, (*above, real)))
         except OSError as error:
             inputs.error = inputs.error or f"{name}: {cannot_read(error)}"
     inputs.files.pop(SETTINGS_FILE, None)
+    for name, real in folders.items():
+        if (direct := _direct(real, folder)) != name and folders.get(direct) == real:
+            inputs.links[name] = direct
     return inputs
+
+
+def _direct(real: str, folder: str) -> str:
+    """Without the kubelet's own folder, through which all of a mounted volume is reached."""
+    return "/".join(part for part in real.removeprefix(folder).split("/")[1:] if not is_clutter(part)) or "."
+
+
+def _helmignore(real: str, inputs: Inputs) -> HelmIgnore | None:
+    try:
+        return HelmIgnore.parse(peek(real) if real.startswith(f"{inputs.folder}/") else b"")
+    except ValueError as error:
+        inputs.error = inputs.error or f"{inputs.recipe.path}/{error}".removeprefix("./")
+        return None
+
+
+def _is_ignored(name: str, entry: os.DirEntry[str], chart: str, rules: HelmIgnore) -> bool:
+    """The rules themselves are always an input, even where they name their own file."""
+    path = name if chart == "." else name.removeprefix(f"{chart}/")
+    in_chart = chart == "." or path != name
+    return in_chart and path != HELMIGNORE and rules.ignores(path, is_folder=os.path.isdir(entry))

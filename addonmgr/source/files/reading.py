@@ -106,6 +106,14 @@ def cannot_read(error: OSError) -> str:
     return f"it cannot be read ({error.strerror}): {remedy}"
 
 
+def peek(path: str) -> bytes:
+    """What a file holds, or nothing if it cannot be read now. FileCache tells why."""
+    try:
+        return _read(path, os.stat(path), skips_strays=False)
+    except (OSError, Unreadable, _BeingWritten):
+        return b""
+
+
 def _read(path: str, status: os.stat_result, skips_strays: bool) -> bytes:
     if not stat.S_ISREG(status.st_mode):
         raise Unreadable("it is a FIFO, socket or device, not a regular file: remove or rename it")

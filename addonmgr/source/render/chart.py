@@ -2,15 +2,20 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
 
 from addonmgr.core.model import Json
+from addonmgr.source.files.helmignore import HELMIGNORE, HelmIgnore
+from addonmgr.source.files.inputs import MAX_BYTES, is_clutter, list_inputs
+from addonmgr.source.files.reading import peek
 from addonmgr.source.interface import Failed, Parsed
 from addonmgr.source.render import helm, sops
-from addonmgr.source.render.archive import unpack
+from addonmgr.source.render.archive import check_subcharts, unpack
 from addonmgr.source.render.chart_file import ChartFile, parse
 from addonmgr.source.render.helm import Chart
 from addonmgr.source.render.rendered import Snapshot
@@ -18,11 +23,15 @@ from addonmgr.source.settings.scope import RELEASE_NAME
 from addonmgr.source.settings.variables import Substitution
 from addonmgr.source.yaml.documents import Document, Unreadable, documents
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
 class ChartSource(Snapshot):
     offline: bool = True
     """Whether to render it here, with no cluster. If not, loading yields a ChartFile."""
+    folder: str = field(default="", compare=False)
+    """The real path of the addon's folder."""
 
     def load(self) -> Parsed:
         chart = self._read()
@@ -42,9 +51,11 @@ class ChartSource(Snapshot):
                 raise Failed(
                     "it is empty, as in a copy that was cut short: write {} for no values", self.key(name)
                 )
-        files = {
-            name: sops.plaintext(data, self.key(f"{recipe.path}/{name}")) for name, data in stored.items()
-        }
+        files = {name: sops.plaintext(data, self._chart_key(name)) for name, data in stored.items()}
+        try:
+            check_subcharts(files)
+        except Failed as error:
+            raise Failed(str(error), error.file and self._chart_key(error.file)) from None
         texts = {name: sops.plaintext(self.files[name], self.key(name)) for name in recipe.values_files}
         values: Json = {}
         for name in recipe.values_files:
@@ -53,7 +64,7 @@ class ChartSource(Snapshot):
         inline = self._filled(json.loads(recipe.values), self.origin.file, recipe.settings)
         values = _merged(values, inline)
 
-        found = _mappings(files["Chart.yaml"], self.key(f"{recipe.path}/Chart.yaml"))
+        found = _mappings(files["Chart.yaml"], self._chart_key("Chart.yaml"))
         about = found[0].value if found else {}
         release = recipe.release_name or about.get("name")
         if not isinstance(release, str) or not re.fullmatch(RELEASE_NAME, release):
@@ -66,26 +77,66 @@ class ChartSource(Snapshot):
         encoded = re.sub(
             "[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda c: f"\\u{ord(c[0]):04x}", text
         ).encode()
-        inputs = _digest(release, namespace, encoded, files)
-        return Chart(origin, release, namespace, inputs, files, encoded, str(about.get("version", "")))
+        digest, is_packed = partial(_digest, release, namespace, encoded), recipe.path in self.files
+        return Chart(
+            origin,
+            release,
+            namespace,
+            digest(files),
+            files,
+            encoded,
+            str(about.get("version", "")),
+            is_packed,
+            frozenset(name for name in files if files[name] != stored[name]),
+            lambda: digest(files if is_packed else self._with_ignored() | files),
+        )
+
+    def _chart_key(self, name: str) -> str:
+        return self.key(f"{self.recipe.path}/{name}".removeprefix("./"))
 
     def _chart_files(self) -> dict[str, bytes]:
         path = self.recipe.path
         if path in self.files:
             files = unpack(self.files[path], self.key(path))
         else:
-            prefix = "" if path == "." else f"{path}/"
-            files = {
-                name.removeprefix(prefix): data
-                for name, data in self.files.items()
-                if name.startswith(prefix)
-            }
-            # A values file counts by what it means, even where it lies inside the chart.
-            for name in self.recipe.values_files:
-                if name.startswith(prefix) and name != f"{prefix}values.yaml":
-                    files.pop(name.removeprefix(prefix), None)
+            files = self._in_chart(self.files)
+            try:
+                rules = HelmIgnore.parse(files.get(HELMIGNORE, b""))
+            except ValueError as error:
+                raise Failed(str(error)) from None
+            if "Chart.yaml" not in files and HELMIGNORE in files and rules.ignores("Chart.yaml"):
+                remedy = (
+                    "remove that rule, and any with `!`, by which Helm ignores all that it does not match"
+                )
+                raise Failed(f"it makes Helm ignore Chart.yaml: {remedy}", self._chart_key(HELMIGNORE))
+            files = {name: data for name, data in files.items() if not rules.ignores(name)}
         if "Chart.yaml" not in files:
             raise Failed(f"there is no chart at {path}: name a folder with a Chart.yaml, or a .tgz")
+        return files
+
+    def _in_chart(self, files: Mapping[str, T]) -> dict[str, T]:
+        """A values file counts by what it means, even where it lies inside the chart."""
+        prefix = "" if self.recipe.path == "." else f"{self.recipe.path}/"
+        named = set(self.recipe.values_files) - {f"{prefix}values.yaml"}
+        return {
+            name.removeprefix(prefix): each
+            for name, each in files.items()
+            if name.startswith(prefix) and name not in named
+        }
+
+    def _with_ignored(self) -> dict[str, bytes]:
+        """The chart's files as they are in the directory now, whether or not Helm ignores them."""
+        listed = list_inputs(
+            self.recipe,
+            self.folder,
+            lambda folder, path: os.path.realpath(f"{folder}/{path}"),
+            lambda _folder: None,
+            with_ignored=True,
+        )
+        files, size = {}, 0
+        for name, path in self._in_chart(listed.files).items():
+            files[name] = peek(path) if size <= MAX_BYTES else b""
+            size += len(files[name])
         return files
 
     def _filled(self, values: Json, file: str, text: bytes) -> Json:
@@ -118,7 +169,9 @@ def _merged(base: Any, over: Any) -> Any:
 def _digest(release: str, namespace: str, values: bytes, files: Mapping[str, bytes]) -> str:
     parts = [release.encode(), namespace.encode(), values]
     for name in sorted(files):
-        parts += name.encode(errors="surrogateescape"), files[name]
+        # Only an archive has clutter. To count it now would upgrade the charts that are installed.
+        if not any(map(is_clutter, name.split("/"))):
+            parts += name.encode(errors="surrogateescape"), files[name]
     hashed = hashlib.blake2b(digest_size=16)
     for part in parts:
         hashed.update(len(part).to_bytes(8) + part)

@@ -2,14 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
+from addonmgr.source.files.helmignore import HELMIGNORE, HelmIgnore
 from addonmgr.source.interface import Failed, Origin
-from addonmgr.source.render import program, sops
-from addonmgr.source.render.archive import unpack
+from addonmgr.source.render import archive, program, sops
+from addonmgr.source.render.values_schema import needs_fetching
 
 OFFLINE_VERSION = "v1.34.0"
 """What a chart sees when there is no cluster to ask."""
@@ -18,7 +19,6 @@ _UNKNOWN_KIND = re.compile(r"resource mapping not found|no matches for kind")
 _CLUSTER_TROUBLE = re.compile(
     r"(?i)cluster unreachable|connection refused|timeout|forbidden|unauthorized|server"
 )
-_REMOTE_SCHEMA = re.compile(rb'"\$ref"\s*:\s*"(https?|file):')
 _LOOKUP = re.compile(rb"\blookup\s+[\"$.(`]")
 _ADVICE = " Use --debug flag to render out invalid YAML"
 # What helm, or a kubeconfig's credential plugin, needs in order to reach the server.
@@ -38,10 +38,15 @@ class Chart:
     files: Mapping[str, bytes] = field(repr=False, compare=False)
     values: bytes = field(repr=False, compare=False)
     version: str = ""
+    is_packed: bool = False
+    decrypted: frozenset[str] = frozenset()
+    """Those of its files that were encrypted."""
+    former_inputs: Callable[[], str] = field(default=str, repr=False, compare=False)
+    """Reads the directory, for the digest that `inputs` had while the files that Helm ignores counted."""
 
     def mentions(self, pattern: re.Pattern[bytes]) -> bool:
-        """In the values, or in any file of the chart or a subchart. Raises Failed."""
-        return any(map(pattern.search, (self.values, *(data for _, data in _all_files(self.files)))))
+        """In the values, or in any file of the chart or a subchart."""
+        return any(map(pattern.search, (self.values, *(data for _, data in archive.all_files(self.files)))))
 
     @property
     def asks_the_cluster(self) -> bool:
@@ -53,7 +58,9 @@ class Chart:
 
     @property
     def templates(self) -> dict[str, bytes]:
-        """The files that objects come from, and that a copy could have left empty."""
+        """The files that objects come from, and that a copy could have left empty. An archive is whole."""
+        if self.is_packed:
+            return {}
         return {name: data for name, data in self.files.items() if re.search("(^|/)(templates|crds)/", name)}
 
 
@@ -79,14 +86,11 @@ def template(
     chart: Chart, cluster: Cluster | None = None, *, upgrade: bool = False, revision: int = 1
 ) -> bytes:
     """The rendering, with crds/ and all hooks. Raises Failed."""
-    if revision > 1:
-        chart = replace(chart, files={**chart.files, **_sets_revision(chart, revision)})
+    files = archive.without(chart.files, needs_fetching)
+    chart = replace(chart, files=_with_revision(files, revision, chart.is_packed) if revision > 1 else files)
     cluster = cluster or Cluster(OFFLINE_VERSION)
     arguments = ["template", "--include-crds", f"--namespace={chart.namespace}", "--values=-"]
     arguments += ["--is-upgrade"] * upgrade
-    if any(name.endswith(".json") and _REMOTE_SCHEMA.search(data) for name, data in _all_files(chart.files)):
-        # helm would download such a schema, or read it from outside the addon.
-        arguments.append("--skip-schema-validation")
     told = [f"--kube-version={cluster.version}", *(f"--api-versions={api}" for api in cluster.apis)]
     if cluster.kubeconfig is None:
         return _run(chart, [*arguments, *told], {})
@@ -108,20 +112,27 @@ def template(
         return _run(chart, [*arguments, *told], {})
 
 
-def _sets_revision(chart: Chart, revision: int) -> dict[str, bytes]:
-    """A template that prints nothing, as `helm template` has no option for the revision.
+def _with_revision(files: dict[str, bytes], revision: int, is_packed: bool) -> dict[str, bytes]:
+    """Adds a template that prints nothing, as `helm template` has no option for the revision.
 
     All templates share one `.Release`, and helm runs the deepest first. A dry run of `helm upgrade` can
     count too, but it leaves out crds/, and needs a cluster that serves every kind.
     """
-    depth = max(name.count("/") for name, _ in _all_files(chart.files))
-    text = f'{{{{ $_ := set .Release "Revision" {revision} }}}}'
-    return {f"templates/{'0/' * depth}addonmgr-revision": text.encode()}
+    depth = max(name.count("/") for name, _ in archive.all_files(files))
+    name = f"templates/{'0/' * depth}addonmgr-revision"
+    if not is_packed and HelmIgnore.parse(files.get(HELMIGNORE, b"")).ignores(name):
+        # The files that it names are left out already.
+        files = {other: data for other, data in files.items() if other != HELMIGNORE}
+    return files | {name: f'{{{{ $_ := set .Release "Revision" {revision} }}}}'.encode()}
 
 
 def _run(chart: Chart, arguments: list[str], env: dict[str, str]) -> bytes:
     sensitive = chart.origin.sensitive
-    files = {f"chart/{name}": data for name, data in chart.files.items()}
+    # helm applies .helmignore to a folder, and never to an archive.
+    if chart.is_packed:
+        files = {"chart": archive.pack(chart.files)}
+    else:
+        files = {f"chart/{name}": data for name, data in chart.files.items()}
     with program.private_copy(files, sensitive=sensitive) as folder:
         homes = dict.fromkeys(("HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"), str(folder / "helm"))
         homes["KUBECACHEDIR"] = str(folder / "kube")
@@ -139,21 +150,6 @@ def _run(chart: Chart, arguments: list[str], env: dict[str, str]) -> bytes:
             raise Failed(
                 message, retry=bool(env and (_CLUSTER_TROUBLE.search(said) or chart.looks_up))
             ) from None
-
-
-def _all_files(files: Mapping[str, bytes], depth: int = 0) -> Iterator[tuple[str, bytes]]:
-    """With those of packed subcharts."""
-    for name, data in files.items():
-        if not re.search(r"(^|/)charts/[^/]+\.tgz$", name):
-            yield name, data
-        elif depth > 5:
-            raise Failed(f"the subchart {name} is packed more than 5 levels deep: unpack it")
-        else:
-            try:
-                for inner, content in _all_files(unpack(data, ""), depth + 1):
-                    yield f"{name}/{inner}", content
-            except Failed as error:
-                raise Failed(f"{name}: {error}") from None
 
 
 @lru_cache(maxsize=4)

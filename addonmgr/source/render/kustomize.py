@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from addonmgr.core.model import short_hash
@@ -31,16 +31,20 @@ _NAME_HASH = re.compile(r"-[245-9bcdfghkmt]{10}$")
 _AS_NAME_HASH = str.maketrans("013ae", "ghkmt")
 
 
+@dataclass(frozen=True)
 class Kustomization(Snapshot):
+    links: Mapping[str, str] = field(default_factory=dict)
+    """For each folder that is reached through a link, the path that has none."""
+
     def load(self) -> Parsed:
         if self.error:
             raise Failed(self.error)
         reading = _Reading(self)
         reading.folder(self.recipe.path, self.origin.file, self.origin.line, plugins=False)
         files, sensitive = reading.files, reading.sensitive
-        with program.private_copy(
-            {f"in/{name}": data for name, data in files.items()}, sensitive=sensitive
-        ) as top:
+        copies = {f"in/{name}": data for name, data in files.items()}
+        links = {f"in/{name}": f"in/{target}" for name, target in reading.links.items()}
+        with program.private_copy(copies, links, sensitive=sensitive) as top:
             try:
                 text = program.run("kustomize", ["build", f"./{self.recipe.path}"], top / "in", {})
             except program.Exited as error:
@@ -65,7 +69,7 @@ def _rehashed(text: bytes, values: Mapping[str, str], inputs: Collection[bytes])
         # A name that an input spells out was not generated.
         if not old or any(old[0].encode() in data for data in inputs):
             continue
-        data = [body.get(field) for field in ("data", "binaryData", "stringData")]
+        data = [body.get(key) for key in ("data", "binaryData", "stringData")]
         if (filled := Substitution(values).fill(data)) != Substitution({}).fill(data):
             new = short_hash(json.dumps([old[0], filled], sort_keys=True)).translate(_AS_NAME_HASH)
             text = text.replace(old[0].encode(), f"-{new}".encode())
@@ -77,12 +81,13 @@ class _Reading:
 
     def __init__(self, source: Kustomization) -> None:
         self.files: dict[str, bytes] = {}
+        self.links: dict[str, str] = {}
         self.sensitive = False
         self._source = source
         self._seen: set[tuple[str, bool]] = set()
 
     def folder(self, path: str, blame: str, line: int, *, plugins: bool) -> None:
-        candidates = (posixpath.normpath(f"{path}/{name}") for name in KUSTOMIZATIONS)
+        candidates = (posixpath.normpath(f"{self._enter(path)}/{name}") for name in KUSTOMIZATIONS)
         if not (names := [name for name in candidates if name in self._source.files]):
             raise Failed(
                 f"{path} is neither a file nor a folder with a kustomization.yaml: restore it", blame, line
@@ -92,6 +97,16 @@ class _Reading:
                 self._seen.add((name, plugins))
                 for value, _ in self._documents(self._file(name), name):
                     self._follow(value, name, posixpath.dirname(name), plugins=plugins)
+
+    def _enter(self, path: str) -> str:
+        """A kustomization's paths start where its folder really is, and not at a link to it."""
+        real = "."
+        for part in path.split("/"):
+            real = posixpath.normpath(f"{real}/{part}")
+            real = self._source.links.get(real, real)
+        if real != path:
+            self.links[path] = real
+        return real
 
     def _file(self, name: str) -> bytes:
         if name not in self.files:

@@ -51,10 +51,19 @@ def inherited(*names: str) -> dict[str, str]:
 
 
 @contextmanager
-def private_copy(files: Mapping[str, bytes], *, sensitive: bool = False) -> Iterator[Path]:
-    """A folder with exactly these files, and no links. Decrypted files go to memory, never to a disk."""
+def private_copy(
+    files: Mapping[str, bytes], links: Mapping[str, str] | None = None, *, sensitive: bool = False
+) -> Iterator[Path]:
+    """A folder with exactly these files, and links to its own folders. Decrypted files go only to memory."""
     try:
         with tempfile.TemporaryDirectory(prefix="addonmgr-", dir=IN_MEMORY if sensitive else None) as folder:
+            for name, target in sorted((links or {}).items()):
+                path = Path(folder, name)
+                Path(folder, target).mkdir(parents=True, exist_ok=True)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                # It may be there already, by way of a link above it.
+                if not path.exists():
+                    path.symlink_to(Path(folder, target).absolute())
             for name, data in files.items():
                 path = Path(folder, name)
                 path.parent.mkdir(parents=True, exist_ok=True)
