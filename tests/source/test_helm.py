@@ -135,6 +135,7 @@ FETCHES = [
     '"$ref": "URL/a.json", "examples": [{"$id": "URL/a.json"}]',
     '"$ref": "URL/a.json", "$defs": {"a": {"id": "URL/a.json"}}',
     OLD + ', "allOf": [{"$ref": "URL/a.json"}], "$defs": {"a": {"$id": "URL/a.json"}}',
+    '"properties": {"d": {"id": "URL/a#f", "$ref": "#/x", "x": {"$ref": "#/y"}}}',
     OLD + ', "allOf": [{"$id": "URL/a.json", "$ref": "URL/a.json#/x"}]',
 ]
 NEEDS_NOTHING = [
@@ -142,7 +143,7 @@ NEEDS_NOTHING = [
     '"$id": "URL/values.json", "$ref": "values.json#/$defs/a", "$defs": {"a": RULE}',
     '"$id": "URL/x/values.json", "$ref": "a.json", "$defs": {"a": {"$id": "a.json", "allOf": [RULE]}}',
     '"$ref": "URL/a.json", "$defs": {"a": {"$id": "URL/a.json", "allOf": [RULE]}}',
-    '"$ref": "#/x", "x": {"$id": "URL/x.json", "$ref": "#/y", "y": RULE}',
+    OLD + ', "$id": "URL/values.json", "$ref": "#/definitions/a", "definitions": {"a": RULE}',
     '"allOf": [RULE], "properties": {"$ref": {}, "s": {"$ref": "http://json-schema.org/draft-07/schema#"}}',
 ]
 

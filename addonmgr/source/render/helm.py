@@ -9,7 +9,8 @@ from pathlib import Path
 
 from addonmgr.source.files.helmignore import HELMIGNORE, HelmIgnore
 from addonmgr.source.interface import Failed, Origin
-from addonmgr.source.render import archive, program, sops
+from addonmgr.source.render import archive, program
+from addonmgr.source.render.messages import helm_message, without_warnings
 from addonmgr.source.render.values_schema import needs_fetching
 
 OFFLINE_VERSION = "v1.34.0"
@@ -20,7 +21,6 @@ _CLUSTER_TROUBLE = re.compile(
     r"(?i)cluster unreachable|connection refused|timeout|forbidden|unauthorized|server"
 )
 _LOOKUP = re.compile(rb"\blookup\s+[\"$.(`]")
-_ADVICE = " Use --debug flag to render out invalid YAML"
 # What helm, or a kubeconfig's credential plugin, needs in order to reach the server.
 _TO_CONNECT = ("HOME", "PATH", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
 _PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy")
@@ -142,9 +142,8 @@ def _run(chart: Chart, arguments: list[str], env: dict[str, str]) -> bytes:
         try:
             return program.run("helm", command, folder, {"KUBECONFIG": os.devnull} | homes | env, values)
         except program.Exited as error:
-            said = str(error).removesuffix(_ADVICE)
-            said = said.partition("Error: ")[2] or said
-            message = f"helm failed: {sops.without_values(said, chart.files) if sensitive else said}"
+            said = without_warnings(error.said)
+            message = f"helm failed: {helm_message(said, chart.files, chart.values, chart.decrypted)}"
             if env and _UNKNOWN_KIND.search(said):
                 raise KindsMissing(message, retry=True) from None
             raise Failed(

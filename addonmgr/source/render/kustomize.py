@@ -14,6 +14,7 @@ from addonmgr.source.files.unnamed import KUSTOMIZATIONS
 from addonmgr.source.interface import Failed, Parsed
 from addonmgr.source.manifests import Builder
 from addonmgr.source.render import program, sops
+from addonmgr.source.render.messages import kustomize_message, without_warnings
 from addonmgr.source.render.rendered import Snapshot, parse_rendering
 from addonmgr.source.settings.variables import Substitution
 from addonmgr.source.yaml.documents import Unreadable, documents
@@ -27,6 +28,7 @@ _HOLDERS = {"patches", "patchesjson6902", "replacements", "openapi", "configmapg
 _CHARTS = {"helmcharts", "helmchartinflationgenerator"}
 _REMOTE = re.compile(r"[\w+.-]+(://|::)|[\w.-]+@[\w.-]+[:/]|github\.com[:/]", re.IGNORECASE)
 _HOSTED = re.compile(r"[\w-]+(\.[\w-]+)+/.+/")
+_CREDENTIALS = re.compile(r"(?<=//).*@|\?.*")
 _NAME_HASH = re.compile(r"-[245-9bcdfghkmt]{10}$")
 _AS_NAME_HASH = str.maketrans("013ae", "ghkmt")
 
@@ -48,7 +50,7 @@ class Kustomization(Snapshot):
             try:
                 text = program.run("kustomize", ["build", f"./{self.recipe.path}"], top / "in", {})
             except program.Exited as error:
-                said = sops.without_values(str(error), files) if sensitive else error
+                said = kustomize_message(without_warnings(error.said), files)
                 raise Failed(f"kustomize failed: {said}") from None
         if self.origin.scope.substitute and b"${" in text:
             # What cannot be read is reported below.
@@ -136,9 +138,7 @@ class _Reading:
                 continue
             target = posixpath.normpath(posixpath.join(base, path))
             is_there = target in self._source.files
-            shown = (
-                "a path" if sops_format(self._source.files[name], name) else re.sub(r"//[^/]*@", "//", path)
-            )
+            shown = "a path" if sops_format(self._source.files[name], name) else _CREDENTIALS.sub("", path)
             if _REMOTE.match(path) or (_HOSTED.match(path) and not self._has(target)):
                 raise Failed(f"{shown} is remote, and nothing is downloaded: copy it into this addon", *place)
             if target.startswith("/") or target.split("/")[0] == "..":

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import re
 import resource
 import selectors
 import shutil
@@ -20,7 +21,10 @@ TIMEOUT = 60.0
 MAX_OUTPUT = 32 << 20
 MAX_MEMORY = 2 << 30
 IN_MEMORY = "/dev/shm"
-_MAX_MESSAGE = 1500
+
+_CRASH = re.compile(r"^goroutine \d+ .*\[.*\]:$|^runtime stack:$|\Afatal error: ", re.MULTILINE)
+_NO_MEMORY = re.compile(r"out of memory|cannot allocate memory|pthread_create failed|create new OS thread")
+_GO_FAULT = re.compile(r"^panic: runtime error: ([a-z ]+[a-z])", re.MULTILINE)
 
 fetch: Callable[[], Path] | None = None
 """Returns a folder with the programs that PATH lacks. Only the sandbox sets it."""
@@ -29,10 +33,12 @@ _running: set[int] = set()
 
 
 class Exited(Failed):
-    """The program refused its input. The message is its own."""
+    """The program refused its input."""
 
-    def __init__(self, message: str, code: int) -> None:
-        super().__init__(message)
+    def __init__(self, said: str, code: int) -> None:
+        super().__init__(f"the program ended with status {code}: run it by hand to see why")
+        self.said = said
+        """Its own message, which may quote any value. Show it only through a Screen."""
         self.code = code
 
 
@@ -107,14 +113,28 @@ def run(
             if process.returncode is None:
                 _kill(process.pid)
             _running.discard(process.pid)
+    said = errors.decode(errors="replace").replace(f"{folder}/", "").replace(f"'{folder}'", "'.'").strip()
+    # Go ends a crash with status 2, or with a signal if its C part gave up.
+    if process.returncode not in (0, 1) and _CRASH.search(said):
+        raise _crashed(name, said)
     if process.returncode < 0:
         raise Failed(f"{name} was ended by signal {-process.returncode}: check the node's memory", retry=True)
-    if process.returncode and b"runtime: out of memory" in errors:
-        raise Failed(f"{name} needs more than {MAX_MEMORY >> 30} GiB of memory: look for a loop in its input")
     if process.returncode:
-        said = " ".join(errors.decode(errors="replace").replace(f"{folder}/", "").split())
-        raise Exited(said[-_MAX_MESSAGE:] or f"it ended with status {process.returncode}", process.returncode)
+        raise Exited(said or f"it ended with status {process.returncode}", process.returncode)
     return output
+
+
+def _crashed(name: str, said: str) -> Failed:
+    """A panic's text may quote a value, so only Go's own words are passed on."""
+    if "stack overflow" in said:
+        return Failed(f"{name} ran out of stack: look for a template or a value that includes itself")
+    if _NO_MEMORY.search(said):
+        limit = f"{MAX_MEMORY / (1 << 30):.2g} GiB"
+        return Failed(f"{name} ran out of memory, of which it may use {limit}: look for a loop in its input")
+    cause = f" ({fault[1]})" if (fault := _GO_FAULT.search(said)) else ""
+    return Failed(
+        f"{name} crashed{cause}: check its input for empty or mistyped fields, or try a newer {name}"
+    )
 
 
 def _collect(name: str, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:

@@ -1,10 +1,12 @@
 """What a chart and a kustomization share: their inputs' bytes, and reading what their program prints."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Problem
+from addonmgr.core.object.redact import HIDDEN
 from addonmgr.source.files.inputs import MAX_BYTES, TOO_LARGE, Inputs
 from addonmgr.source.files.reading import FileCache
 from addonmgr.source.files.tree import is_ignored, is_manifest_name, join
@@ -12,6 +14,9 @@ from addonmgr.source.interface import Failed, Origin, Parsed
 from addonmgr.source.manifests import Builder
 from addonmgr.source.settings.scope import Recipe
 from addonmgr.source.yaml.documents import Document, Unreadable, documents
+
+_SOURCE = re.compile(rb"^---\n# Source: (\S+/(?:templates|crds)/.*)", re.MULTILINE)
+_QUOTED_VALUE = re.compile(r"""(?:(?<=^the name )|(?<=^the namespace ))['"].*['"](?= of this )""")
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ def _not_empty(found: Iterable[Document]) -> Iterable[Document]:
 
 def _blame(program: str, text: bytes, problem: Problem) -> str:
     """Helm names the template above each document."""
-    above = reversed(text.split(b"\n", problem.line)[: problem.line])
-    source = next((line for line in above if line.startswith(b"# Source: ")), b"")
-    template = source.removeprefix(b"# Source: ").decode(errors="replace")
-    return f"in what {program} made{f' of {template}' if template else ''}: {problem.message}"
+    above = b"\n".join(text.split(b"\n", problem.line)[: problem.line])
+    templates = _SOURCE.findall(above) if program == "helm" else []
+    where = f" of {templates[-1].decode(errors='replace')}" if templates else ""
+    return f"in what {program} made{where}: {_QUOTED_VALUE.sub(HIDDEN, problem.message)}"

@@ -1,8 +1,6 @@
 """Decrypts what SOPS encrypted, through pipes."""
 
 import os
-import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from addonmgr.source.interface import Failed
@@ -33,16 +31,8 @@ def plaintext(data: bytes, file: str) -> bytes:
             )
             raise Failed(message, file, retry=True, locked=True) from None
         # A value that sops cannot decrypt is quoted, and one that was typed in by hand is plaintext.
-        cause = "its MAC does not match" if "MAC mismatch" in str(error) else f"status {error.code}"
+        cause = "its MAC does not match" if "MAC mismatch" in error.said else f"status {error.code}"
         message = (
             f"it is encrypted, and sops cannot decrypt it ({cause}): restore it, and edit it only with sops"
         )
         raise Failed(message, file) from None
-
-
-def without_values(message: str, files: Iterable[str]) -> str:
-    """Only the places that a message names. It may quote a decrypted value in any encoding."""
-    names = "|".join(map(re.escape, sorted(files, key=len, reverse=True)))
-    places = re.findall(rf"(?:{names})(?::\d+){{0,2}}|\bline \d+|<\.Values[\w.]*>", message)
-    where = f"at {', '.join(dict.fromkeys(places))}; " if places else ""
-    return f"{where}its message is hidden, as it may quote an encrypted value: run it by hand to see more"

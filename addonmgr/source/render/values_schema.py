@@ -23,7 +23,7 @@ _PLAIN_URL = re.compile(r"([a-z]+://)?[\w.:-]*(/[\w.-]+)*", re.ASCII)
 class _Node(NamedTuple):
     keywords: dict[str, Any]
     base: str | None
-    """What its references start from, or None if that is in doubt."""
+    """What its references start from. Empty if the top schema's id is in doubt, and None if another is."""
 
 
 def needs_fetching(name: str, data: bytes) -> bool:
@@ -44,10 +44,15 @@ def needs_fetching(name: str, data: bytes) -> bool:
         if isinstance(meta := keywords.get("$schema"), str) and not _BUILT_IN.fullmatch(meta):
             return True
         for reference in map(keywords.get, _REFERENCES):
-            url = reference.partition("#")[0] if isinstance(reference, str) else ""
-            if url and not (url.startswith("urn:") or _BUILT_IN.fullmatch(url) or _joined(base, url) in held):
+            if isinstance(reference, str) and not _is_at_hand(reference.partition("#")[0], base, held):
                 return True
     return False
+
+
+def _is_at_hand(url: str, base: str | None, held: set[str]) -> bool:
+    if not url:
+        return base is not None
+    return url.startswith("urn:") or bool(_BUILT_IN.fullmatch(url)) or _joined(base, url) in held
 
 
 def _nodes(
@@ -63,7 +68,8 @@ def _nodes(
         if isinstance(id_ := value.get(key), str) and (url := id_.partition("#")[0]):
             # Up to draft 7, whatever stands beside a `$ref` is ignored.
             counts = is_schema and (key == "id") == (old_draft == "4") and not (old_draft and "$ref" in value)
-            base = _joined(base, url) if counts else None
+            counts &= base is not None and not id_.partition("#")[2]
+            base = (counts and _joined(base, url)) or ("" if is_top else None)
     yield _Node(value, base)
     is_schema &= not (old_draft and "$ref" in value)
     for key, item in value.items():
