@@ -1,6 +1,7 @@
 """Charts, kustomizations and encrypted files, with the real programs and a real server."""
 
 import base64
+import json
 
 import pytest
 import yaml
@@ -9,6 +10,7 @@ from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.render import helm
 from tests.source.samples import chart, encrypted, manifest, new_key, write
 from tests.support.cluster import eventually
+from tests.support.site import addonmgr
 
 SEES = """data:
   version: {{ .Capabilities.KubeVersion.Version }}
@@ -84,3 +86,33 @@ def test_the_daemon_follows_a_generators_file_and_an_encrypted_secret(site, prog
     (said,) = site.command("sync", code=1).err.splitlines()
     assert "it is encrypted" in said and "this leaves in place Secret" in said
     assert base64.b64decode(site.get("Secret", "login")["data"]["password"]) == b"hunter2"
+
+
+@pytest.mark.parametrize("programs", ["3", "4"], indirect=True)
+def test_no_value_comes_out_through_helms_message(site, programs):
+    found = manifest("login", f"  namespace: {site.namespace}\nstringData: {{k: swordfish}}", kind="Secret")
+    site.cluster.create(yaml.safe_load(found))
+    reads = """{{ with (lookup "v1" "Secret" .Release.Namespace "login").data }}
+{{ fail (printf "the key %s (%s) has expired" (b64dec .k) .k) }}{{ end }}"""
+    write(site.path, chart({"a.yaml": manifest("a") + reads}, folder="reads"))
+    write(
+        site.path,
+        chart({"b.yaml": manifest("b")}, "helm: {chart: chart, releaseName: b, values: {pw: hunter2}}"),
+    )
+    site.write("app/chart/values.schema.json", '{"properties": {"pw": {"pattern": "^[a-z]+$"}}}')
+    causes = ["at '/pw': the value does not match pattern", "a.yaml:6:3): the key (hidden) has expired"]
+
+    def published():
+        return json.dumps(site.cluster.list("Addon", labelSelector=f"addonmgr/reports-on={site.name}"))
+
+    said = [site.command(name, code=code).text for name, code in (("diff", 2), ("sync", 1), ("status", 1))]
+    daemon = site.daemon()
+    eventually(lambda: all(cause in published() for cause in causes))
+    said += [published(), "".join(daemon.lines)]
+    assert all(cause in " ".join(text.split()) for text in said for cause in causes)
+    said += [
+        addonmgr("validate", "--addon-path", site.path, code=1).text,
+        json.dumps(site.cluster.list("Event")),
+    ]
+    for value in ("hunter2", "swordfish", base64.b64encode(b"swordfish").decode()):
+        assert value not in "".join(said)

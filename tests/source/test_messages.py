@@ -117,7 +117,7 @@ TEMPLATES = {
     "a: {{ `{{` }}{{ .Values.pw }}}}": "invalid map key",
     "a: 1\nb: {{ .Values.pw }}: c": "yaml: line 2: mapping values are not allowed in this context",
     manifest("{{ .Values.pw }}/a"): "of demo/templates/a.yaml: the name (hidden) of this ConfigMap may not",
-    manifest("a", "# Source: {{ .Values.pw }}\nb: .inf"): "of demo/templates/a.yaml: JSON has no infinite",
+    "# Source: {{ .Values.pw }}\n" + manifest("''"): "of demo/templates/a.yaml: this ConfigMap has no name",
 }
 
 

@@ -135,6 +135,8 @@ configMapGenerator:
 - {name: fixed-name, literals: ["k=${A}"], options: {disableNameSuffixHash: true}}
 - {name: labelled, literals: ["k=$${A}"], options: {labels: {a: "${A:=x}"}}}
 - {name: defaulted, literals: ["k=${B:=b}"]}
+- {name: opted-out, literals: ["k=${A}"], options: {annotations: {addonmgr/substitute: "false"}}}
+- {name: flux, literals: ["k=${A}"], options: {labels: {kustomize.toolkit.fluxcd.io/substitute: disabled}}}
 secretGenerator: [{name: login, literals: ["k=${A}"]}]
 """
 
@@ -157,6 +159,9 @@ def test_a_variable_renames_only_the_generated_object_whose_data_it_changes(tmp_
     one, second = built("substitute: true\nvars: {A: one}")
     two, third = built("substitute: true\nvars: {A: two}")
     assert len({first, second, third}) == 3
+    assert [one[name]["data"] for name in one if name.startswith(("opted-out", "flux"))] == [
+        {"k": "${A}"}
+    ] * 2
     assert unfilled.keys() - {first} == one.keys() - {second} == two.keys() - {third}
     assert (one[second]["data"], two[third]["data"]) == ({"k": "one"}, {"k": "two"})
     assert built("substitute: true\nvars: {A: one, UNUSED: x}") == (one, second)

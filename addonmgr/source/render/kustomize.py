@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from addonmgr.core.model import short_hash
-from addonmgr.core.object.normalise import mappings_at
 from addonmgr.source.files.unnamed import KUSTOMIZATIONS
 from addonmgr.source.interface import Failed, Parsed
 from addonmgr.source.manifests import Builder
@@ -19,6 +18,7 @@ from addonmgr.source.render.rendered import Snapshot, parse_rendering
 from addonmgr.source.settings.variables import Substitution
 from addonmgr.source.yaml.documents import Unreadable, documents
 from addonmgr.source.yaml.encrypted import sops_format
+from addonmgr.source.yaml.objects import lacks_identity
 
 # In lower case, as kustomize takes a key in any.
 _PLUGINS = {"generators", "transformers", "validators"}
@@ -52,29 +52,38 @@ class Kustomization(Snapshot):
             except program.Exited as error:
                 said = kustomize_message(without_warnings(error.said), files)
                 raise Failed(f"kustomize failed: {said}") from None
+        texts = [(self.key(name), data) for name, data in files.items()]
+        builder = _Builder(replace(self.origin, sensitive=sensitive), texts)
         if self.origin.scope.substitute and b"${" in text:
             # What cannot be read is reported below.
             with suppress(Unreadable):
-                text = _rehashed(text, self.origin.scope.values, files.values())
-        texts = [(self.key(name), data) for name, data in files.items()]
-        return parse_rendering(
-            text, Builder(replace(self.origin, sensitive=sensitive), texts), "kustomize", dict(texts)
-        )
+                text = _rehashed(text, builder, files.values())
+        return parse_rendering(text, builder, "kustomize", dict(texts))
 
 
-def _rehashed(text: bytes, values: Mapping[str, str], inputs: Collection[bytes]) -> bytes:
+class _Builder(Builder):
+    def fills(self, body: Any) -> bool:
+        """Whether this object's variables will be filled in."""
+        return not self._opts_out(body)
+
+
+def _rehashed(text: bytes, builder: _Builder, inputs: Collection[bytes]) -> bytes:
     """kustomize hashes a generated object's data before its variables are filled in. This hashes it after."""
-    for body in [document.value for document in documents(text)]:
-        if not isinstance(body, dict) or body.get("kind") not in ("ConfigMap", "Secret"):
-            continue
-        old = _NAME_HASH.search(str(next(mappings_at(body, "metadata"), {}).get("name")))
+    values, found = builder.origin.scope.values, (document.value for document in documents(text))
+    bodies = [body for body in found if not lacks_identity(body) and body["kind"] in ("ConfigMap", "Secret")]
+    opted_out = {body["metadata"]["name"] for body in bodies if not builder.fills(body)}
+    for body in bodies:
+        old = builder.fills(body) and _NAME_HASH.search(body["metadata"]["name"])
         # A name that an input spells out was not generated.
         if not old or any(old[0].encode() in data for data in inputs):
             continue
         data = [body.get(key) for key in ("data", "binaryData", "stringData")]
         if (filled := Substitution(values).fill(data)) != Substitution({}).fill(data):
             new = short_hash(json.dumps([old[0], filled], sort_keys=True)).translate(_AS_NAME_HASH)
-            text = text.replace(old[0].encode(), f"-{new}".encode())
+            # Objects with the same data have the same hash.
+            twins = (name.removesuffix(old[0]) for name in opted_out if name.endswith(old[0]))
+            unless = "".join(rf"(?<![^\w.-]{re.escape(name)})" for name in twins)
+            text = re.sub(f"{unless}{old[0]}".encode(), f"-{new}".encode(), text)
     return text
 
 

@@ -32,7 +32,7 @@ _SCHEMA = (
     rf"^ *- at {_STRING}:|^[\w.-]+:$|\b(?:schema|chart)\(s\)|\bis not valid [\w-]+$|\bitems at \d+ and \d+ ",
     r"(?<=': )(?:'(?:all|any|one)Of'|'not'|missing propert|additional propert).*",
 )
-_SCHEMA_RULES = r"(?:\bdoes not match pattern |(?<=': )value must be |\bwant ).*"
+_SCHEMA_RULES = r"(?:\bdoes not match pattern |(?<=': )value must be |(?<=, )want ).*"
 _OLD_SCHEMA = r"^- \S+: .*"
 """Helm 3.17 names the path and the rule, and quotes no value."""
 _KUSTOMIZE = (
@@ -92,7 +92,8 @@ def _screened(said: str, screen: Screen, safe: Sequence[str]) -> str:
 def _without_subjects(said: str) -> str:
     """A schema's complaint begins with the value. What it says of a format quotes parts of it."""
     said = re.sub(rf"(?m)^ *- at {_STRING}: validation failed\n", "", said)
-    said = re.sub(rf"(?<=': ){_STRING}(?= does not match pattern| is not valid)", "the value", said)
+    # To the last quote that fits, as a value that ends in a backslash is not escaped well.
+    said = re.sub(r"(?<=': )'.*'(?= does not match pattern| is not valid)", "the value", said)
     said = re.sub(r"error parsing regexp: [^`]*`[^`]*`", "", said)
     said = re.sub(r"(?s)(the value is not valid [\w-]+):.*?(?=\n *- at '|\n[\w.-]+:\n|\Z)", r"\1", said)
     return re.sub(r"(?<=: got )[-\d]\S*(?=, want )", HIDDEN, said)
