@@ -8,6 +8,7 @@ import yaml
 
 from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.render import helm
+from addonmgr.source.render.chart_objects import parse
 from tests.source.samples import chart, encrypted, manifest, new_key, write
 from tests.support.cluster import eventually
 from tests.support.site import addonmgr
@@ -31,7 +32,7 @@ def test_a_chart_sees_the_cluster_and_writes_nothing(cluster, namespace, group, 
     def render(templates, **how):
         files = chart(templates, f"namespace: {namespace}\nhelm: {{chart: chart}}")
         (file,) = DirectoryScanner(write(tmp_path, files), renders_charts=False).scan().values()
-        made = file.parse(helm.template(file.chart, target, **how)).file.manifests
+        made = parse(file.chart, helm.template(file.chart, target, **how)).file.manifests
         return next(each.body()["data"] for each in made if each.name == "seen")
 
     for how in ({"upgrade": False, "revision": 1}, {"upgrade": True, "revision": 7}):
