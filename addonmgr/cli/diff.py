@@ -31,7 +31,8 @@ Examples:
 @option("--stat", is_flag=True, help="Only count each addon's changes, and name what would be deleted.")
 @option("--full", is_flag=True, help="On a terminal, show a long CRD that is created or pruned.")
 @option("--prune-legacy", is_flag=True, help="Also show what `sync --prune-legacy` would delete.")
-def diff(addon: str | None, output: str, stat: bool, full: bool, **options: Any) -> None:
+@click.option("--refresh", is_flag=True, help="Also show what `sync --refresh` would change.")
+def diff(addon: str | None, output: str, stat: bool, full: bool, refresh: bool, **options: Any) -> None:
     """Show what sync would create, change and prune, in all addons or in ADDON. Writes nothing.
 
     On a machine that is not one of the set's nodes, it shows what these files would do once rolled out.
@@ -40,9 +41,9 @@ def diff(addon: str | None, output: str, stat: bool, full: bool, **options: Any)
     from addonmgr.cli.session import addon_named, open_session, walk_once
     from addonmgr.cli.sync_view import show_troubles
     from addonmgr.core.text import count
-    from addonmgr.engine.settings import Purpose
+    from addonmgr.engine.settings import Purpose, Renewal
 
-    with open_session(Purpose.DIFF, **options) as session:
+    with open_session(Purpose.DIFF, renewal=Renewal.REFRESH if refresh else None, **options) as session:
         client, report = walk_once(session, json=output == "json", error_code=2)
     settings = session.settings
     if view.left_out(report) and report.is_outsider:

@@ -117,7 +117,7 @@ class Manifest:
     set_once: tuple[str, ...] = ()
     """Pointers to the fields that its chart renders only at the install."""
     mirrored: tuple[tuple[str, str], ...] = field(default=(), compare=False)
-    """Each image that the `images` setting changed, before and after."""
+    """Each image that the `images` setting covers, before and after."""
 
     @property
     def group_kind(self) -> GroupKind:

@@ -235,8 +235,19 @@ def test_a_chart_keeps_its_rendering_and_its_history(site, second, has_key):
     assert not has_key or [each[:3] for each in history(site)] == [each[:3] for each in entries]
 
     set_word(site, "three")
-    assert site.sync().actions.keys() == {"up", "login", "settings"}
+    assert site.sync().actions.keys() == {"up", "settings"}
     assert not has_key or len(history(site)) == len(entries) + 1
+
+
+def test_a_chart_with_ignored_files_is_not_upgraded_by_the_migration(site, second):
+    install(site, {"a.yaml": PASSWORD, "up.yaml": hook("up", "pre-upgrade"), "ci/values.yaml": "a: b"})
+    site.write("app/chart/.helmignore", "ci/\n")
+    site.sync(env=second)
+    first, mark = password(site), site.cluster.mark()
+    site.sync()
+    site.write("app/chart/ci/values.yaml", "a: c")
+    assert not site.sync().actions and not site.cluster.requests(mark, agent="Helm")
+    assert password(site) == first and not site.get("ConfigMap", "up")
 
 
 def test_earlier_values_that_rendered_the_same_stay_behind(site, second):

@@ -130,6 +130,7 @@ def test_status_tells_of_an_older_rendering_and_refresh_renews_it(site, proxy, g
     site.cluster.kubectl("wait", "--for=condition=Established", f"crd/widgets.{group}")
     assert not site.sync().actions
     assert "addonmgr sync app --refresh" in " ".join(site.command("status").text.split())
+    assert "has: 'true'" in site.command("diff", "--refresh", code=1).out
     done = site.sync("app", "--refresh")
     assert done.actions == {"settings": "updated"} and done.json["addons"][0]["revision"] != before
     assert site.data() == {"has": "true"} and (password(site), site.data("rollme")) == kept

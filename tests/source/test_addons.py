@@ -1,11 +1,13 @@
 """Which addon a file is in, and what is in the directory without being a manifest."""
 
+import gzip
 import json
 import os
 import time
 
 import pytest
 
+from addonmgr.core.model import Rendering
 from addonmgr.source import plain
 from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.files import reading
@@ -216,7 +218,7 @@ def test_a_stored_rendering_gets_the_present_settings(tmp_path):
         write(tmp_path, chart({}, f"helm: {{chart: chart}}\n{patches}")), renders_charts=False
     )
     (file,) = directory.scan().values()
-    parsed, rules = file.parse(manifest("a").encode()), OpenRules()
+    parsed, rules = file.unpack(Rendering("", "", gzip.compress(manifest("a").encode()))), OpenRules()
     matches = {rule: rule in parsed.matched for rule in file.open_rules}
     (rendered,) = rules.take({"app/addonmgr.yaml": parsed.file}, {"app/addonmgr.yaml": matches}).values()
     ((problem,), (made,)) = rules.problems(), rendered.manifests

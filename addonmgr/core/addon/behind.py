@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from addonmgr.core.addon.state import AddonState, Copy, Position, SetState, fingerprint, is_lower
+from addonmgr.core.addon.state import AddonState, Copy, Position, SetState, Verb, fingerprint, is_lower
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import GIST, Ref
 
@@ -102,6 +102,8 @@ def _may_not_go_back(addon: AddonState, name: str, copy: Copy, me: ThisNode) -> 
         return None
     if stored.held == addon.serial and copy.watched and me.was_watching(name):
         return None
+    if stored.held != addon.serial and addon.command and addon.command.verb is Verb.REMOVE:
+        return behind(f"{addon.command.by} has since removed {name}")
     if stored.held != addon.serial or addon.by != me.node:
         return behind(f"node {addon.by} has since brought a later revision of {name}")
     # Old files that were merely found may come from a restored disk.

@@ -53,6 +53,8 @@ class ChartJob:
         """Why its objects are not known."""
         self.has_helm_record = False
         self.found = NOTHING
+        self.former_key = ""
+        """The render key under which an earlier addonmgr stored the rendering that this uses."""
         self.is_wanted = True
         self.matches: Matches = {
             rule: before.matches.get(rule) if before else None for rule in file.open_rules
@@ -198,6 +200,8 @@ class ChartJob:
         return result
 
     def _render(self, task: RenderTask, records: list[Json]) -> Rendered:
+        if not (task.stored or task.renewal) and (former := self._under_former_key(task)):
+            return self.file.unpack(former)
         result, stored = task.run(records, self.found), task.stored
         if not stored:
             return result or self.file.failed(Failed("it is no longer needed"))
@@ -214,6 +218,14 @@ class ChartJob:
             failure
         )
         return self.file.unpack(stored).noting(*notes)._replace(failure=failure or None)
+
+    def _under_former_key(self, task: RenderTask) -> Rendering | None:
+        """Renderings with no Kubernetes version are from when the files that Helm ignores counted."""
+        old = {each.key: each for each, _ in task.earlier if not each.kubernetes}
+        if not (former := old.get(self.file.chart.former_inputs()) if old else None):
+            return None
+        self.former_key = former.key
+        return former._replace(key=self.file.inputs)
 
     def _take(self, result: Rendered) -> None:
         if isinstance(task := self._next, RenderTask):

@@ -136,6 +136,10 @@ class Taking:
     def _with_releases(self, state: SetState, addon: Addon) -> SetState:
         for chart in addon.charts:
             old, job = state.releases.get(chart.release), self.directory.charts.get(chart.file)
+            if old and job and old.key and old.key == job.former_key:
+                old = old._replace(
+                    key=chart.key, applied=chart.key if old.applied == old.key else old.applied
+                )
             found, exists = job.found if job else releases.NOTHING, self._has_existed(addon, chart)
             run = self.token(f"{chart.key} {chart.number}")
             release = releases.with_rendering(old, addon, chart, run, exists=exists, found=found)

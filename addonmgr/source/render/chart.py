@@ -16,7 +16,8 @@ from addonmgr.source.files.reading import peek
 from addonmgr.source.interface import Failed, Parsed
 from addonmgr.source.render import helm, sops
 from addonmgr.source.render.archive import check_subcharts, unpack
-from addonmgr.source.render.chart_file import ChartFile, parse
+from addonmgr.source.render.chart_file import ChartFile
+from addonmgr.source.render.chart_objects import parse
 from addonmgr.source.render.helm import Chart
 from addonmgr.source.render.rendered import Snapshot
 from addonmgr.source.settings.scope import RELEASE_NAME

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from addonmgr.core.model import SETTINGS_FILE, Problem, Rendering, SourceFile
 from addonmgr.source.interface import NOT_RENDERED_YET, Failed, Parsed, failure
 from addonmgr.source.render import helm
-from addonmgr.source.render.chart_objects import parse as parse
+from addonmgr.source.render.chart_objects import parse
 from addonmgr.source.render.helm import Chart
 from addonmgr.source.render.release import Occasion, Renderer
 from addonmgr.source.settings.scope import Rule

@@ -2,11 +2,10 @@ from functools import reduce
 
 import pytest
 
-from addonmgr.core.addon import take
+from addonmgr.core.addon import releases, take
 from addonmgr.core.addon.behind import files_go_back
-from addonmgr.core.addon.state import AddonState, Release, SetState, fingerprint
-from addonmgr.core.addon import releases
 from addonmgr.core.addon.releases import INSTALL, UPGRADE
+from addonmgr.core.addon.state import AddonState, Release, SetState, fingerprint
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Hook, Rendering
 from tests.core.values import REF, manifest
