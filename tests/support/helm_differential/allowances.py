@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tests.support.helm_differential.compare import Aspect, Comparison, Difference
-from tests.support.helm_differential.parts import BY_INSTALL_OR_UPGRADE, KEEP
+from tests.support.helm_differential.parts import KEEP, ONLY_AT_THE_INSTALL
 from tests.support.helm_differential.story import NAME, Verb
 from tests.support.helm_differential.witness import HOOK
 from tests.support.objects import MODE
@@ -73,7 +73,7 @@ def crds_and_claims_are_not_deleted(d, c):
 def a_rollback_leaves_crds_and_claims(d, c):
     if c.step.verb is not Verb.ROLLBACK or d.aspect is not Aspect.FIELD or d.kind not in (CRD, CLAIM):
         return False
-    return d.key in _ours_before(c) and d.ours == _ours_before(c)[d.key][-1].get(d.path)
+    return _is_as_before(d, c)
 
 
 @row("A hook that is a claim, or is annotated to be kept")
@@ -132,20 +132,26 @@ def it_is_pruned_too(d, c):
 
 
 @row("Mending an install whose hook failed")
-def the_install_goes_on(d, c):
-    """Helm takes it for an upgrade, so the install's other hooks never run."""
-    if not (c.earlier and (failed_at := c.earlier[-1].step.fails_at).endswith("-install")):
+def the_install_hooks_run_too(d, c):
+    if not c.earlier or c.earlier[-1].step.fails_at != "post-install":
         return False
-    if failed_at == "pre-install" and (d.path == ("data", "release") or d.key in BY_INSTALL_OR_UPGRADE):
-        return True
-    sources = (c.helm.created, c.ours.created, c.helm.objects, c.ours.objects)
-    events = " ".join(_annotation(objects, d.key, HOOK) or "" for objects in sources)
-    times = ("pre", "post") if failed_at == "pre-install" else ("post",)
-    return any((f"{time}-install" in events) != (f"{time}-upgrade" in events) for time in times)
+    events = _annotation(c.ours.created, d.key, HOOK) or _annotation(c.ours.objects, d.key, HOOK) or ""
+    return "post-install" in events and "post-upgrade" not in events
+
+
+@row("What only the install renders")
+def a_rollback_does_not_set_it_again(d, c):
+    if (c.step.verb, c.step.to) != (Verb.ROLLBACK, 0) or (d.key, d.path) not in ONLY_AT_THE_INSTALL:
+        return False
+    return _is_as_before(d, c)
 
 
 def _ours_before(c):
     return c.earlier[-1].ours.objects if c.earlier else {}
+
+
+def _is_as_before(d, c):
+    return d.key in _ours_before(c) and d.ours == _ours_before(c)[d.key][-1].get(d.path)
 
 
 def _annotation(objects, key, name):

@@ -53,7 +53,9 @@ def story(seed):
 
     steps = [Step(Verb.INSTALL, editions.again())]
     if dice.random() < 0.1:
-        return [failing(steps[0]), Step(Verb.UPGRADE, editions.again())]
+        install = failing(steps[0])
+        # With no object yet, Helm would mend it by an upgrade and we by an install.
+        return [install, Step(Verb.UPGRADE, editions.again())] if "post" in install.fails_at else [install]
     if dice.random() < 0.3:
         steps.append(Step(Verb.UPGRADE, editions.changed()))
     last_good, upgrade = len(steps) - 1, Step(Verb.UPGRADE, editions.changed())

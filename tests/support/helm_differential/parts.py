@@ -11,8 +11,8 @@ KEEP = {"helm.sh/resource-policy": "keep"}
 EVENTS = [
     f"{time}-{verb}" for verb in ("install", "upgrade", "rollback", "delete") for time in ("pre", "post")
 ]
-BY_INSTALL_OR_UPGRADE = ("ConfigMap first", "ConfigMap later")
-"""The objects that ask which of the two it is."""
+ONLY_AT_THE_INSTALL = (("ConfigMap facts", ("data", "release")), ("ConfigMap first", ("data", "first")))
+"""The fields that depend on `.Release.IsInstall`."""
 _WEIGHTS = (None, None, "0", "-1", "2", "10", "+2", "-03", "1.5", " 5", "1_0")
 _POLICIES = (
     None,
