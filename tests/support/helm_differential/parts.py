@@ -202,8 +202,9 @@ def _job_for_each_revision(dice):
 
 
 def _nulls(dice):
-    value = dice.choice(["{{ .Values.unset }}", "set"])
-    return _templates(nulls=manifest("Secret", "nulls", f"stringData:\n  maybe: {value}\n  empty: ''"))
+    """The null stays one, as Helm 3 and 4 disagree about a value that becomes null."""
+    body = f"stringData:\n  unset: {{{{ .Values.unset }}}}\n  word: {dice.choice('xz')}"
+    return _templates(nulls=manifest("Secret", "nulls", body))
 
 
 def _set_at_the_install(dice):
