@@ -76,8 +76,7 @@ class Reconciler:
     def start(self) -> None:
         self.started = True
         self.changed(dict.fromkeys([*self._catalog, *self._inventory, *self._notes]))
-        if not self._settings.only:
-            self.prunes.search.ask()
+        self.prunes.leftovers.ask(afresh=True)
 
     def add(self, refs: Iterable[Ref]) -> None:
         refs = list(refs)
@@ -130,7 +129,7 @@ class Reconciler:
 
     def step(self, now: float) -> None:
         self._wake_parked()
-        self.prunes.search.step(now)
+        self.prunes.leftovers.step(now)
         self.applies.dry_runs.step(now)
         for ref in self._queue.pop(now):
             self._plan(ref, now)

@@ -8,6 +8,7 @@ from tests.source.samples import manifest
 from tests.support.cluster import eventually, never
 from tests.support.helm import delete_record, helm, put_chart
 from tests.support.objects import crd, widget
+from tests.support.releases import SECOND, old_release
 from tests.support.site import addonmgr
 
 pytestmark = pytest.mark.usefixtures("programs")
@@ -160,6 +161,15 @@ def test_without_its_record_no_field_is_lost(site, widgets):
     site.lose_inventory()
     widgets.chart("a")
     assert "v1.spec.b" in widgets.said(site.sync()) and widgets.letters == "ab"
+
+
+def test_what_an_earlier_release_installed_is_still_upgraded(site, widgets, tmp_path_factory):
+    widgets.chart("a")
+    site.sync(env=old_release(SECOND, tmp_path_factory))
+    widgets.chart("ab", version="2.0.0")
+    assert site.sync().actions[widgets.name] == "updated" and widgets.letters == "ab"
+    widgets.chart("a")
+    assert "2.0.0" in widgets.said(site.sync()) and widgets.letters == "ab"
 
 
 def test_a_repair_undoes_an_edit_and_no_upgrade_by_hand(site, widgets):

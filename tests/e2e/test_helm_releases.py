@@ -3,7 +3,7 @@
 import pytest
 
 from tests.source.samples import manifest
-from tests.support.cluster import eventually
+from tests.support.cluster import eventually, never
 from tests.support.helm import delete_record, helm, put_chart
 
 pytestmark = pytest.mark.usefixtures("programs")
@@ -53,3 +53,108 @@ def test_an_upgrade_that_would_take_it_changes_nothing(site, tmp_path):
     (problem,) = site.sync(code=1).json["problems"]
     assert "nothing of" in problem["message"] and "`releaseName: web`" in problem["message"]
     assert site.data() == {"word": "default"} and release_of(site, "theirs") == "web"
+
+
+def extra(name, rest="", kind="ConfigMap"):
+    """It is rendered only with the value `extra`."""
+    return "{{ if .Values.extra }}\n" + manifest(name, rest, kind) + "\n{{ end }}\n"
+
+
+def take_over(site, **more):
+    """Without the value that Helm was given."""
+    files = {"a.yaml": WORD, "old.yaml": extra("old")} | {f"{name}.yaml": each for name, each in more.items()}
+    helm(site, "install", "demo", put_chart(site, files), "--set", "extra=1")
+
+
+def kept(done):
+    return {name for name, each in done.objects.items() if each["state"] == "kept"}
+
+
+def rests(site, *args):
+    mark = site.cluster.mark()
+    return site.sync(*args).actions == {} and not site.cluster.writes(mark)
+
+
+@both_helms
+def test_what_a_takeover_leaves_is_kept_until_it_is_asked_for(site):
+    take_over(site, login=extra("login", "stringData: {password: hunter2}", "Secret"))
+    mark = site.cluster.mark()
+    assert kept(site.command("diff", "-o", "json", code=1)) == {"old", "login"}
+    shown = site.command("diff", "--prune-legacy", code=1).text
+    assert shown.count("would be pruned: Helm release demo") == 2 and "aHVudGVyMg" not in shown
+    assert not site.cluster.writes(mark, dry_runs=False)
+
+    done = site.sync("app")
+    assert done.actions == {"settings": "adopted"} and kept(done) == {"old", "login"} and rests(site)
+    delete_record(site, "demo")
+    put_chart(site, {}, values={"word": "two"})
+    assert kept(site.sync()) == {"old", "login"} and rests(site)
+    for command in ("sync", "diff", "status"):
+        assert "`addonmgr sync --prune-legacy` deletes it" in site.command(command).text
+    assert site.status().json["addons"][0]["health"] == "healthy"
+
+    assert site.sync("--prune-legacy").actions == {"old": "pruned", "login": "pruned"}
+    assert not site.get("ConfigMap", "old") and rests(site) and not kept(site.sync())
+    assert not [each for each in site.shards() if "leftovers" in each["metadata"]["name"]]
+
+
+def test_the_daemon_tells_of_it_and_adopts_it_with_the_forgotten_value(site):
+    take_over(site)
+    uid, daemon = site.uid("ConfigMap", "old"), site.daemon("--interval", "1s")
+    assert daemon.wait_for("kept", "--prune-legacy", "Helm release demo")["addon"] == "app"
+    delete_record(site, "demo")
+    daemon.stop()
+
+    daemon = site.daemon("--interval", "1s")
+    daemon.wait_for("kept", "--prune-legacy")
+    mark = site.cluster.mark()
+    never(lambda: [e for e in site.cluster.writes(mark) if "leftovers" in e["requestURI"]], 2.5)
+    put_chart(site, {}, values={"extra": 1})
+    daemon.wait_for("adopted", "/old")
+    assert site.uid("ConfigMap", "old") == uid and len(daemon.logged("kept")) == 1
+    assert not kept(site.sync("--prune-legacy"))
+
+
+def test_the_usual_rules_hold_for_it(site):
+    claim = "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi} } }"
+    take_over(
+        site,
+        policy=extra("policy", "  annotations: {helm.sh/resource-policy: keep}"),
+        claim=extra("claim", claim, "PersistentVolumeClaim"),
+        **{name: extra(name) for name in ("moved", "theirs", "again", "more")},
+    )
+    site.write("elsewhere.yaml", manifest("moved"))
+    done = site.sync()
+    assert "resource-policy" in done.objects["policy"]["message"]
+    assert "release-name annotation" in done.objects["claim"]["message"]
+    delete_record(site, "demo")
+    site.edit("ConfigMap", "theirs", {"metadata": {"annotations": {"meta.helm.sh/release-name": "other"}}})
+    again = site.get("ConfigMap", "again")
+    site.delete("ConfigMap", "again")
+    site.cluster.create(again | {"metadata": again["metadata"] | {"uid": None, "resourceVersion": None}})
+
+    assert site.sync("--prune-legacy", "--max-prune", "1", code=1).actions == {}
+    site.command("pause", "app")
+    assert site.sync("--prune-legacy").actions == {}
+    site.command("resume", "app")
+    done = site.sync("--prune-legacy")
+    assert done.actions == {"old": "pruned", "more": "pruned"} and kept(done) == {"policy", "claim"}
+
+
+@pytest.mark.parametrize("flaw", ["data: {'not a key': x}", "  labels: {addonmanager.kubernetes.io/mode: x}"])
+def test_nothing_goes_before_our_revision_is_applied(site, flaw):
+    take_over(site)
+    site.write("app/chart/templates/new.yaml", manifest("new", flaw))
+    assert "would be pruned" not in site.command("diff", "--prune-legacy", code=2).text
+    assert "old" not in site.sync("--prune-legacy", code=1).actions
+    site.write("app/chart/templates/new.yaml", manifest("new"))
+    assert site.sync("--prune-legacy").actions == {"new": "created", "old": "pruned"}
+
+
+def test_one_sync_takes_over_and_prunes_what_a_list_held(site):
+    items = "[{apiVersion: v1, kind: ConfigMap, metadata: {name: item} }]"
+    take_over(
+        site, items="{{ if .Values.extra }}\napiVersion: v1\nkind: List\nitems: " + items + "\n{{ end }}"
+    )
+    assert site.sync("--prune-legacy").actions == {"settings": "adopted", "old": "pruned", "item": "pruned"}
+    assert rests(site, "--prune-legacy")

@@ -14,6 +14,7 @@ from addonmgr.core.model import (
     KEEP_POLICY,
     NAMESPACE,
     PRUNE_ANNOTATION,
+    RELEASE_NAME_ANNOTATION,
     SET_LABEL,
     GroupKind,
     Mode,
@@ -34,7 +35,6 @@ SERVICE: GroupKind = ("", "Service")
 _ADMISSION = "admissionregistration.k8s.io"
 _QUOTAS = (("", "ResourceQuota"), ("", "LimitRange"))
 _PORT_OR_ADDRESS = re.compile(r"[0-9a-f.:]*[0-9a-f]")
-_LET_GO = f"delete it by hand, or remove its {SET_LABEL} label to end this warning"
 
 
 class Unapplied(NamedTuple):
@@ -82,6 +82,8 @@ class Context:
     """The addon of `addonmgr remove`."""
     uninstalled: Mapping[str, list[Uninstalled]] = field(default_factory=dict)
     """By addon."""
+    taking_over: Collection[str] = ()
+    """The addons whose takeover from Helm has yet to be applied whole."""
 
 
 class Candidate(NamedTuple):
@@ -90,7 +92,7 @@ class Candidate(NamedTuple):
     live: Live
     around: Context
     legacy: bool = False
-    """kube-addon-manager left it, and the record is made up for the occasion."""
+    """kube-addon-manager or Helm left it, and the record is made up for the occasion."""
     addon: str = ""
     ports: Collection[str] | None = None
     """For a Service that has been read: its addresses and node ports."""
@@ -98,6 +100,17 @@ class Candidate(NamedTuple):
     """Its addon is."""
     created_by_upgrade: bool | None = None
     """None unless a rollback is why it would go."""
+    release: tuple[str, str] | None = None
+    """The namespace and the name of the Helm release that left it."""
+
+    @property
+    def is_old_tools(self) -> bool:
+        return self.legacy and not self.release
+
+    @property
+    def let_go(self) -> str:
+        mark = f"{RELEASE_NAME_ANNOTATION} annotation" if self.release else f"{SET_LABEL} label"
+        return f"delete it by hand, or remove its {mark} to end this warning"
 
     @property
     def may_be_the_cure(self) -> bool:
@@ -164,6 +177,12 @@ def awaits_its_successor(c: Candidate) -> Keep | None:
     return None
 
 
+def awaits_the_takeover(c: Candidate) -> Keep | None:
+    if c.release and c.addon in c.around.taking_over:
+        return Keep(f"{c.addon} is not applied whole, so whatever replaces it may not be there yet")
+    return None
+
+
 def is_another_object(c: Candidate) -> Keep | None:
     """A label alone is no proof: it is copied along with an exported manifest."""
     is_ours = c.live.set_name == c.around.me.set_name and c.live.managed
@@ -211,26 +230,26 @@ def is_ensured(c: Candidate) -> Keep | None:
     if c.addon == c.around.removing and c.addon and c.live.set_name:
         return None
     if c.record.mode == Mode.ENSURE_EXISTS or c.live.mode == Mode.ENSURE_EXISTS.lower():
-        return _for_good(c, f"an EnsureExists object is pruned only by `addonmgr remove`; {_LET_GO}")
+        return _for_good(c, f"an EnsureExists object is pruned only by `addonmgr remove`; {c.let_go}")
     return None
 
 
 def is_an_admission_control(c: Candidate) -> Keep | None:
     if c.record.admission:
-        return _for_good(c, f"what the admission directory held is never pruned; {_LET_GO}")
+        return _for_good(c, f"what the admission directory held is never pruned; {c.let_go}")
     return None
 
 
 def opted_out(c: Candidate) -> Keep | None:
     if c.live.opted_out:
         key = KEEP_POLICY if c.live.prune == "keep" else PRUNE_ANNOTATION
-        return _for_good(c, f'it is annotated {key}: "{c.live.prune}"; {_LET_GO}')
+        return _for_good(c, f'it is annotated {key}: "{c.live.prune}"; {c.let_go}')
     return None
 
 
 def is_a_hook_now(c: Candidate) -> Keep | None:
     if c.ref in c.around.hooks:
-        return _for_good(c, f"it is now a hook of a chart, and those are not pruned; {_LET_GO}")
+        return _for_good(c, f"it is now a hook of a chart, and those are not pruned; {c.let_go}")
     return None
 
 
@@ -238,7 +257,7 @@ def holds_user_data(c: Candidate) -> Keep | None:
     """Deleting one of these takes other people's objects or data with it."""
     if c.ref.group_kind in PROTECTED and c.live.prune != "true":
         return _for_good(
-            c, f'a {c.ref.kind} is pruned only if annotated {PRUNE_ANNOTATION}: "true"; {_LET_GO}'
+            c, f'a {c.ref.kind} is pruned only if annotated {PRUNE_ANNOTATION}: "true"; {c.let_go}'
         )
     return None
 
@@ -286,7 +305,7 @@ def is_off_the_prune_list(c: Candidate) -> Keep | None:
 
 
 def was_out_of_the_old_tools_reach(c: Candidate) -> Keep | None:
-    if c.legacy and c.ref.namespace and c.ref.namespace not in c.around.namespaces:
+    if c.is_old_tools and c.ref.namespace and c.ref.namespace not in c.around.namespaces:
         return Keep(
             "it has kube-addon-manager's label, "
             "but that tool pruned only in namespaces that the directory uses; "
@@ -316,6 +335,7 @@ RULES: tuple[Callable[[Candidate], Keep | None], ...] = (
     holds_user_data,
     holds_other_addons,
     is_off_the_prune_list,
+    awaits_the_takeover,
     was_out_of_the_old_tools_reach,
     its_addon_is_refused,
 )

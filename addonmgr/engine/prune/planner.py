@@ -1,7 +1,7 @@
 """Plans the objects that have been dropped: in which order they go, and why one waits."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -18,17 +18,16 @@ from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.outcomes import Result
-from addonmgr.engine.prune import context, legacy
+from addonmgr.engine.prune import context
+from addonmgr.engine.prune.leftovers import Leftovers
 from addonmgr.engine.prune.pods import Pods
-from addonmgr.engine.prune.task import PruneTask, forget_if_gone, kept, outcome_of
-from addonmgr.engine.runtime.background import Background
+from addonmgr.engine.prune.task import PruneTask, forget_if_gone, kept, outcome_of, unasked
 from addonmgr.engine.runtime.lanes import Lane, Task
 from addonmgr.engine.settings import Settings
 
 _PRUNE = "prune"
 _ADMISSION_LAG = 2.0
 """A deleted webhook, policy or quota may stay in force for a moment."""
-_LEGACY = "kube-addon-manager applied it, and it has no manifest; `addonmgr sync --prune-legacy` deletes it"
 
 
 class _Batch(NamedTuple):
@@ -57,24 +56,18 @@ class PrunePlanner:
         self._going: dict[Ref, float] = {}
         """Since when."""
         self._finalizers = 0
-        self._legacy: dict[Ref, str] = {}
         self._batch: _Batch | None = None
         self._holds: tuple[str, Block | None, str] = "", None, ""
         """Of the store, of a source that is unknown, and of the directory."""
         self._asked_at = math.inf
-        self.search = Background(
-            cache.scheduler,
-            lambda: legacy.search(
-                cache.client, cache.scheduler, cache.discovery.served, legacy.kinds(settings)
-            ),
-            self._take_legacy,
-        )
+        self.leftovers = Leftovers(settings, progress, cache, directory, self._searched)
+        self.search = self.leftovers.search
 
     def __contains__(self, ref: Ref) -> bool:
-        return ref in self._going or ref in self._legacy
+        return ref in self._going or ref in self.leftovers.found
 
     def __iter__(self) -> Iterator[Ref]:
-        return iter([*self._going, *self._legacy])
+        return iter([*self._going, *self.leftovers.found])
 
     @property
     def hold(self) -> str:
@@ -90,15 +83,13 @@ class PrunePlanner:
 
     @property
     def settled(self) -> bool:
-        # A search that fails costs only a warning, unless its finds were to be deleted.
-        is_searching = self.search.pending and (self._settings.prune_legacy or not self.search.error)
-        return not self._queue.parked(_PRUNE) and not is_searching
+        return not self._queue.parked(_PRUNE) and not self.leftovers.is_pending
 
     def track(self, ref: Ref, record: Record | None, *, is_going: bool) -> None:
         """To be told of every object that may have become a candidate, or stopped being one."""
         is_wanted = ref in self._running.catalog
-        if is_wanted or record or ref in self._directory.catalog:
-            self._legacy.pop(ref, None)
+        if ref in self.leftovers.found and self.leftovers.is_known(ref):
+            del self.leftovers.found[ref]
         old = self.unwanted.pop(ref, None)
         if record and not is_wanted:
             self.unwanted[ref] = record
@@ -109,12 +100,15 @@ class PrunePlanner:
             self._looked_at(ref)
 
     def resync(self, *, at_once: bool) -> None:
-        if at_once or self._legacy:
-            self.search.ask()
+        self.leftovers.ask(afresh=at_once)
 
     def finished(self, result: Result, now: float) -> None:
         ref = result.outcome.ref
         self._looked_at(ref)
+        leftover = self.leftovers.found.get(ref)
+        if leftover and leftover.release and result.outcome.action and not self._settings.preview:
+            # So that this run takes it off the stored list, and the next has nothing to write.
+            self.search.ask()
         if result.outcome.action and can_refuse_others(ref) and not self._settings.preview:
             self._queue.backoff.retry(now + _ADMISSION_LAG, refused=True)
         if result.again and self._settings.daemon:
@@ -197,11 +191,13 @@ class PrunePlanner:
     def _judge(self) -> _Batch:
         settings, served, catalog = self._settings, self._cache.discovery.served, self._running.catalog
         around = context.gather(settings, self._progress, self._directory, served)
-        if self._legacy:
-            around = replace(around, namespaces=context.namespaces_in_use(catalog, self._inventory))
+        if self.leftovers.found:
+            namespaces = context.namespaces_in_use(catalog, self._inventory)
+            around = replace(around, namespaces=namespaces, taking_over=self.leftovers.unapplied())
         candidates = {ref: candidate for ref in self if (candidate := self._candidate(ref, around))}
         if any(ref.group_kind in (NAMESPACE, CRD) for ref in candidates):
-            known = (*catalog, *self._directory.catalog, *self.unwanted)
+            spared = (ref for ref, each in candidates.items() if each.release and reason_to_keep(each))
+            known = (*catalog, *self._directory.catalog, *self.unwanted, *spared)
             staying = (ref for ref in known if ref not in self._going or self._may_stay(candidates.get(ref)))
             occupants = {holder: ref for ref in staying for holder in context.holders(served, ref)}
             around = replace(around, occupants=occupants)
@@ -227,12 +223,13 @@ class PrunePlanner:
         return _Batch(candidates, going, finalizing, excess, Pods(self._cache.client, served, going))
 
     def _candidate(self, ref: Ref, around: Context) -> Candidate | None:
-        me, uid = self._settings.me, self._legacy.get(ref)
-        record = Record(uid=uid) if uid else self._inventory.get(ref)
+        me, leftover = self._settings.me, self.leftovers.found.get(ref)
+        record = leftover.record if leftover else self._inventory.get(ref)
         if not record:
             return None
         # Until the object has been seen, only the rules that need no look at it can speak.
-        live = self._cache.get(ref)[1] or Live(record.uid, set_name=me.set_name, managed=True, prune="true")
+        live = self._cache.get(ref)[1] or (leftover.live if leftover else None)
+        live = live or Live(record.uid, set_name=me.set_name, managed=True, prune="true")
         running = self._running
         name = running.addon_of(record)
         candidate = Candidate(
@@ -240,9 +237,10 @@ class PrunePlanner:
             record,
             live,
             around,
-            bool(uid),
+            bool(leftover),
             name,
             is_rolled_back=bool(running.state.addon(name).rollback),
+            release=leftover.release if leftover else None,
         )
         if addon := running.undone_by(ref):
             return candidate._replace(created_by_upgrade=running.state.name_now(record.creator) == addon)
@@ -265,7 +263,7 @@ class PrunePlanner:
             self._outcomes.drop(ref)
             return None
         if candidate.legacy and not settings.prune_legacy:
-            return kept(candidate, keep) if keep else outcome_of(candidate, State.KEPT, _LEGACY)
+            return kept(candidate, keep) if keep else unasked(candidate)
         if keep and live and not keep.forget and (record.released or not keep.release):
             return kept(candidate, keep)
         unwritable = "" if candidate.may_be_the_cure else unwritable
@@ -317,8 +315,6 @@ class PrunePlanner:
         lane = Lane.RETRY if self._queue.backoff.attempts(ref) else Lane.PRUNE
         self._queue.put(Task(ref, lane, prune_stage(ref.group_kind), task.run, now, candidate.addon))
 
-    def _take_legacy(self, found: dict[Ref, str]) -> None:
-        self._queue.add(self._legacy.keys() - found.keys())
-        known = self._running.catalog, self._directory.catalog, self._inventory
-        self._legacy = {ref: uid for ref, uid in found.items() if not any(ref in each for each in known)}
+    def _searched(self, gone: Collection[Ref]) -> None:
+        self._queue.add(gone)
         self.reconsider()

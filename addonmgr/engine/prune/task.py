@@ -15,6 +15,7 @@ from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune.context import holders
 from addonmgr.engine.prune.legacy import is_legacy
 from addonmgr.engine.prune.pods import Pods
+from addonmgr.engine.prune.takeovers import is_left_by
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import METADATA
 from addonmgr.kube.discovery import Served
@@ -35,12 +36,29 @@ def outcome_of(candidate: Candidate, state: State, message: str = "") -> Outcome
 
 
 def _why_unwanted(candidate: Candidate) -> str:
+    if candidate.release:
+        return f"Helm release {candidate.release[1]} had it, and the chart as rendered here lacks it"
     return "it has no manifest" if candidate.created_by_upgrade is None else "the rollback does not run it"
 
 
+def _why_pruned(candidate: Candidate) -> str:
+    if candidate.legacy:
+        return _why_unwanted(candidate) if candidate.release else "kube-addon-manager left it"
+    is_undone = candidate.created_by_upgrade
+    return "the upgrade that created it was rolled back" if is_undone else "its manifest is gone"
+
+
 def kept(candidate: Candidate, keep: Keep) -> Outcome:
-    message = keep.reason if candidate.legacy else f"{_why_unwanted(candidate)}, but {keep.reason}"
+    message = keep.reason if candidate.is_old_tools else f"{_why_unwanted(candidate)}, but {keep.reason}"
     return outcome_of(candidate, keep.state, message)._replace(block=keep.block)
+
+
+def unasked(leftover: Candidate) -> Outcome:
+    """For what only `--prune-legacy` deletes."""
+    why = "kube-addon-manager applied it, and it has no manifest;"
+    if leftover.release:
+        why = f"{_why_unwanted(leftover)}; check that no value is missing, and then"
+    return outcome_of(leftover, State.KEPT, f"{why} `addonmgr sync --prune-legacy` deletes it")
 
 
 def forget_if_gone(store: Store, resource: Resource, stays: Outcome, record: Record) -> Result:
@@ -99,7 +117,7 @@ class PruneTask:
             return self._gone()
         path = resource.path(ref.namespace, ref.name)
         self._obj = obj = self.store.client.find(path)
-        if not obj or (self.candidate.legacy and not is_legacy(obj)):
+        if not obj or (self.candidate.legacy and not self._is_still_left(obj)):
             return self._gone()
         live = summarise(obj)
         if keep := reason_to_keep(self.candidate._replace(live=live, ports=_ports(ref, obj))):
@@ -108,10 +126,7 @@ class PruneTask:
             return Result(self._outcome(State.GONE, "it is being deleted"), True, live)
         if keep := self._still_needed():
             return self._keep(keep, live)._replace(again=True)
-        reason = "kube-addon-manager left it" if self.candidate.legacy else "its manifest is gone"
-        reason = (
-            "the upgrade that created it was rolled back" if self.candidate.created_by_upgrade else reason
-        )
+        reason = _why_pruned(self.candidate)
         skipped = tuple(
             f"its chart's post-delete hook ({some(chart.post_delete)}) is not run; `addonmgr remove` runs it"
             for chart in self.candidate._replace(live=live).charts
@@ -135,6 +150,9 @@ class PruneTask:
             return Result(pruned, True, live._replace(terminating=True))
         self._forget()
         return Result(pruned, True, None)
+
+    def _is_still_left(self, obj: Json) -> bool:
+        return is_left_by(self.candidate.release, obj) if self.candidate.release else is_legacy(obj)
 
     def _still_needed(self) -> Keep | None:
         """The reasons to keep it that lie in other objects, which are read now."""

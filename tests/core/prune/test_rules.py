@@ -40,7 +40,13 @@ def undone(*args, created=True, **more):
     return candidate(*args, **more)._replace(created_by_upgrade=created)
 
 
+def helms(**more):
+    return candidate(legacy=True, **more)._replace(release=("home", "web"))
+
+
 KEPT = [
+    (rules.awaits_the_takeover, helms(taking_over={"app"})),
+    (rules.opted_out, helms(live={"prune": "keep"})),
     (rules.is_paused, candidate(pause_of=lambda addon: "someone has paused it" * (addon == "app"))),
     (rules.outlasts_a_rollback, undone(created=False)),
     (rules.outlasts_a_rollback, candidate(NAMESPACE, live={"prune": "true"})._replace(is_rolled_back=True)),
@@ -101,6 +107,7 @@ PRUNED = {
     "annotated namespace": candidate(NAMESPACE, live={"prune": "true"}),
     "on the prune list": candidate(only_kinds={("", "ConfigMap")}),
     "legacy": candidate(legacy=True, namespaces={"default"}),
+    "Helm's, in any namespace": helms(taking_over={"dns"}),
     "another addon is refused": candidate(refused=refused(addon="dns")),
     "it has the port": candidate(SERVICE, ports=["10.0.0.1", "30080"], refused=refused(PORT_TAKEN)),
     "it has the address": candidate(SERVICE, ports=["fd00::a"], refused=refused(ADDRESS_TAKEN)),
