@@ -14,7 +14,11 @@ _NEEDED_BY_NAME = ("ConfigMap", "HorizontalPodAutoscaler", "Ingress", "PodDisrup
 
 
 def sort_out(
-    addon: Addon, chart: Rendering, event: str, locate: Callable[[Manifest], Ref]
+    addon: Addon,
+    chart: Rendering,
+    event: str,
+    locate: Callable[[Manifest], Ref],
+    exists: Callable[[Ref], bool],
 ) -> tuple[list[Ref], list[Ref]]:
     """The objects that wait for the hooks, and those that the hooks wait for."""
     hooks = addon.hooks_of(chart, event)
@@ -24,7 +28,9 @@ def sort_out(
     for each in addon.objects:
         if each.file == chart.file:
             ref = locate(each)
-            (ahead if is_foundation(each.group_kind) or ref in also_hooks else waiting).append(ref)
+            # A hook may have to migrate the objects of a template's CRD before that changes.
+            is_needed = is_foundation(each.group_kind) and not (each.chart_release and exists(ref))
+            (ahead if is_needed or ref in also_hooks else waiting).append(ref)
     plain = (each for each in addon.objects if all(each.file != other.file for other in addon.charts))
     for each in beside(chart.file, plain, [e.policy.depends_on for e in addon.objects]):
         if is_workload(each) or (each.kind in _NEEDED_BY_NAME and not _is_named(each, hooks)):

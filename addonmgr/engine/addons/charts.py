@@ -75,14 +75,16 @@ class ChartJob:
 
     @property
     def needs_crds(self) -> bool:
-        return bool(self.result and self.result.needs_crds) and not self._preview
+        return bool(self.result and self.result.crds) and not self._preview
 
     def source(self) -> SourceFile:
         """The result, with the rendering that is to be stored."""
         assert self.result
         file, chart, rendering = self.result.file, self.file.chart, self.result.rendering
         scope = chart.origin.scope
-        if self.needs_crds or not rendering or file.unknown or not (file.manifests or scope.mode):
+        if self.needs_crds and self.result.crds:
+            return self.result.crds
+        if not rendering or file.unknown or not (file.manifests or scope.mode):
             return file
         rendering = rendering._replace(
             file=self.path,
@@ -231,7 +233,7 @@ class ChartJob:
         if isinstance(task := self._next, RenderTask):
             is_stored = task.stored and result.rendering and result.rendering.text == task.stored.text
             self._replaces = None if is_stored else task.stored
-            self._renewal = self._renewal if result.needs_crds else None
+            self._renewal = self._renewal if result.crds else None
         self.result = self.result if result == self.result else result
         self.matches = {rule: rule in result.matched for rule in self.matches}
         self._retry_at = self._now() + pause_after(self._now() - self._asked_at)

@@ -185,9 +185,8 @@ class RenderGate:
 
     def _after_crds(self, job: ChartJob, case: Case) -> Block | None:
         """Helm installs a chart's CRDs before it renders. A wait that is worth telling names its file."""
-        assert job.result
         is_refused = case.block and case.block.kind not in (BlockKind.PENDING, BlockKind.FOUNDATIONS)
-        for each in job.result.file.manifests:
+        for each in job.source().manifests:
             if each.defines and each.mode and not self.discovery.served.preferred(each.defines[0]):
                 ref = self.progress.running.catalog.locate(each)
                 is_stuck = is_refused or each.error or each.policy.paused or self.progress.is_stuck(ref)

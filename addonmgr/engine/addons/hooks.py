@@ -15,11 +15,13 @@ from addonmgr.core.addon import hooks, take
 from addonmgr.core.addon.releases import given_up
 from addonmgr.core.addon.state import Attempt, Release, SetState
 from addonmgr.core.model import JOB, MODE_LABEL, Hook, Json, Ref
+from addonmgr.core.object import fields
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.redact import scrub
 from addonmgr.kube.discovery import Served, discover
 from addonmgr.kube.errors import Fenced, KubeError, Refused
 from addonmgr.kube.namespaces import in_namespace
+from addonmgr.kube.ownership import set_ownership
 from addonmgr.kube.resource import PODS, Resource
 from addonmgr.kube.wait import wait_for
 from addonmgr.store.store import Store
@@ -144,8 +146,11 @@ class HookRunner:
         said: list[str] = []
         is_renewed = old and "before-hook-creation" in hook.delete_policies and hooks.may_delete(ref, old)
         if old and not is_renewed and ref.group_kind not in hooks.AWAITED:
-            action = Action.UPDATED
-            obj = client.apply(resource.path(ref.namespace, ref.name), body, warn=said.append)
+            action, path = Action.UPDATED, resource.path(ref.namespace, ref.name)
+            # An apply drops only the fields that an apply has set.
+            if entries := fields.absorbed(old, resource.api_version, fields.inherited(old, from_helm=True)):
+                set_ownership(client, path, old, entries)
+            obj = client.apply(path, body, warn=said.append)
         else:
             if old:
                 self._clear_away(resource, ref, old)

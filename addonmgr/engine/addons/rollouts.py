@@ -27,6 +27,8 @@ from addonmgr.kube.errors import Fenced
 from addonmgr.store.store import Store
 
 _PRUNE_IS_COMING = (None, State.SYNCED, State.ABSENT)
+_FOLLOW_THE_QUEUE = {Phase.FOUNDATIONS, Phase.PRUNING}
+"""These can end although no outcome changes."""
 _FIRST_RETRY, _LONGEST_RETRY = 5.0, 300.0
 """Seconds until the daemon runs an install's failed hook again."""
 
@@ -125,7 +127,7 @@ class Rollouts:
         seen = running.state, self._progress.outcomes.version, bool(queue.untried), self.active, told
         undecided = undecided if self._settings.purpose is Purpose.SYNC else set()
         is_same, self._undecided = (seen, undecided) == (self._seen, self._undecided), undecided
-        if not is_same or now >= self._due or Phase.FOUNDATIONS in self.phases.values():
+        if not is_same or now >= self._due or not _FOLLOW_THE_QUEUE.isdisjoint(self.phases.values()):
             self._seen, self.phases, self.notes, self._moves = seen, {}, {}, []
             for job in jobs:
                 job.next = None
@@ -253,7 +255,8 @@ class Rollouts:
             has_failed_hook=bool(has_failed) and (not may_retry or addon.name in self._undecided),
             is_applied=all(map(progress.is_applied, refs)),
             is_pruned=not any(
-                progress.outcomes.state(ref) in _PRUNE_IS_COMING for ref in leaving(addon.name)
+                progress.outcomes.state(ref) in _PRUNE_IS_COMING or ref in progress.queue
+                for ref in leaving(addon.name)
             ),
         )
 

@@ -199,7 +199,9 @@ class Running:
             is_shown = not self._settings.preview or (purpose is Purpose.STATUS and release.attempt)
             if release.awaits_pre_hooks:
                 event = release.events[0]
-                waiting, self._foundations[chart.file] = sort_out(addon, chart, event, self.catalog.locate)
+                waiting, self._foundations[chart.file] = sort_out(
+                    addon, chart, event, self.catalog.locate, self._has_been_applied
+                )
             if release.awaits_pre_hooks and is_shown:
                 self._gates |= dict.fromkeys(waiting, event)
                 self._unstarted.add(addon.name)
@@ -213,6 +215,10 @@ class Running:
             yield from self.state.dropped
             for name in unstarted ^ self._unstarted:
                 yield from self._objects_of(name) if self.state.addon(name).rollback else ()
+
+    def _has_been_applied(self, ref: Ref) -> bool:
+        record = self._store.inventory.get(ref)
+        return bool(record and record.digest)
 
     def refs_of(self, path: str) -> Iterator[Ref]:
         return (ref for ref, manifest in self.catalog.below(path.rpartition("/")[0]) if manifest.file == path)

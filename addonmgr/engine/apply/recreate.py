@@ -10,9 +10,10 @@ from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.drift import content
 from addonmgr.core.object.live import Live
 from addonmgr.core.prune.rules import PROTECTED
-from addonmgr.engine.apply.writer import Writer, set_ownership
+from addonmgr.engine.apply.writer import Writer
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
+from addonmgr.kube.ownership import set_ownership
 from addonmgr.kube.resource import Resource
 
 _TAKEN = re.compile(r"Invalid value: (\d+): provided port is already allocated")

@@ -25,6 +25,7 @@ from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
 from addonmgr.kube.namespaces import in_namespace
 from addonmgr.kube.owners import require_owners
+from addonmgr.kube.ownership import set_ownership
 from addonmgr.kube.resource import Resource
 
 _NO_OBJECT_HAS_THIS_VERSION = "1"
@@ -234,14 +235,3 @@ class Writer:
                 f"the server drops unknown fields: {some(lost, 10)}; mend the CRD or the file"
             )
         return written
-
-
-def set_ownership(client: Client, path: str, obj: Json, entries: list[Json]) -> Json:
-    version = obj["metadata"]["resourceVersion"]
-    return client.patch(
-        path,
-        [
-            {"op": "add", "path": "/metadata/managedFields", "value": entries},
-            {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
-        ],
-    )

@@ -130,6 +130,9 @@ class Lanes(Generic[Key, Value]):
             self.due = min(self.due, ends)
         return ends > now
 
+    def __contains__(self, key: Key) -> bool:
+        return key in self._tasks
+
     def _is_running(self, key: Key) -> bool:
         return any(key in running for running in self._running.values())
 

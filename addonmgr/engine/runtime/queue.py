@@ -53,6 +53,11 @@ class Queue(Generic[Key, Value]):
     def untried(self) -> Collection[Key]:
         return self._untried
 
+    def __contains__(self, key: Key) -> bool:
+        """It is about to be planned or run, so what is known of it may be out of date."""
+        waiting = (self._dirty, self._urgent, self.running, *self._parked.values())
+        return key in self._lanes or any(key in each for each in waiting)
+
     def has_tried(self, until: float) -> bool:
         """Whether each key that was added by this time has had its first attempt, slow groups aside."""
         waiting = (since for key, since in self._untried.items() if not self._lanes.is_slow(key))

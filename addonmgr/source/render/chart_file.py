@@ -25,8 +25,8 @@ class Rendered(NamedTuple):
     rendering: Rendering | None = None
     """Without the folder's settings."""
     failure: Failed | None = None
-    needs_crds: bool = False
-    """It was made before its CRDs were served, so it is good for applying those and no more."""
+    crds: SourceFile | None = None
+    """What has to be applied before it can be rendered properly."""
 
     def noting(self, *messages: str) -> "Rendered":
         path = f"{self.file.covers}/{SETTINGS_FILE}".removeprefix("/")
@@ -77,13 +77,18 @@ class ChartFile(SourceFile):
                 rendering = make(renderer := Renderer(self.chart, offline))
         except Failed as error:
             if is_first and self.chart.asks_the_cluster and _brings_kinds(crds := self._crds(), cluster):
-                return Rendered(crds, frozenset(self.open_rules), needs_crds=True)
+                return Rendered(crds, frozenset(self.open_rules), crds=crds)
             return self.failed(error)
         if not rendering:
             return None
         made = self.unpack(rendering).noting(*renderer.notes)
-        is_early = lacks_kinds or (_brings_kinds(made.file, cluster) and self.chart.asks_the_cluster)
-        return made._replace(needs_crds=is_first and is_early)
+        if lacks_kinds:
+            return made._replace(crds=made.file)
+        if is_first and _brings_kinds(made.file, cluster) and self.chart.asks_the_cluster:
+            own = tuple(each for each in made.file.manifests if each.is_from_crds)
+            early = replace(made.file, manifests=own, doubt=NOT_RENDERED_YET, unknown=True)
+            return made._replace(crds=early)
+        return made
 
     def unpack(self, rendering: Rendering) -> Rendered:
         made = self._parse(gzip.decompress(rendering.text), rendering.set_once)
@@ -107,8 +112,9 @@ class ChartFile(SourceFile):
 
     def _crds(self) -> SourceFile:
         """Those in crds/, which need no rendering."""
-        texts = (data for name, data in sorted(self.chart.files.items()) if re.fullmatch(_CRD_FILE, name))
-        return replace(self._parse(b"\n---\n".join(texts)).file, doubt=NOT_RENDERED_YET, unknown=True)
+        files = (each for each in sorted(self.chart.files.items()) if re.fullmatch(_CRD_FILE, each[0]))
+        texts = (f"\n---\n# Source: {name}\n".encode(errors="replace") + data for name, data in files)
+        return replace(self._parse(b"".join(texts)).file, doubt=NOT_RENDERED_YET, unknown=True)
 
 
 def _brings_kinds(file: SourceFile, cluster: helm.Cluster) -> bool:

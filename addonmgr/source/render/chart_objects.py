@@ -53,9 +53,9 @@ class _ChartBuilder(Builder):
         ]
 
     def _template(self, line: int) -> str:
-        """Helm names the file above each document. With no name, crds/ was read without helm."""
+        """Helm names the file above each document."""
         above = bisect(self._sources, line, key=lambda source: source[0])
-        return self._sources[above - 1][1].decode(errors="replace").strip() if above else "crds/"
+        return self._sources[above - 1][1].decode(errors="replace").strip() if above else ""
 
     def add_all(self, found: Iterable[Document]) -> None:
         super().add_all(filter(self._prepare, found))
