@@ -55,7 +55,7 @@ class Queue(Generic[Key, Value]):
 
     def __contains__(self, key: Key) -> bool:
         """It is about to be planned or run, so what is known of it may be out of date."""
-        waiting = (self._dirty, self._urgent, self.running, *self._parked.values())
+        waiting: list[Collection[Key]] = [self._dirty, self._urgent, self.running, *self._parked.values()]
         return key in self._lanes or any(key in each for each in waiting)
 
     def has_tried(self, until: float) -> bool:
