@@ -4,7 +4,7 @@ import json
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from tests.support.cluster import ApiError
@@ -77,6 +77,7 @@ class Witness:
         live = [each for kind in _BUILT_IN | _CUSTOM for each in self._list(kind)]
         writes = list(filter(self._is_to_the_chart, cluster.writes(mark, self._tool.agent, dry_runs=False)))
         writes.sort(key=lambda write: write["requestReceivedTimestamp"])
+        writes = [write for write, after in pairwise([*writes, None]) if not _prepares(write, after)]
         created = [each for kind in _BUILT_IN for each in self._created(kind, writes, version)]
         for each in (*created, *live):
             self._learn(each)
@@ -160,6 +161,14 @@ def _leaves(value, path=()):
                 yield from _leaves(item, (*path, key))
     elif value is not None:
         yield path, value
+
+
+def _prepares(write, after):
+    """A patch that takes over an object's fields is one update with the apply that follows it."""
+    if not after or write["verb"] != "patch" or "force=" in write["requestURI"]:
+        return False
+    path, _, query = after["requestURI"].partition("?")
+    return path == write["requestURI"].partition("?")[0] and "force=true" in query
 
 
 def _kind(write):
