@@ -101,12 +101,20 @@ class Reconciler:
 
     def show(self, notes: Mapping[Ref, Outcome]) -> None:
         """What the directory and the hooks have to say. A note takes the place of a plain `synced`."""
+        if hooks := self._running.hooks & notes.keys():
+            notes = {**notes, **{ref: self._with_template(notes[ref]) for ref in hooks}}
         old, self._notes = self._notes, notes
         if old != notes:
             changed = [ref for ref in {**old, **notes} if old.get(ref) != notes.get(ref)]
             for ref in changed:
                 self._queue.backoff.succeeded(ref)
             self.changed(changed)
+
+    def _with_template(self, hook: Outcome) -> Outcome:
+        addon = self._running.addons.get(hook.addon)
+        manifests = (each.manifest for each in (addon.hooks if addon else ()))
+        own = (each.template for each in manifests if self._catalog.locate(each) == hook.ref)
+        return hook._replace(template=hook.template or next(own, ""))
 
     def leave_alone(self, unsaved: Mapping[str, Unsaved]) -> None:
         """A node has applied later files of these addons than the stored ones, while Secrets were refused."""

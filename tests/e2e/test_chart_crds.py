@@ -155,6 +155,15 @@ def test_a_lower_chart_version_does_not_take_it_back(site, widgets):
     assert not widgets.said(site.sync()) and widgets.letters == "ab"
 
 
+def test_kubectl_takes_it_back_on_purpose(site, widgets):
+    widgets.chart("ab", version="2.0.0")
+    site.sync()
+    widgets.chart("a")
+    assert "apply this copy once with kubectl" in widgets.said(site.sync())
+    site.kubectl("apply", "-f", "-", documents=[widgets.copy("a")])
+    assert not widgets.said(site.sync()) and widgets.letters == "a" and widgets.rests()
+
+
 def test_without_its_record_no_field_is_lost(site, widgets):
     widgets.chart("ab", version="2.0.0")
     site.sync()

@@ -39,3 +39,9 @@ def test_diff_and_the_dry_run_name_the_template(site):
     site.write("app/chart/templates/b.yaml", INVALID)
     (problem,) = site.sync(code=1).json["problems"]
     assert "refuses 1 change: app/addonmgr.yaml:1 (demo/templates/b.yaml): ConfigMap" in problem["message"]
+
+
+def test_a_refused_hook_names_its_template(site):
+    hook = manifest("hook", "  annotations: {helm.sh/hook: pre-install}\ndata: {'not a key': x}")
+    write(site.path, chart({"a.yaml": ONE, "b.yaml": hook}))
+    assert "app/addonmgr.yaml:1 (demo/templates/b.yaml): ConfigMap" in site.command("sync", code=1).err

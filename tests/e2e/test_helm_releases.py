@@ -31,6 +31,15 @@ def test_another_releases_object_is_not_taken(site):
     assert site.sync().actions == {"settings": "updated"} and release_of(site) == "renamed"
 
 
+def test_the_release_is_named_though_its_hook_is_in_the_way(site):
+    hook = manifest("hook", "  annotations: {helm.sh/hook: pre-install}")
+    helm(site, "install", "web", put_chart(site, {"a.yaml": WORD, "hook.yaml": hook}))
+    for _ in range(2):
+        assert "`releaseName: web`" in site.sync(code=1).objects["settings"]["message"]
+    put_chart(site, {}, release="web")
+    assert site.sync().actions == {"settings": "adopted"}
+
+
 def test_the_same_name_in_another_namespace_is_another_release(site):
     pinned = manifest("settings", f"  namespace: {site.namespace}")
     helm(site, "install", "demo", put_chart(site, {"a.yaml": pinned}, namespace=f"{site.namespace}-new"))
@@ -109,9 +118,10 @@ def test_the_daemon_tells_of_it_and_adopts_it_with_the_forgotten_value(site):
     daemon.wait_for("kept", "--prune-legacy")
     mark = site.cluster.mark()
     never(lambda: [e for e in site.cluster.writes(mark) if "leftovers" in e["requestURI"]], 2.5)
+    assert len(daemon.logged("kept")) == 1
     put_chart(site, {}, values={"extra": 1})
     daemon.wait_for("adopted", "/old")
-    assert site.uid("ConfigMap", "old") == uid and len(daemon.logged("kept")) == 1
+    assert site.uid("ConfigMap", "old") == uid
     assert not kept(site.sync("--prune-legacy"))
 
 

@@ -18,6 +18,7 @@ from addonmgr.core.text import some
 HELM = "helm"
 """Its field manager."""
 _LEFT = "it is left as it is, as"
+_BY_HAND = "to use it all the same, apply this copy once with kubectl"
 _SEMVER = re.compile(r"v?(\d+)(?:\.(\d+))?(?:\.(\d+))?(?:-([\w.-]+))?(?:\+[\w.-]+)?", re.ASCII)
 
 
@@ -55,13 +56,16 @@ def why_not_over(copy: Manifest, crd: Json, origin: Origin) -> str:
     body, mine = copy.body(), Origin.of(copy)
     theirs, ours = set(_features(crd)), set(_features(body))
     lost = theirs - ours
-    declared = {"spec": body.get("spec"), "metadata": {"annotations": body["metadata"].get("annotations")}}
+    annotations = body["metadata"].get("annotations") or {}
+    declared = {"spec": body.get("spec"), "metadata": {"annotations": annotations}}
     if not lost and declared_part(crd, declared) == declared:
         return ""
     is_heir = origin.file not in ("", mine.file)
     if origin.chart == mine.chart and (old := _rank(origin.version)) and (new := _rank(mine.version)):
         if new < old:
-            return f"{_LEFT} it is from chart version {origin.version}, and this is {mine.version}"
+            return (
+                f"{_LEFT} it is from chart version {origin.version}, and this is {mine.version}; {_BY_HAND}"
+            )
         is_heir = is_heir and new == old
         # Only a chart's own upgrade may drop a field, and only from what that chart had put there.
         if not is_heir and (FIELD_MANAGER if fields.ours(crd) else HELM) in writers(crd):
@@ -71,7 +75,7 @@ def why_not_over(copy: Manifest, crd: Json, origin: Origin) -> str:
     came = f"it came from {origin.file}, and " if is_heir else ""
     outermost = sorted(".".join(each) for each in lost if each[:-1] not in lost)
     why = f"lacks {some(outermost, 3)}" if lost else "has no version or field to show that it is later"
-    return f"{_LEFT} {came}this copy {why}; to use this one all the same, apply it once with kubectl"
+    return f"{_LEFT} {came}this copy {why}; {_BY_HAND}"
 
 
 def _features(crd: Json) -> Iterator[tuple[str, ...]]:

@@ -28,9 +28,8 @@ class Holders:
 
     def respect(self, live: Live) -> None:
         """Raises if the object must not be taken."""
-        if live.set_name == self.settings.me.set_name:
-            return
-        if live.set_name and self.store.inventory.held_by(live.set_name, self.want.ref, live.uid):
+        is_labelled = live.set_name not in ("", self.settings.me.set_name)
+        if is_labelled and self.store.inventory.held_by(live.set_name, self.want.ref, live.uid):
             error = KubeError(
                 f"set {live.set_name} holds it; remove it from one of the two directories, "
                 f"or pass --name {live.set_name} if this is that set's directory, moved"
@@ -38,7 +37,12 @@ class Holders:
             # No event comes when the other set lets go, so the daemon has to keep asking.
             error.permanent, error.retry_after = not self.settings.daemon, 2.0
             raise error
-        manifest, theirs = self.want.manifest, live.helm_release
+        self.respect_helm(live)
+
+    def respect_helm(self, live: Live) -> None:
+        """What this set has applied is its own, whatever its release was called then."""
+        manifest = self.want.manifest
+        theirs = None if live.set_name == self.settings.me.set_name else live.helm_release
         is_anothers = manifest.chart_release and theirs != (manifest.chart_namespace, manifest.chart_release)
         if theirs and is_anothers and helm_release.records(self.store.client, *theirs):
             namespace, name = theirs

@@ -25,6 +25,8 @@ class Job(NamedTuple):
     wants_health: bool = False
     namespace_is_coming: bool = False
     is_rollback: bool = False
+    awaits_hooks: bool = False
+    """Its blocker is a hook, and no dry run is there to judge it meanwhile."""
 
 
 def with_release(want: Desired, running: Running) -> Desired:

@@ -212,6 +212,8 @@ class ApplyPlanner:
             wants_health=self.health.is_wanted(want),
             namespace_is_coming=has_namespace or makes_namespace,
             is_rollback=bool(self._running.state.addon(manifest.addon).rollback),
+            awaits_hooks=bool(self._running.gate(manifest))
+            and not self._running.awaits_dry_run(manifest.addon),
         )
         last = self._outcomes.state(ref)
         # Many workloads' changes of status must not queue ahead of a repair.

@@ -170,6 +170,9 @@ class ApplyTask:
         """None if the object has to be looked at again."""
         decision, obj, live = self._decide(), self._obj, self._live
         if isinstance(decision, Rest):
+            if live and decision.state is State.BLOCKED and self._job.awaits_hooks:
+                # The hooks may fail on that release's own, which does not tell the remedy.
+                self._holders.respect_helm(live)
             is_previewed = decision.state is State.PAUSED and self._settings.purpose is Purpose.DIFF
             return self._once_resumed(decision) if is_previewed else self._rest(decision)
         if obj and live and decision.step is Step.VERIFY and self._matches(obj, live):
