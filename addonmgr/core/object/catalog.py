@@ -121,7 +121,8 @@ class Catalog:
         moved = self.learn_scopes(
             {kind: scope for kind, scope in defined.items() if kind not in self._namespaced}
         )
-        return [ref for ref, old in before.items() if _differs(old, self.desired(ref))] + moved
+        # Whoever has come to share an object waits for it, though it is asked for as before.
+        return [r for r, old in before.items() if r in self._shared or _differs(old, self.desired(r))] + moved
 
     def claims(self, ref: Ref) -> tuple[Manifest, ...]:
         return self._claims.get(ref, ())
