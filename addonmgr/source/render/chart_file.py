@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from addonmgr.core.model import SETTINGS_FILE, Problem, Rendering, SourceFile
+from addonmgr.core.model import SETTINGS_FILE, Manifest, Problem, Rendering, SourceFile
 from addonmgr.source.interface import NOT_RENDERED_YET, Failed, Parsed, failure
 from addonmgr.source.render import helm
 from addonmgr.source.render.chart_objects import parse
@@ -66,28 +66,28 @@ class ChartFile(SourceFile):
         self, occasion: Occasion, make: Callable[[Renderer], Rendering | None], *, is_first: bool
     ) -> Rendered | None:
         """Helm installs crds/ before it renders, so a chart that could tell is rendered again after that."""
-        cluster, lacks_kinds = occasion.cluster, False
+        cluster, missing = occasion.cluster, None
         try:
             try:
                 rendering = make(renderer := Renderer(self.chart, occasion))
-            except helm.KindsMissing:
-                if not is_first:
-                    raise
-                lacks_kinds, offline = True, replace(occasion, cluster=replace(cluster, kubeconfig=None))
+            except helm.KindsMissing as error:
+                missing, offline = error, replace(occasion, cluster=replace(cluster, kubeconfig=None))
                 rendering = make(renderer := Renderer(self.chart, offline))
         except Failed as error:
-            if is_first and self.chart.asks_the_cluster and _brings_kinds(crds := self._crds(), cluster):
+            if is_first and self.chart.asks_the_cluster and _unserved(crds := self._crds(), cluster):
                 return Rendered(crds, frozenset(self.open_rules), crds=crds)
             return self.failed(error)
         if not rendering:
             return None
         made = self.unpack(rendering).noting(*renderer.notes)
-        if lacks_kinds:
-            return made._replace(crds=made.file)
-        if is_first and _brings_kinds(made.file, cluster) and self.chart.asks_the_cluster:
+        new = _unserved(made.file, cluster)
+        if is_first and any(each.is_from_crds for each in new) and self.chart.asks_the_cluster:
             own = tuple(each for each in made.file.manifests if each.is_from_crds)
             early = replace(made.file, manifests=own, doubt=NOT_RENDERED_YET, unknown=True)
             return made._replace(crds=early)
+        if missing:
+            # Helm 4 cannot look anything up until the templates' CRDs are served too.
+            return made._replace(crds=made.file) if new or is_first else self.failed(missing)
         return made
 
     def unpack(self, rendering: Rendering) -> Rendered:
@@ -117,9 +117,10 @@ class ChartFile(SourceFile):
         return replace(self._parse(b"".join(texts)).file, doubt=NOT_RENDERED_YET, unknown=True)
 
 
-def _brings_kinds(file: SourceFile, cluster: helm.Cluster) -> bool:
-    crds = (each.defines for each in file.manifests if each.is_from_crds)
-    return any(defines and not cluster.serves(*defines[0]) for defines in crds)
+def _unserved(file: SourceFile, cluster: helm.Cluster) -> list[Manifest]:
+    return [
+        each for each in file.manifests if each.defines and each.mode and not cluster.serves(*each.defines[0])
+    ]
 
 
 def hand_over(files: dict[str, SourceFile], unmatched: list[Rule]) -> list[Rule]:
