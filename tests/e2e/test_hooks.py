@@ -103,7 +103,7 @@ def test_a_failed_hook_stops_the_upgrade_until_sync_tries_it_again(site):
 
 def test_values_that_are_taken_back_after_a_failed_hook_generate_nothing_anew(site):
     password = manifest("login", "stringData: {password: {{ randAlphaNum 20 }} }", kind="Secret")
-    install(site, {"login.yaml": password, "hook.yaml": hook("Not_A_Name", "pre-upgrade")})
+    install(site, {"login.yaml": password, "main.yaml": WORD, "hook.yaml": hook("Not_A_Name", "pre-upgrade")})
     site.sync()
     set_word(site, "two")
     assert "would run too: ConfigMap Not_A_Name (pre-upgrade)" in site.command("diff", code=1).text
