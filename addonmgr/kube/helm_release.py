@@ -4,7 +4,6 @@ import base64
 import gzip
 import json
 import zlib
-from contextlib import suppress
 
 from addonmgr.core.model import Json
 from addonmgr.kube.client import METADATA_LIST, Client
@@ -15,10 +14,13 @@ from addonmgr.kube.resource import SECRETS
 def records(client: Client, namespace: str, name: str) -> list[Json]:
     """The metadata of each revision's Secret, oldest first. Empty if Helm has uninstalled the release."""
     found: list[Json] = []
-    with suppress(Refused):
+    try:
         query = {"labelSelector": f"owner=helm,name={name}"}
         listed = client.items(SECRETS.path(namespace), query, accept=METADATA_LIST)
         found = sorted((each["metadata"] for each in listed), key=number)
+    except Refused as refusal:
+        if refusal.status not in (400, 403, 404):
+            raise
     return found if found and status(found[-1]) != "uninstalled" else []
 
 

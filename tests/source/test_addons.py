@@ -233,4 +233,4 @@ def test_a_stored_rendering_gets_the_present_settings(tmp_path):
         False,
         [],
     )
-    assert "yields no objects" in file.parse(b"").file.problems[0].message
+    assert "yields no objects" in file.unpack(Rendering("", "", gzip.compress(b""))).file.problems[0].message

@@ -127,7 +127,9 @@ COMMANDED = replace(
     command=COMMAND,
     why_no_rollback="a doubt",
 )
-HOOKED = RELEASE._replace(pre_delete=("Job before",), post_delete=("Job after",), number=3, earlier=(JOB,))
+HOOKED = RELEASE._replace(
+    pre_delete=("Job before",), post_delete=("Job after",), number=3, earlier=(JOB,), owes_upgrade=True
+)
 TEMPLATED = replace(MANIFEST, chart_version="1.0.0", template="demo/templates/job.yaml", set_once=("/spec",))
 NUMBERED = CHART._replace(
     number=3, kubernetes="v1.34.3", generated=(("word", 4),), regenerated=2, set_once=(("Job//once", ""),)
