@@ -174,6 +174,8 @@ class Rendering(NamedTuple):
     """`.Release.Revision`. It is 1 for an install, and 0 if that is not known."""
     kubernetes: str = ""
     """The server's version at the time."""
+    versions: str = ""
+    """A digest of the Chart.yaml of the chart and of each subchart."""
     generated: tuple[tuple[str, int], ...] = ()
     """Each value that is known to be generated, and how long the chart makes it. 0 is any length."""
     regenerated: int = 0
@@ -237,6 +239,11 @@ class SourceFile:
     """The folder of a chart or a kustomization. Its doubt extends to what any file there last held."""
     locked: bool = False
     """Its one error is that an input is encrypted, and the key or sops is not here."""
+
+    @property
+    def declared(self) -> tuple[Manifest, ...]:
+        """With its hooks."""
+        return (*self.manifests, *(hook.manifest for hook in self.hooks))
 
 
 def helm_marks(release: str, namespace: str) -> dict[str, dict[str, str]]:

@@ -55,7 +55,7 @@ def test_what_a_chart_generates_is_generated_once(site):
     site.sync()
     assert site.data() == {"word": "two"} and password(site) == first
     site.settings("app", helm={"chart": "chart"})
-    site.sync(env={"PATH": ""})
+    site.sync()
     assert site.data() == {"word": "default"} and password(site) == first
 
 

@@ -132,5 +132,10 @@ HOOKED = RELEASE._replace(
 )
 TEMPLATED = replace(MANIFEST, chart_version="1.0.0", template="demo/templates/job.yaml", set_once=("/spec",))
 NUMBERED = CHART._replace(
-    number=3, kubernetes="v1.34.3", generated=(("word", 4),), regenerated=2, set_once=(("Job//once", ""),)
+    number=3,
+    kubernetes="v1.34.3",
+    versions="v",
+    generated=(("word", 4),),
+    regenerated=2,
+    set_once=(("Job//once", ""),),
 )

@@ -1,23 +1,24 @@
 """Keeps the values that `--regenerate` has replaced out of an earlier revision that runs again."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from addonmgr.core.addon.value import Addon
-from addonmgr.core.generated.swaps import occurrences, putting
+from addonmgr.core.generated.swaps import occurrences, pairs, putting
 from addonmgr.core.generated.texts import Place, all_texts, rewritten
 from addonmgr.core.model import CRD, Json, Manifest, Rendering, digest
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 
 
-def with_new_values(old: Addon, newest: Addon | None) -> Addon:
-    for new in newest.charts if newest else ():
+def with_new_values(old: Addon, others: Iterable[Addon]) -> Addon:
+    """`others` are the addon's stored revisions, the latest last."""
+    for later, new in ((each, chart) for each in others for chart in each.charts):
         chart = next((each for each in old.charts if each.release == new.release), None)
-        if newest and chart and chart.regenerated != new.regenerated:
-            words = occurrences(dict(new.generated), all_texts(_bodies(newest, new)))
-            change = putting(words, all_texts(_bodies(old, chart)))
+        if chart and chart.regenerated < new.regenerated:
+            words = occurrences(dict(new.generated), all_texts(_bodies(later, new)))
+            change = putting(pairs(words, all_texts(_bodies(old, chart))))
             old = replace(
                 old,
                 objects=tuple(_changed(each, chart, change) for each in old.objects),

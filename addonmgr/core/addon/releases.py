@@ -68,8 +68,9 @@ def with_rendering(
 
 def _step(addon: Addon, chart: Rendering, events: list[str]) -> str:
     """Two events are one step, so that a hook of both runs once."""
-    due = addon.hooks_of(chart, both := ",".join(events))
-    return next((event for event in events if addon.hooks_of(chart, event) == due), both) if due else ""
+    events = [event for event in events if addon.hooks_of(chart, event)]
+    is_first_enough = events and addon.hooks_of(chart, events[0]) == addon.hooks_of(chart, ",".join(events))
+    return events[0] if is_first_enough else ",".join(events)
 
 
 def given_up(release: Release) -> tuple[Ref, ...]:

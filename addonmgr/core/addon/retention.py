@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from addonmgr.core.addon.state import AddonState, NodeState, SetState, Verb, fingerprint
+from addonmgr.core.addon.releases import given_up
+from addonmgr.core.addon.state import NO_ADDON, AddonState, NodeState, Release, SetState, Verb, fingerprint
 from addonmgr.core.model import Ref
 from addonmgr.core.object.record import Record
 
@@ -32,6 +33,10 @@ def tidied(state: SetState, left: Mapping[Ref, Record], now: float, restored: It
         for name, release in state.releases.items()
         if release.key in in_use or state.name_now(release.addon) in leaving
     }
+    for name, release in state.releases.items():
+        # If its files come back, the next hook must not start beside this one.
+        if name not in releases and given_up(release) and addons.get(release.addon, NO_ADDON).revisions:
+            releases[name] = Release(release.addon, earlier=given_up(release))
     dropped = state.dropped.intersection([*left, *restored])
     tidy = replace(state, addons=addons, releases=releases, dropped=dropped)
     return state if tidy == state else tidy

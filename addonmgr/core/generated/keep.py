@@ -1,9 +1,11 @@
 """Which of a chart's generated values are kept from before, and what else has to follow them."""
 
+import base64
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,31 +13,37 @@ from urllib.parse import quote_plus
 
 import bcrypt
 
-from addonmgr.core.generated.swaps import Words, replacing
+from addonmgr.core.generated.swaps import Words, pairs, putting, replacing
 from addonmgr.core.generated.texts import Place, encoded
-from addonmgr.core.generated.words import BCRYPT, PEM, Word, counterparts
+from addonmgr.core.generated.words import BCRYPT, PEM, Word
 
 _SHORTEST = 4
 _BCRYPT_READS = 72
-DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-f]{128}")
+_WINDOW = 32
 
 
 def _forms(word: str) -> list[str]:
     """What a template usually makes of a password."""
-    digests = (hashlib.new(name, word.encode(errors="replace")) for name in ("sha256", "sha1", "sha512"))
-    escaped = json.dumps(word)[1:-1]
+    data, escaped = word.encode(errors="replace"), json.dumps(word)[1:-1]
     as_go = re.sub("[<>&]", lambda each: f"\\u{ord(each[0]):04x}", escaped)
-    quoted = quote_plus(word, errors="replace")
-    return [
-        word,
-        escaped,
-        as_go,
-        quoted,
-        encoded(word),
-        word.lower(),
-        word.upper(),
-        *(d.hexdigest() for d in digests),
-    ]
+    codes = [data.hex(), *(hashlib.new(name, data).hexdigest() for name in ("sha256", "sha1", "sha512"))]
+    spellings = [word, escaped, as_go, quote_plus(data), encoded(word), base64.b32encode(data).decode()]
+    return [*spellings, word.lower(), word.upper(), *codes, *map(str.upper, codes)]
+
+
+def _is_key_of(key: str, certificates: Sequence[bytes]) -> bool:
+    """An RSA or EC key holds its public part as a certificate does. Another kind cannot be told."""
+    if not re.match("-----BEGIN (RSA|EC) ", key):
+        return bool(certificates)
+    data = _der(key)
+    parts = (data[at : at + _WINDOW] for at in range(0, len(data) - _WINDOW, _WINDOW // 2))
+    return any(part in each for part in parts for each in certificates)
+
+
+def _der(pem: str) -> bytes:
+    with suppress(ValueError):
+        return base64.b64decode(pem.split("-----")[2])
+    return b""
 
 
 def _verifies(word: str, hashed: str) -> bool:
@@ -67,20 +75,23 @@ class Generated:
     @cached_property
     def _passwords(self) -> dict[str, Word]:
         """The words of Secrets that are random in themselves. A key goes with its certificate."""
-        has_certificate = any("CERTIFICATE-----" in word.spelling for _, word in self._each())
+        blocks = {word.spelling for _, word in self._each() if PEM.fullmatch(word.spelling)}
+        certificates = [_der(each) for each in blocks if "CERTIFICATE-----" in each]
+        renewed = {each for each in blocks if "KEY-----" not in each or _is_key_of(each, certificates)}
         own = [
             word
             for place, word in self._each()
             if place.is_secret
             and len(word.spelling) >= _SHORTEST
-            and not (BCRYPT.match(word.spelling) or (has_certificate and "-----" in word.spelling))
+            and not (
+                BCRYPT.match(word.spelling) or word.spelling in renewed or self.may_be_computed(word.widened)
+            )
         ]
-        plain = [word for word in own if not self.may_be_computed(word.widened)]
         found: dict[str, Word] = {}
         forms: list[str] = []
         # A word in one case may be made from one in both.
         for word in sorted(
-            plain or [word for word in own if DIGEST.fullmatch(word.widened)],
+            own,
             key=lambda word: (len(word.spelling), word.spelling.islower() or word.spelling.isupper()),
         ):
             rest = word.spelling
@@ -105,21 +116,19 @@ class Generated:
                     derived.setdefault(text, part)
         return derived
 
-    def _earlier(self, old: Mapping[Place, str]) -> Iterator[tuple[Place, Word, Word]]:
-        """A value of its own says more than a place in a longer one, so the shortest come first."""
-        for place, words in sorted(self.words.items(), key=lambda each: len(each[1][0].text)):
-            found = counterparts(words, old[place]) if old.get(place) else {}
-            yield from ((place, word, before) for word, before in found.items())
-
     def upgraded(self, old: Mapping[Place, str], was_as_long: Callable[[str, int], bool]) -> Kept:
         """`was_as_long` says whether the chart made an earlier word at this length too, or may have."""
         passwords = {
             (p, word) for p, word in self._each() if p.is_secret and word.spelling in self._passwords
         }
-        earlier = {(p, word): was.spelling for p, word, was in self._earlier(old) if (p, word) in passwords}
+        earlier = {
+            (p, word): was.spelling for p, word, was in pairs(self.words, old) if (p, word) in passwords
+        }
         swaps: dict[str, str] = {}
         for (_, word), was in earlier.items():
-            if word.varies or not word.spelling.isalnum() or was_as_long(was, len(word.spelling)):
+            # Punctuation may be escaped or dropped, so that the length is only about the same.
+            size, slack = len(word.spelling), 0 if word.spelling.isalnum() else len(word.spelling) // 3
+            if word.varies or any(was_as_long(was, each) for each in range(size - slack, size + slack + 1)):
                 swaps.setdefault(word.spelling, was)
         derived = self._derived({new: swaps.get(new, new) for new in self._passwords}, old)
         computed = {
@@ -146,10 +155,11 @@ class Generated:
                 lengths.setdefault(was, 0)
         return Kept(_changing(swaps, derived, old), lengths, sorted(lost), at_odds)
 
-    def unchanged(self, old: Mapping[Place, str]) -> dict[str, str]:
+    def unchanged(self, old: Mapping[Place, str]) -> Callable[[Place, str], str]:
         """For the same inputs as before: all that is generated stays, wherever it stands."""
-        pairs = ((new.widened, was.widened) for _, new, was in self._earlier(old))
-        return {new: was for new, was in pairs if len(new) >= _SHORTEST}
+        return putting(
+            (place, was.widened_word, new.widened_word) for place, new, was in pairs(self.words, old)
+        )
 
 
 def _changing(
@@ -174,4 +184,4 @@ def _hash_of(password: str, salted_as: str, texts: Iterable[str]) -> str:
 
 def _restarts(place: Place) -> bool:
     """Such a digest is only there to change, so that pods restart."""
-    return "metadata" in place.path or "checksum" in "".join(place.path).lower()
+    return "metadata" in place.path or bool(re.search("(?i)checksum|config.?hash", "".join(place.path)))

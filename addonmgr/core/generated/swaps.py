@@ -1,7 +1,7 @@
 """Puts other words in the place of generated ones."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from addonmgr.core.generated.texts import Place
 from addonmgr.core.generated.words import PEM, Word, counterparts
@@ -10,6 +10,7 @@ Words = Mapping[Place, Sequence[Word]]
 
 _UNMISTAKABLE = 12
 """A shorter word may stand elsewhere by chance, as `postgres` does."""
+_RANDOM_ENOUGH = 8
 
 
 def _any_of(words: Iterable[str]) -> re.Pattern[str]:
@@ -25,7 +26,7 @@ def replacing(swaps: Mapping[str, str]) -> Callable[[Place, str], str]:
 def occurrences(spellings: Iterable[str], texts: Mapping[Place, str]) -> dict[Place, list[Word]]:
     """Where words that are known to be generated stand. A short one counts only in a Secret."""
     known = list(spellings)
-    anywhere, in_secrets = _any_of(each for each in known if len(each) >= _UNMISTAKABLE), _any_of(known)
+    anywhere, in_secrets = _any_of(each for each in known if len(each) >= _RANDOM_ENOUGH), _any_of(known)
     found = {
         place: [
             Word(text, *each.span(), bool(PEM.fullmatch(each[0])), each[0].isalnum())
@@ -36,16 +37,23 @@ def occurrences(spellings: Iterable[str], texts: Mapping[Place, str]) -> dict[Pl
     return {place: words for place, words in found.items() if words}
 
 
-def putting(words: Words, into: Mapping[Place, str]) -> Callable[[Place, str], str]:
-    """Puts one rendering's generated words into another, in the place of those that it has."""
-    pairs = {place: counterparts(each, into[place]) for place, each in words.items() if into.get(place)}
-    swaps = {old.spelling: new.spelling for each in pairs.values() for new, old in each.items()}
-    elsewhere = replacing({old: new for old, new in swaps.items() if len(old) >= _UNMISTAKABLE})
+def pairs(words: Words, other: Mapping[Place, str]) -> Iterator[tuple[Place, Word, Word]]:
+    """Each word with its counterpart in another rendering. Short texts say the most, so they go first."""
+    known: set[str] = set()
+    for place, each in sorted(words.items(), key=lambda each: len(each[1][0].text)):
+        for word, theirs in counterparts(each, other[place], known).items() if other.get(place) else ():
+            known.add(theirs.spelling)
+            yield place, word, theirs
+
+
+def putting(swaps: Iterable[tuple[Place, Word, Word]]) -> Callable[[Place, str], str]:
+    """Puts the first word of each pair in the place of the second, and of its copies."""
+    swaps = sorted(swaps, key=lambda each: -each[2].start)
+    copies = {old.spelling: new.spelling for _, new, old in swaps if len(old.spelling) >= _UNMISTAKABLE}
 
     def change(place: Place, text: str) -> str:
-        here = pairs.get(place, {}).items() if into.get(place) == text else ()
-        for new, old in sorted(here, key=lambda pair: -pair[1].start):
+        for old, new in {old: new for at, new, old in swaps if (at, old.text) == (place, text)}.items():
             text = text[: old.start] + new.spelling + text[old.end :]
-        return elsewhere(place, text)
+        return replacing(copies)(place, text)
 
     return change

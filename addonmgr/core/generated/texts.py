@@ -11,6 +11,7 @@ from addonmgr.core.model import Json
 OPEN, CLOSE, _BINARY = "\ud800", "\ud801", "\ud802"
 _BASE64 = re.compile(r"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{14,}={0,2}")
 """A shorter random word is too likely to decode to text by chance."""
+_LONG = 32
 _OPENED = re.compile(f"{OPEN}([^{OPEN}{CLOSE}]*){CLOSE}")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _DATA = ("data", "stringData")
@@ -89,7 +90,11 @@ def _decoded(word: str) -> str | None:
 def _opened(text: str) -> str:
     def opening(word: re.Match[str]) -> str:
         plain = _decoded(word[0])
-        return f"{OPEN}{_opened(plain)}{CLOSE}" if plain and plain.isascii() else word[0]
+        return (
+            f"{OPEN}{_opened(plain)}{CLOSE}"
+            if plain and (plain.isascii() or len(word[0]) >= _LONG)
+            else word[0]
+        )
 
     return _BASE64.sub(opening, text)
 

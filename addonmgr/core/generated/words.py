@@ -1,7 +1,7 @@
 """Finds the generated words of a text by comparing renderings, and what stood in their place before."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from addonmgr.core.generated.texts import CLOSE, OPEN
@@ -31,12 +31,16 @@ class Word(NamedTuple):
         return self.text[self.start : self.end]
 
     @property
-    def widened(self) -> str:
+    def widened_word(self) -> "Word":
         """With the letters and digits that touch it."""
         before = re.match(r"[^\W_]*", self.text[: self.start][::-1])
         after = re.match(r"[^\W_]*", self.text[self.end :])
         assert before and after
-        return before[0][::-1] + self.spelling + after[0]
+        return self._replace(start=self.start - before.end(), end=self.end + after.end())
+
+    @property
+    def widened(self) -> str:
+        return self.widened_word.spelling
 
     @property
     def is_unsure(self) -> bool:
@@ -82,11 +86,11 @@ def _spans(pieces: Sequence[str]) -> Iterator[tuple[int, int, bool]]:
             yield run.start(), run.end() + is_padded, False
 
 
-def counterparts(words: Sequence[Word], other: str) -> dict[Word, Word]:
-    """For the words of one text, those in their places in another version of that text."""
+def counterparts(words: Sequence[Word], other: str, known: Collection[str] = ()) -> dict[Word, Word]:
+    """For the words of a text, those in their places in another version. A `known` one may look unlike."""
     text = words[0].text
     edges = zip([0, *(word.end for word in words)], [*(word.start for word in words), len(text)], strict=True)
-    if found := _between([text[start:end] for start, end in edges], words, other):
+    if found := _between([text[start:end] for start, end in edges], words, other, known):
         return found
     scored = (each for word in words for each in _candidates(word, other, is_alone=len(words) == 1))
     for _, word, old in sorted(scored, key=lambda each: -each[0]):
@@ -95,7 +99,7 @@ def counterparts(words: Sequence[Word], other: str) -> dict[Word, Word]:
     return found
 
 
-def _between(fixed: list[str], words: Sequence[Word], other: str) -> dict[Word, Word]:
+def _between(fixed: list[str], words: Sequence[Word], other: str, known: Collection[str]) -> dict[Word, Word]:
     """If nothing around the words has changed, they may have had any length."""
     found, at = {}, len(fixed[0])
     if not (other.startswith(fixed[0]) and other.endswith(fixed[-1])):
@@ -107,8 +111,8 @@ def _between(fixed: list[str], words: Sequence[Word], other: str) -> dict[Word, 
         elif not other.startswith(after, end):
             end = other.find(after, at)
         found[word], at = Word(other, at, end), end + len(after)
-        is_whole_text = not any(fixed)
-        if end <= found[word].start or not (is_whole_text or _is_like(found[word].spelling, word)):
+        old = found[word].spelling
+        if not old or end < 0 or not (old in known or not any(fixed) or _is_like(old, word)):
             return {}
     return found
 
@@ -125,21 +129,22 @@ def _is_like(old: str, word: Word) -> bool:
 def _candidates(word: Word, other: str, *, is_alone: bool) -> Iterator[tuple[int, Word, Word]]:
     """Those of its length or kind, each with how much of the text around it is the same."""
     before, after = f"\n{word.text[: word.start]}"[::-1][:_CONTEXT], f"{word.text[word.end :]}\n"[:_CONTEXT]
-    # Among several, a password goes with its label, so that a new user does not get that of one who has left.
-    label = re.match(r"\W*\w*", before)
+    label, line = re.match(r"\W*(\w*)", before), word.text.count("\n", 0, word.start)
     assert label
     padded, size = f"\n{other}\n", len(word.spelling)
     places = [each.span() for each in _WHOLE.finditer(padded)]
     if not _WHOLE.fullmatch(word.spelling):
         starts = {each.end() for each in re.finditer(re.escape(before[0]), padded)}
         starts |= {each.start() - size for each in re.finditer(re.escape(after[0]), padded)}
+        starts |= {each.end() for each in re.finditer(rf"\b{label[1][::-1]}\W+", padded) if label[1]}
         places = [(start, start + size) for start in sorted(starts) if 0 < start < len(padded) - size]
     for start, end in places:
         left = _in_common(before, padded[max(0, start - _CONTEXT) : start][::-1])
         right = _in_common(after, padded[end : end + _CONTEXT])
         old = Word(other, start - 1, end - 1)
-        is_whole = (
-            before[0].isalnum() == padded[start - 1].isalnum() and after[0].isalnum() == padded[end].isalnum()
-        )
-        if is_whole and (is_alone or left >= label.end()) and _is_like(old.spelling, word):
-            yield left + right, word, old
+        edges = ((before[0], padded[start - 1]), (after[0], padded[end]))
+        if all(ours.isalnum() == theirs.isalnum() for ours, theirs in edges) and _is_like(old.spelling, word):
+            # Among several it goes by its label or its line, so a new user gets none of one who has left.
+            is_in_line = (other.count("\n", 0, old.start), other.count("\n")) == (line, word.text.count("\n"))
+            if is_alone or left >= label.end() or is_in_line:
+                yield left + right, word, old

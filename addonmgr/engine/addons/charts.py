@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
-from addonmgr.core.addon.releases import INSTALL, NOTHING
+from addonmgr.core.addon.releases import INSTALL, NOTHING, UPGRADE
 from addonmgr.core.addon.state import SetState
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Json, Mode, Policy, Ref, Rendering, SourceFile, release_id
+from addonmgr.core.object.live import summarise
 from addonmgr.core.object.order import is_foundation
+from addonmgr.core.object.record import Record
 from addonmgr.engine.addons import takeover
 from addonmgr.engine.addons.past import Past, Unread
 from addonmgr.engine.addons.rendering import RenderTask
@@ -118,7 +120,7 @@ class ChartJob:
 
     def _choose(self, past: Past, gate: Gate, marks: bool) -> Block | None:
         result, unserved = self.result, set()
-        stored = past.rendering(self.file.inputs, reads_the_revision=self.file.reads_the_revision)
+        stored = past.rendering(self.file.inputs, is_pure=self.file.is_pure)
         if stored and not (result and stored == self._replaces):
             is_it = result and result.rendering and result.rendering.text == stored.text
             if not (result and is_it) or self._must_look or self.needs_crds:
@@ -151,23 +153,29 @@ class ChartJob:
         release, newest, number = past.state.releases.get(self.release), past.newest(), 0
         if release and (release.applied or (INSTALL[0] not in ",".join(release.events) and self._exists())):
             number = max(release.number, newest.number if newest else 0, 1)
+        # `lookup` would find the old values again.
+        must_regenerate = not stored and past.is_regenerating() and self.file.chart.looks_up
         return RenderTask(
             self.file,
             self._store,
             lambda: self.is_wanted,
             not self.needs_crds,
             number,
+            number == 1 and not all(each.uid for each in self._records()),
             newest.regenerated if newest else 0,
             past.with_values(),
             past.own_kinds(self.file.chart.release),
             unmarked,
-            self._renewal,
+            Renewal.REGENERATE if must_regenerate else self._renewal,
             stored,
         )
 
-    def _exists(self) -> bool:
+    def _records(self) -> Iterator[Record]:
         records = self._store.inventory.records().items()
-        return any(e.uid and e.file == self.path and not is_foundation(ref.group_kind) for ref, e in records)
+        return (each for ref, each in records if each.file == self.path and not is_foundation(ref.group_kind))
+
+    def _exists(self) -> bool:
+        return any(each.uid for each in self._records())
 
     def unmarked(self, state: SetState) -> list[Ref]:
         """Installed objects that may lack Helm's marks, as no stored revision has been applied to them."""
@@ -197,9 +205,26 @@ class ChartJob:
             # The text is left out, as it may quote a Secret.
             failure = Failed(f"addonmgr has a bug ({type(bug).__name__}) with this chart; please report it")
             return self.file.failed(failure)
-        if not release and result.file.hooks and takeover.runs_another_version(client, result.file):
+        if release or not result.file.hooks:
+            return result
+        live = takeover.live_objects(client, result.file)
+        for manifest, obj in live:
+            if why := takeover.why_not(client, manifest, summarise(obj), self._store.documents.set_name):
+                # The object would be refused too, but only after the hooks had run.
+                return self.file.failed(Failed(f"{manifest.kind} {manifest.name}: {why}", retry=True))
+        if any(takeover.is_another_version(*each) for each in live):
             self.found = self.found._replace(is_other_version=True)
+        elif self._skips_a_migration(result):
+            return result.noting(
+                "objects of another version of its chart have stayed, and this is a new install, "
+                "so its upgrade hooks do not run; check whether their data needs a migration"
+            )
         return result
+
+    def _skips_a_migration(self, result: Rendered) -> bool:
+        task, has_hooks = self._next, any(not hook.events.isdisjoint(UPGRADE) for hook in result.file.hooks)
+        versions = {each.versions for each in task.earlier[:1]} if isinstance(task, RenderTask) else set()
+        return has_hooks and bool(versions - {"", self.file.chart.versions}) and self._exists()
 
     def _render(self, task: RenderTask, records: list[Json]) -> Rendered:
         if not (task.stored or task.renewal) and (former := self._under_former_key(task)):
@@ -209,7 +234,7 @@ class ChartJob:
             return result or self.file.failed(Failed("it is no longer needed"))
         if task.renewal and not result:
             return self.file.unpack(stored).noting("its chart generates no value, so nothing is regenerated")
-        has = {(each.api_version, each.kind) for each in result.file.manifests} if result else set()
+        has = {(each.api_version, each.kind) for each in result.file.declared} if result else set()
         if result and (
             task.renewal or (result.rendering and not result.file.unknown and self._unserved - has)
         ):
@@ -223,7 +248,7 @@ class ChartJob:
 
     def _under_former_key(self, task: RenderTask) -> Rendering | None:
         """Renderings with no Kubernetes version are from when the files that Helm ignores counted."""
-        old = {each.key: each for each, _ in task.earlier if not each.kubernetes}
+        old = {each.key: each for each in task.earlier if not each.kubernetes}
         if not (former := old.get(self.file.chart.former_inputs()) if old else None):
             return None
         self.former_key = former.key

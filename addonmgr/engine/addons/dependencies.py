@@ -138,7 +138,7 @@ class RenderGate:
         if not last or last[0] is not served or last[1] is not result:
             found = {
                 (each.api_version, each.kind)
-                for each in (result.file.manifests if result else ())
+                for each in (result.file.declared if result else ())
                 if not (
                     served.exactly(each.group_kind, each.api_version) or each.group_kind[0] in served.failing
                 )

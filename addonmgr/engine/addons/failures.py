@@ -16,7 +16,7 @@ from addonmgr.core.model import Manifest, Mode, Ref, within
 from addonmgr.core.object.outcome import State
 from addonmgr.core.object.record import is_applied
 from addonmgr.engine.addons.dependencies import Progress
-from addonmgr.engine.addons.requests import Declined, rolled_back, stored_value, to_run
+from addonmgr.engine.addons.requests import Declined, old_value, rolled_back, to_run
 from addonmgr.engine.addons.rollouts import Rollouts
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.runtime.scheduler import Scheduler
@@ -37,6 +37,7 @@ class _Case:
     serial: int
     policy: OnFailure
     good: StoredRevision
+    revisions: tuple[StoredRevision, ...]
     workloads: list[Ref]
     rollouts: dict[Ref, Rollout] = field(default_factory=dict)
     suspects: dict[Ref, float] = field(default_factory=dict)
@@ -99,7 +100,7 @@ class Failures:
                 yield name, replace(old, good=good)
             elif policy := on_failure(value):
                 workloads = [self._running.catalog.locate(e) for e in value.objects if e.group_kind in ROLLED]
-                yield name, _Case(addon.serial, policy, good, workloads)
+                yield name, _Case(addon.serial, policy, good, addon.revisions, workloads)
 
     def _suspects(self, name: str) -> Iterator[Ref]:
         outcomes, backoff = self._outcomes, self._progress.queue.backoff
@@ -124,7 +125,7 @@ class Failures:
 
     def _old(self, case: _Case) -> Addon | None:
         with suppress(Declined):
-            return stored_value(self._store, case.good)
+            return old_value(self._store, case.revisions, case.good)
         return None
 
     def _is_upgraded(self, name: str, ref: Ref) -> bool:

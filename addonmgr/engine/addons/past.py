@@ -38,26 +38,36 @@ class Past(NamedTuple):
     def newest(self) -> Rendering | None:
         return next(filter(None, map(self._chart, reversed(self.state.addon(self._owner).revisions))), None)
 
-    def rendering(self, key: str, *, reads_the_revision: bool) -> Rendering | None:
-        """The one that these inputs use. One with replaced values, or an earlier number, will not do."""
+    def rendering(self, key: str, *, is_pure: bool) -> Rendering | None:
+        """The one that these inputs use. One that no longer runs may have old passwords or certificates."""
         id_, addon = self.state.renderings.get(key), self.state.addon(self._owner)
-        in_use = (each for each in addon.revisions if each.revision in (addon.wanted, addon.running))
-        if not id_ or (reads_the_revision and not any(key in each.render_keys for each in in_use)):
+        in_use = [each for each in addon.revisions if each.revision in (addon.wanted, addon.running)]
+        # A set that has been migrated or recovered has its renderings, and wants none of them yet.
+        is_supplied = not addon.wanted and all(
+            each.is_partial or not addon.serial for each in addon.revisions
+        )
+        is_usable = is_pure or is_supplied or any(key in each.render_keys for each in in_use)
+        if not (id_ and is_usable and (value := self._read(id_))):
             return None
-        value = self._read(id_)
-        chart = next(each for each in value.charts if each.key == key) if value else None
-        newest = self.newest()
-        return chart if chart and chart.regenerated == (newest or chart).regenerated else None
+        chart = next(each for each in value.charts if each.key == key)
+        return chart if chart.regenerated == (self.newest() or chart).regenerated else None
 
-    def with_values(self) -> list[tuple[Rendering, str]]:
-        """Those whose generated values count, each with its version. The one that runs is first."""
+    def is_regenerating(self) -> bool:
+        """The values that `--regenerate` made have yet to be applied."""
+        addon, newest = self.state.addon(self._owner), self.newest()
+        running = (
+            self._chart(stored) if (stored := addon.stored(addon.running)) and not addon.rollback else None
+        )
+        return bool(running and newest and running.regenerated < newest.regenerated)
+
+    def with_values(self) -> list[Rendering]:
+        """Those whose generated values count. The one that runs is first."""
         addon, newest = self.state.addon(self._owner), self.newest()
         stored = sorted(addon.revisions, key=lambda each: each.revision == addon.running)[::-1]
         with_charts = [each for each in stored if each.render_keys]
         # Some object of an earlier one may have been dropped since, and be about to come back.
         picked = (*with_charts[:2], *(each for each in with_charts[2:] if each.has_leftovers))
-        found = ((self._chart(each), each.version) for each in picked)
-        return [(e, version) for e, version in found if e and newest and e.regenerated == newest.regenerated]
+        return [e for e in map(self._chart, picked) if e and newest and e.regenerated == newest.regenerated]
 
     def own_kinds(self, name: str) -> list[GroupKind]:
         """Those whose CRDs the chart's templates have brought. `name` is the release's."""

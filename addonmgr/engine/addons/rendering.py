@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from addonmgr.core.addon.releases import INSTALL, Found
 from addonmgr.core.model import CRD, GroupKind, Json, Ref, Rendering
 from addonmgr.engine.settings import Renewal
 from addonmgr.kube import helm_release
+from addonmgr.kube.client import METADATA_LIST
 from addonmgr.kube.discovery import Served, discover
 from addonmgr.kube.helm_marks import ensure_marks
 from addonmgr.kube.resource import SECRETS
@@ -33,8 +35,10 @@ class RenderTask:
     """It is not the second rendering, which follows the chart's CRDs."""
     last_number: int
     """Of the release. 0 until its objects exist."""
+    is_unfinished: bool
+    """Its first install has yet to create some object."""
     regenerated: int
-    earlier: Sequence[tuple[Rendering, str]]
+    earlier: Sequence[Rendering]
     own_kinds: Sequence[GroupKind]
     unmarked: Collection[Ref]
     renewal: Renewal | None
@@ -60,12 +64,19 @@ class RenderTask:
                 Cluster(version, _apis(served), kubeconfig.paths, kubeconfig.context or ""),
                 number,
                 self._read_secret,
-                [rendering for rendering, _ in self.earlier],
-                bool(self.earlier) and self.earlier[0][1] == chart.version,
+                self._list_secrets,
+                self.earlier,
                 self.own_kinds,
                 number if self.renewal is Renewal.REGENERATE else self.regenerated,
             )
-            return self.file.render(occasion, lambda each: self._make(each, served), is_first=self.is_first)
+            render = partial(
+                self.file.render, make=lambda each: self._make(each, served), is_first=self.is_first
+            )
+            result = render(occasion)
+            if result and result.failure and self.is_unfinished and not self.stored:
+                # Many charts refuse an upgrade until their Secret exists.
+                return render(replace(occasion, number=1))
+            return result
 
     def _number(self, helm_records: Sequence[Json], found: Found) -> int:
         if self.stored and self.renewal is not Renewal.REGENERATE:
@@ -85,6 +96,10 @@ class RenderTask:
         if self.renewal is Renewal.REGENERATE:
             return renderer.regenerated() or (None if self.stored else renderer.first())
         return renderer.refreshed(self.stored, stays) if self.stored else renderer.first()
+
+    def _list_secrets(self) -> list[str]:
+        found = self.store.client.items(SECRETS.path(self.file.namespace), accept=METADATA_LIST)
+        return [each["metadata"]["name"] for each in found]
 
     def _read_secret(self, namespace: str, name: str) -> Json | None:
         """A refusal is not taken for its absence, or the password would be replaced."""

@@ -1,6 +1,7 @@
 """Enters a command for one addon in the set's state, or says why it cannot be."""
 
 import shlex
+from collections.abc import Iterable
 from dataclasses import replace
 
 from addonmgr.core.addon import commands, rollback
@@ -32,13 +33,21 @@ def stored_value(store: Store, stored: StoredRevision) -> Addon | None:
     return value
 
 
+def old_value(store: Store, among: Iterable[StoredRevision], stored: StoredRevision) -> Addon | None:
+    """To go back to, with the values that have been regenerated since. None until all that has been read."""
+    old, revisions = stored_value(store, stored), store.revisions
+    others = {e.id: revisions.get(e.id) for e in among if e.render_keys and stored.render_keys}
+    if not old or not all(value or revisions.is_lost(id_) for id_, value in others.items()):
+        return None
+    return with_new_values(old, filter(None, others.values()))
+
+
 def to_run(running: Running, store: Store, name: str, old: Addon) -> Addon:
     def applied(ref: Ref) -> str:
         record = store.inventory.get(ref)
         return record.digest if record else ""
 
-    catalog, last = running.catalog, running.state.addon(name).revisions[-1]
-    old = with_new_values(old, store.revisions.loaded.get(last.id))
+    catalog = running.catalog
     value = rollback.to_run(name, old, running.wanted.get(name), catalog.locate, applied)
     own = (
         e for e in value.objects if all(claim.addon == name for claim in catalog.claims(catalog.locate(e)))
@@ -141,8 +150,7 @@ class RequestEntry:
     def _rolled_back(self, state: SetState, request: Request, command: Command) -> SetState:
         running, store, name = self._running, self._store, self._name
         addon = state.addon(name)
-        old, last = stored_value(store, _target(name, addon, request.to)), addon.revisions[-1]
-        if not old or not (store.revisions.get(last.id) or store.revisions.is_lost(last.id)):
+        if not (old := old_value(store, addon.revisions, _target(name, addon, request.to))):
             return state
         value = to_run(running, store, name, old)
         before = {running.catalog.locate(each): each.content for each in old.objects}

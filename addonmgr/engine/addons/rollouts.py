@@ -287,11 +287,13 @@ class Rollouts:
                 self._note(job.waiting)
         elif phase is Phase.HOOK_FAILED and attempt:
             remedy = f"`addonmgr retry {shlex.quote(addon.name)}` tries it again"
-            if event in INSTALL and settings.daemon and job.retry_at == math.inf:
+            failed = (hook for ref, hook in self._due_hooks(addon, chart, event) if ref == attempt.hook)
+            is_install = any(hook.events.intersection(INSTALL, event.split(",")) for hook in failed)
+            if is_install and settings.daemon and job.retry_at == math.inf:
                 job.failures += 1
                 delay = backoff(job.failures, _LONGEST_RETRY, _FIRST_RETRY, self._scheduler.dice)
                 job.retry_at = self._scheduler.now() + delay
-            if event in INSTALL:
+            if is_install:
                 remedy = f"a daemon tries it again, as does `addonmgr retry {shlex.quote(addon.name)}`"
             elif event in ROLLBACK:
                 remedy = f"`addonmgr rollback {shlex.quote(addon.name)}` tries it again"

@@ -110,7 +110,9 @@ class Running:
         stored = addon.stored(addon.running) if addon.awaits_dry_run else None
         value = self._store.revisions.get(stored.id) if stored else None
         return (
-            renamed(with_new_values(value, self.wanted.get(name)), name) if value else self.addons.get(name)
+            renamed(with_new_values(value, filter(None, [self.wanted.get(name)])), name)
+            if value
+            else self.addons.get(name)
         )
 
     def _without_others(self, name: str, value: Addon) -> Addon:

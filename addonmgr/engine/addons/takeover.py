@@ -1,13 +1,14 @@
 """Finds what the cluster has of a chart's release that the set has not run: Helm's, or anyone's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from addonmgr.core.addon.gate import is_workload
 from addonmgr.core.addon.hooks import AWAITED
-from addonmgr.core.addon.releases import INSTALL, UPGRADE, Found
+from addonmgr.core.addon.releases import INSTALL, Found
 from addonmgr.core.addon.version import container_images
-from addonmgr.core.model import Json, Ref, SourceFile
+from addonmgr.core.model import SETTINGS_FILE, Json, Manifest, Ref, SourceFile
+from addonmgr.core.object.live import Live
 from addonmgr.core.object.order import is_foundation
 from addonmgr.kube import helm_release
 from addonmgr.kube.client import Client
@@ -39,29 +40,40 @@ def by_helm(client: Client, records: Sequence[Json], version: str) -> Found:
     return Found(INSTALL[has_begun:], is_installed, earlier)
 
 
-def runs_another_version(client: Client, file: SourceFile) -> bool:
-    """By the images and the version labels of its workloads, or of its other objects if it has none."""
-    if all(hook.events.isdisjoint(UPGRADE) for hook in file.hooks):
-        return False
-    served = discover(client)
+def live_objects(client: Client, file: SourceFile) -> list[tuple[Manifest, Json]]:
+    """Those of a chart's workloads that exist, or of its other objects if it has none."""
+    served, found = discover(client), []
     own = [each for each in file.manifests if each.digest and not is_foundation(each.group_kind)]
     for manifest in (list(filter(is_workload, own)) or own)[:_MOST_LOOKS]:
         with suppress(Refused):
             resource = served.preferred(manifest.group_kind)
             if resource and (live := client.find(resource.path(manifest.namespace, manifest.name))):
-                ours, theirs = dict(_versions(manifest.body())), dict(_versions(live))
-                if any(theirs.get(name, version) != version for name, version in ours.items()):
-                    return True
-    return False
+                found.append((manifest, live))
+    return found
 
 
-def _versions(body: Json) -> Iterator[tuple[str, str]]:
+def is_another_version(manifest: Manifest, live: Json) -> bool:
     """An image goes by the last part of its name, which a mirror leaves alone."""
-    labels = body["metadata"].get("labels") or {}
-    yield from ((key, labels[key]) for key in _VERSION_LABELS if key in labels)
-    for image in container_images(body):
-        name, _, version = image.rpartition("/")[2].replace("@", ":").partition(":")
-        yield name, version
+    bodies = manifest.body(), live
+    ours, theirs = ({each.rpartition("/")[2] for each in container_images(body)} for body in bodies)
+    new, old = (body["metadata"].get("labels") or {} for body in bodies)
+    return not ours <= theirs or any(
+        new[key] != old[key] for key in _VERSION_LABELS if key in new and key in old
+    )
+
+
+def why_not(client: Client, manifest: Manifest, live: Live, set_name: str) -> str:
+    """Why a chart must not take this object from Helm, or "". What the set has applied is its own."""
+    theirs = None if live.set_name == set_name else live.helm_release
+    is_anothers = manifest.chart_release and theirs != (manifest.chart_namespace, manifest.chart_release)
+    if not (theirs and is_anothers and helm_release.records(client, *theirs)):
+        return ""
+    namespace, name = theirs
+    also = f" and `namespace: {namespace}`" * (namespace != manifest.chart_namespace)
+    return (
+        f"it belongs to Helm release {name} in namespace {namespace}; to take that release over, "
+        f"set `releaseName: {name}`{also} in {SETTINGS_FILE}, or else `exclude` the object"
+    )
 
 
 def notice(release: str, namespace: str) -> str:

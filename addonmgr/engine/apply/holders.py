@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from addonmgr.core.model import SETTINGS_FILE, Json
+from addonmgr.core.model import Json
 from addonmgr.core.object import crd_copy
 from addonmgr.core.object import record as records
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.origin import Origin
 from addonmgr.core.timestamps import seconds
+from addonmgr.engine.addons import takeover
 from addonmgr.engine.settings import Settings
-from addonmgr.kube import helm_release
 from addonmgr.kube.errors import KubeError
 from addonmgr.kube.helm_crds import installing_chart
 from addonmgr.store.store import Store
@@ -40,17 +40,8 @@ class Holders:
         self.respect_helm(live)
 
     def respect_helm(self, live: Live) -> None:
-        """What this set has applied is its own, whatever its release was called then."""
-        manifest = self.want.manifest
-        theirs = None if live.set_name == self.settings.me.set_name else live.helm_release
-        is_anothers = manifest.chart_release and theirs != (manifest.chart_namespace, manifest.chart_release)
-        if theirs and is_anothers and helm_release.records(self.store.client, *theirs):
-            namespace, name = theirs
-            also = f" and `namespace: {namespace}`" * (namespace != manifest.chart_namespace)
-            raise HeldByHelm(
-                f"it belongs to Helm release {name} in namespace {namespace}; to take that release over, "
-                f"set `releaseName: {name}`{also} in {SETTINGS_FILE}, or else `exclude` the object"
-            )
+        if why := takeover.why_not(self.store.client, self.want.manifest, live, self.settings.me.set_name):
+            raise HeldByHelm(why)
 
     def leave_crd(self, crd: Json, live: Live, plural: str) -> str:
         """Why a copy from crds/ is not written over this CRD, or "". That is put on record."""

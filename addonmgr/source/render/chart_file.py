@@ -11,12 +11,13 @@ from addonmgr.source.interface import NOT_RENDERED_YET, Failed, Parsed, failure
 from addonmgr.source.render import helm
 from addonmgr.source.render.chart_objects import parse
 from addonmgr.source.render.helm import Chart
-from addonmgr.source.render.release import Occasion, Renderer
+from addonmgr.source.render.release import KNOWS_AN_INSTALL, Occasion, Renderer
+from addonmgr.source.render.samples import GENERATES
 from addonmgr.source.settings.scope import Rule
 
 _CRD_FILE = r"crds/.*\.(ya?ml|json)"
 _PRE_HOOK = re.compile(rb"(?i)pre-(install|upgrade)")
-_READS_THE_REVISION = re.compile(rb"Release\.Revision\b")
+_OCCASION = (GENERATES, KNOWS_AN_INSTALL, re.compile(rb"Release\.Revision\b"))
 
 
 class Rendered(NamedTuple):
@@ -41,7 +42,8 @@ class ChartFile(SourceFile):
     chart: Chart
     open_rules: tuple[Rule, ...] = ()
     """The rules over it that select nothing, unless they select an object of a chart."""
-    reads_the_revision: bool = False
+    is_pure: bool = False
+    """Nothing but its inputs decides what it renders."""
 
     @classmethod
     def of(cls, chart: Chart) -> "ChartFile":
@@ -59,7 +61,7 @@ class ChartFile(SourceFile):
             substitutes=origin.scope.substitute,
             may_have_pre_hooks=chart.mentions(_PRE_HOOK),
             chart=chart,
-            reads_the_revision=chart.mentions(_READS_THE_REVISION),
+            is_pure=not (chart.asks_the_cluster or any(map(chart.mentions, _OCCASION))),
         )
 
     def render(

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
+from addonmgr.core.model import digest
 from addonmgr.source.files.helmignore import HELMIGNORE, HelmIgnore
 from addonmgr.source.interface import Failed, Origin
 from addonmgr.source.render import archive, program
@@ -47,6 +48,12 @@ class Chart:
     def mentions(self, pattern: re.Pattern[bytes]) -> bool:
         """In the values, or in any file of the chart or a subchart."""
         return any(map(pattern.search, (self.values, *(data for _, data in archive.all_files(self.files)))))
+
+    @property
+    def versions(self) -> str:
+        """For `Rendering.versions`."""
+        files = sorted(archive.all_files(self.files))
+        return digest(b"\0".join(data for name, data in files if name.endswith("Chart.yaml")))
 
     @property
     def asks_the_cluster(self) -> bool:

@@ -29,8 +29,13 @@ def _pointers(mine: Any, theirs: Any, path: str) -> Iterator[str]:
     elif isinstance(mine, list) and (others := _counterparts(mine, theirs)):
         for index, pair in enumerate(zip(mine, others, strict=True)):
             yield from _pointers(*pair, f"{path}/{index}")
-    elif mine != theirs and mine is not None:
+    elif mine != theirs and mine is not None and (theirs is None or _is_one_word(mine)):
         yield path
+
+
+def _is_one_word(value: Any) -> bool:
+    """A list or a longer text that differs may also hold what the user has set."""
+    return not isinstance(value, list) and len(str(value).split()) <= 1
 
 
 def _counterparts(mine: list[Any], theirs: Any) -> list[Any]:

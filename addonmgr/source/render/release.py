@@ -7,8 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
+from addonmgr.core.addon import hooks
 from addonmgr.core.generated.keep import Kept
-from addonmgr.core.generated.swaps import putting, replacing
+from addonmgr.core.generated.swaps import pairs, putting
 from addonmgr.core.generated.texts import Place, all_texts
 from addonmgr.core.model import GroupKind, Json, Rendering, release_id
 from addonmgr.core.text import some
@@ -18,7 +19,7 @@ from addonmgr.source.render.helm import Chart, Cluster
 from addonmgr.source.render.install_only import differences
 from addonmgr.source.render.samples import GENERATES, Samples, owned, secrets_in, with_changes
 
-_KNOWS_AN_INSTALL = re.compile(rb"\bIs(Install|Upgrade)\b")
+KNOWS_AN_INSTALL = re.compile(rb"\bIs(Install|Upgrade)\b")
 _COMPARES_THE_REVISION = re.compile(rb"\b(eq|ne|lt|le|gt|ge)\b[^}]*Release\.Revision\b")
 
 
@@ -31,10 +32,10 @@ class Occasion:
     """`.Release.Revision`. 1 is an install, and 0 an upgrade whose number is not known."""
     read_secret: Callable[[str, str], Json | None]
     """From its namespace and name."""
+    list_secrets: Callable[[], Iterable[str]]
+    """The names of those in the release's namespace."""
     earlier: Sequence[Rendering] = ()
     """The stored ones whose values are kept. The first that has an object counts."""
-    is_same_version: bool = False
-    """As that of the first of those."""
     own_kinds: Sequence[GroupKind] = ()
     """Those whose CRDs the chart's templates have brought."""
     regenerated: int = 0
@@ -51,12 +52,13 @@ class Renderer:
 
     def __post_init__(self) -> None:
         self._live = cache(self._read_live)
+        self._carried: set[str] = set()
 
     def first(self) -> Rendering:
         """For inputs that have no stored rendering."""
         chart, occasion = self.chart, self.occasion
         if not chart.mentions(GENERATES):
-            return self._rendering(self._run())
+            return self._rendering(self._with_first_secrets(self._run()))
         text = None if occasion.earlier else self._run()
         if text and not any(map(self._live, secrets_in(text, chart.namespace))):
             return self._rendering(text)
@@ -65,15 +67,16 @@ class Renderer:
         gaps = {place.owner for place in samples.generated.words if place.is_secret} - {e.owner for e in old}
         live = all_texts((owner, body) for owner in sorted(gaps) if (body := self._live(owner)))
         lengths = dict(each for rendering in reversed(occasion.earlier) for each in rendering.generated)
+        is_same_version = any(each.versions == chart.versions for each in occasion.earlier[:1])
 
         def was_as_long(word: str, length: int) -> bool:
             """Within one version of a chart, only the user can have changed the length."""
-            is_known = occasion.is_same_version and not any(word in text for text in live.values())
+            is_known = is_same_version and not any(word in text for text in live.values())
             return not is_known or lengths.get(word, len(word)) in (0, length)
 
         kept = samples.generated.upgraded(live | old, was_as_long)
         self._tell(kept)
-        text = samples.rewritten(kept.change)
+        text = self._with_first_secrets(samples.rewritten(kept.change))
         # What a chart looks up is the same in each rendering, and was generated all the same.
         secrets = owned(text, chart.namespace, secrets_in(text, chart.namespace)) if lengths else ()
         values = "".join(all_texts(secrets).values())
@@ -84,8 +87,8 @@ class Renderer:
         """With no new value. `stays` picks those of the old objects that stay if it no longer has them."""
         if self.chart.mentions(GENERATES):
             samples = Samples(self.chart, self._run)
-            swaps = samples.generated.unchanged(self._stored(samples, [old]))
-            text, raw = samples.rewritten(replacing(swaps)), samples.text
+            text = samples.rewritten(samples.generated.unchanged(self._stored(samples, [old])))
+            raw = samples.text
         else:
             text = raw = self._run()
         text = output.with_missing(text, gzip.decompress(old.text), self.chart.namespace, stays)
@@ -96,24 +99,62 @@ class Renderer:
         chart, cluster = self.chart, self.occasion.cluster
         if not chart.mentions(GENERATES):
             return None
-        # `lookup` would find the old values, so the new ones come from an install that cannot look.
+        # An upgrade may find the old values, so the new ones come from an install that cannot look.
+        is_blind = chart.looks_up or chart.mentions(KNOWS_AN_INSTALL)
         blind = partial(helm.template, chart, replace(cluster, kubeconfig=None))
-        samples = Samples(chart, blind if chart.looks_up else self._run)
+        samples = Samples(chart, blind if is_blind else self._run)
         if not (words := samples.generated.words):
             return None
-        text = samples.text
-        if chart.looks_up:
-            text = self._run()
+        text, known = samples.text, samples.generated.upgraded({}, lambda *_: True).lengths
+        if is_blind:
+            text = self._with_first_secrets(self._run())
+            # What was to be set once has to be written again.
+            self._carried -= {place.owner for place in words}
             there = all_texts(owned(text, chart.namespace, {place.owner for place in words}))
-            text = with_changes(text, chart.namespace, putting(words, there))
-        return self._rendering(text, samples.generated.upgraded({}, lambda *_: True).lengths)
+            theirs = self._others_values(text)
+            swaps = [each for each in pairs(words, there) if each[2].widened not in theirs]
+            if left := {theirs[e[2].widened] for e in pairs(words, there) if e[2].widened in theirs}:
+                self.notes.append(f"what it may look up in Secret {some(sorted(left))} is not regenerated")
+            text = with_changes(text, chart.namespace, putting(swaps))
+        text = _also_at_upgrades(text, chart.namespace, {place.owner for place in words})
+        return self._rendering(text, known)
 
-    def _stored(self, samples: Samples, renderings: Iterable[Rendering]) -> dict[Place, str]:
-        bodies: dict[str, Json] = {}
-        for each in renderings:
-            if owners := set(samples.owners.values()) - bodies.keys():
-                bodies |= owned(gzip.decompress(each.text), self.chart.namespace, owners)
-        return all_texts(bodies.items())
+    def _others_values(self, text: bytes) -> dict[str, str]:
+        """Of the Secrets that the chart or its values name and do not make, each with its Secret's name."""
+        chart, own = self.chart, secrets_in(text, self.chart.namespace)
+        named = (
+            name
+            for name in self.occasion.list_secrets()
+            if f"Secret/{chart.namespace}/{name}" not in own
+            and chart.mentions(
+                re.compile(b'"%b"|: %b$' % (word := re.escape(name.encode()), word), re.MULTILINE)
+            )
+        )
+        secrets = (
+            (name, body) for name in named if (body := self.occasion.read_secret(chart.namespace, name))
+        )
+        return {value: place.owner for place, value in all_texts(secrets).items() if place.is_secret}
+
+    def _with_first_secrets(self, text: bytes) -> bytes:
+        """A Secret that the chart makes only at the install, or while it is missing, stays as it was."""
+        chart, occasion = self.chart, self.occasion
+        if not (occasion.earlier and (chart.looks_up or chart.mentions(KNOWS_AN_INSTALL))):
+            return text
+        old = gzip.decompress(occasion.earlier[0].text)
+        if lacking := set(secrets_in(old, chart.namespace)).difference(secrets_in(text, chart.namespace)):
+            with suppress(Failed):
+                install = helm.template(chart, replace(occasion.cluster, kubeconfig=None))
+                self._carried = lacking.intersection(secrets_in(install, chart.namespace))
+
+        def is_carried(body: Json) -> bool:
+            return output.name_of(body, chart.namespace) in self._carried and not hooks.events(body)
+
+        return output.with_missing(text, old, chart.namespace, is_carried) if self._carried else text
+
+    def _stored(self, samples: Samples, renderings: Sequence[Rendering]) -> dict[Place, str]:
+        owners, namespace = set(samples.owners.values()), self.chart.namespace
+        texts = (gzip.decompress(each.text) for each in reversed(renderings) if owners)
+        return all_texts(each for text in texts for each in owned(text, namespace, owners))
 
     def _read_live(self, owner: str) -> Json | None:
         kind, _, rest = owner.partition("#")[0].partition("/")
@@ -157,7 +198,7 @@ class Renderer:
     def _set_once(self, text: bytes) -> set[tuple[str, str]]:
         chart = self.chart
         compares = chart.mentions(_COMPARES_THE_REVISION)
-        if self.occasion.number != 1 or not (compares or chart.mentions(_KNOWS_AN_INSTALL)):
+        if self.occasion.number != 1 or not (compares or chart.mentions(KNOWS_AN_INSTALL)):
             return set()
         try:
             found = differences(text, self._run(2 if compares else 0), chart.namespace)
@@ -173,16 +214,30 @@ class Renderer:
     ) -> Rendering:
         """`raw` is what helm printed, if the text has earlier values."""
         chart, occasion = self.chart, self.occasion
+        carried = {each for old in occasion.earlier[:1] for each in old.set_once if each[0] in self._carried}
         return Rendering(
             release_id(chart.namespace, chart.release),
             chart.inputs,
             gzip.compress(text, 3),
             number=occasion.number,
             kubernetes=occasion.cluster.version,
+            versions=chart.versions,
             generated=tuple(sorted((generated or {}).items())),
             regenerated=occasion.regenerated,
-            set_once=tuple(sorted(self._set_once(raw or text))),
+            set_once=tuple(sorted(self._set_once(raw or text) | carried)),
         )
+
+
+def _also_at_upgrades(text: bytes, namespace: str, owners: set[str]) -> bytes:
+    """A Secret or a ConfigMap that is only an install's hook would otherwise keep its old values."""
+
+    def change(place: Place, value: str) -> str:
+        is_data = place.owner in owners and place.owner.startswith(("Secret/", "ConfigMap/"))
+        if is_data and place.path == ("metadata", "annotations", hooks.HOOK) and "upgrade" not in value:
+            return f"{value},pre-upgrade" if "install" in value else value
+        return value
+
+    return with_changes(text, namespace, change)
 
 
 def _named(place: Place) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from addonmgr.core.generated.keep import DIGEST, Generated
+from addonmgr.core.generated.keep import Generated
 from addonmgr.core.generated.texts import Place, rewritten, texts
 from addonmgr.core.generated.words import Word, differing
 from addonmgr.core.model import Json
@@ -16,9 +16,13 @@ GENERATES = re.compile(
     rb"\b(rand(Alpha|AlphaNum|Ascii|Bytes|Numeric|Int)|uuidv4|shuffle|htpasswd|bcrypt|encryptAES"
     rb"|gen(CA|SelfSignedCert|SignedCert|PrivateKey)(WithKey)?)\b"
 )
-_RANDOM = rb"\b(rand[A-Z]\w+|uuidv4)\b"
-_HASHES = re.compile(rb"\bsha\d+sum\b")
-_HASHES_A_RANDOM = re.compile(_RANDOM + rb"[^}]*\|\s*sha\d+sum|sha\d+sum\s*\(\s*" + _RANDOM)
+_SALTS = re.compile(
+    rb"(?s)\{\{(?=[^}]*\bsha\d+sum\b)(?![^}]*\b(include|rand[A-Z]\w+)\b)[^}]*\b(printf?|cat)\b"
+    rb"|\$(?P<name>\w+)\s*:?=[^}]*\b(printf?|cat)\b.{0,5000}?(sha\d+sum\s+\$(?P=name)\b|\$(?P=name)\s*\|\s*sha\d+sum)"
+)
+"""A template that hashes several things together, at once or through a variable."""
+_DIGEST = re.compile(r"(?i)(?!\d+$|([2-7][0-9a-f])+$)[0-9a-f]{8,}")
+"""Neither a number, nor the hexadecimal of a text."""
 _ENCRYPTS = re.compile(rb"\bencryptAES\b")
 _CIPHERTEXT = re.compile(r"[A-Za-z0-9+/]{43,}")
 _AES_BLOCK = 16
@@ -66,13 +70,9 @@ class Samples:
         return words
 
     def _may_be_computed(self) -> Callable[[str], bool]:
-        chart = self._chart
-        hashes, encrypts = (
-            chart.mentions(_HASHES) and not chart.mentions(_HASHES_A_RANDOM),
-            chart.mentions(_ENCRYPTS),
-        )
+        salts, encrypts = self._chart.mentions(_SALTS), self._chart.mentions(_ENCRYPTS)
         return lambda word: bool(
-            (hashes and DIGEST.fullmatch(word))
+            (salts and _DIGEST.fullmatch(word))
             or (encrypts and _CIPHERTEXT.fullmatch(word) and len(word) * 3 // 4 % _AES_BLOCK == 0)
         )
 

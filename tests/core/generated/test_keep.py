@@ -8,8 +8,8 @@ from urllib.parse import quote_plus
 
 import pytest
 
-from addonmgr.core.generated.keep import DIGEST, Generated
-from addonmgr.core.generated.swaps import occurrences, putting
+from addonmgr.core.generated.keep import Generated
+from addonmgr.core.generated.swaps import occurrences, pairs, putting
 from addonmgr.core.generated.texts import all_texts, rewritten
 from addonmgr.core.generated.words import differing
 
@@ -46,7 +46,9 @@ def generated(render, dice):
         if len(samples) == 8 or not any(
             w.is_unsure for p, each in words.items() if p.is_secret for w in each
         ):
-            return samples[0], Generated(words, lambda word: bool(DIGEST.fullmatch(word)))
+            return samples[0], Generated(
+                words, lambda word: len(word) == 64 and set(word) <= set(ALPHABETS["hex"])
+            )
         samples.append(render(dice))
 
 
@@ -100,17 +102,21 @@ def test_each_user_keeps_their_own_and_a_new_one_gets_none_of_those():
     assert text.startswith("bob:BBBBBBBBBBBBBBBBBBBB\ncid:") and "AAAA" not in text and not kept.lost
 
 
-@pytest.mark.parametrize(("has_certificate", "stays"), [(False, True), (True, False)])
-def test_a_key_is_renewed_only_with_a_certificate(has_certificate, stays):
+@pytest.mark.parametrize("is_certified", [False, True])
+def test_a_key_is_renewed_only_with_its_own_certificate(is_certified):
+    def block(label, data):
+        return pem(label, base64.b64encode(data).decode())
+
     def render(dice):
-        more = {"crt": pem("CERTIFICATE", word(dice, 64))} if has_certificate else {}
-        return [secret(key=pem("RSA PRIVATE KEY", word(dice, dice.randint(60, 64))), **more)]
+        public = dice.randbytes(64)
+        certificate = block(
+            "CERTIFICATE", dice.randbytes(9) + (public if is_certified else dice.randbytes(64))
+        )
+        return [secret(key=block("RSA PRIVATE KEY", public + dice.randbytes(64))), secret(crt=certificate)]
 
     old = render(random.Random(0))
     new, _ = upgrade(old, render)
-    assert [new[0]["data"][key] == value for key, value in old[0]["data"].items()] == [stays] * len(
-        old[0]["data"]
-    )
+    assert (new[0] != old[0], new[1] != old[1]) == (is_certified, True)
 
 
 def test_the_order_of_a_maps_keys_is_not_generated():
@@ -147,4 +153,4 @@ def test_a_new_value_takes_the_place_of_a_common_word_and_of_no_other():
 
     new = word(random.Random(0))
     words = occurrences([new], texts_of(make(new)))
-    assert changed(make("postgres"), putting(words, texts_of(make("postgres")))) == make(new)
+    assert changed(make("postgres"), putting(pairs(words, texts_of(make("postgres"))))) == make(new)
