@@ -128,7 +128,12 @@ COMMANDED = replace(
     why_no_rollback="a doubt",
 )
 HOOKED = RELEASE._replace(
-    pre_delete=("Job before",), post_delete=("Job after",), number=3, earlier=(JOB,), owes_upgrade=True
+    pre_delete=("Job before",),
+    post_delete=("Job after",),
+    number=3,
+    earlier=(JOB,),
+    regenerated=2,
+    owes_upgrade=True,
 )
 TEMPLATED = replace(MANIFEST, chart_version="1.0.0", template="demo/templates/job.yaml", set_once=("/spec",))
 NUMBERED = CHART._replace(

@@ -37,14 +37,16 @@ def rolled_back(
     `exists` is false for a removed addon that has been pruned. Its charts are installed anew.
     """
     old = state.addon(value.name)
+    has_run = any(each.has_run for each in old.revisions[-1:])
     for chart in value.charts:
         release = state.releases.get(chart.release)
-        is_untouched = release and old.awaits_dry_run and release.applied == chart.key
+        is_untouched = release and old.awaits_dry_run and release.applied in (chart.key, releases.ANOTHER)
         is_stuck = release and release.attempt and release.attempt.failure
+        is_called_off = release and release.regenerated > chart.regenerated and not has_run
         new = releases.release_of(value, chart, Release(applied=chart.key, run=token(command)), Release())
         if not (exists and release):
             new = releases.with_rendering(None, value, chart, new.run, exists=False)
-        elif release.key == chart.key and not is_stuck:
+        elif release.key == chart.key and not (is_stuck or is_called_off):
             new = release
         elif events := tuple(e for e in releases.ROLLBACK if value.hooks_of(chart, e) and not is_untouched):
             # `applied` must differ from the key, so that the post hooks wait for the objects.
@@ -52,7 +54,10 @@ def rolled_back(
         if not hooks:
             new = new._replace(events=(), passed=(), attempt=None, applied=chart.key)
         if release and new is not release:
-            new = new._replace(number=release.number + 1, earlier=releases.given_up(release))
+            regenerated = chart.regenerated if is_called_off else release.regenerated
+            new = new._replace(
+                number=release.number + 1, regenerated=regenerated, earlier=releases.given_up(release)
+            )
         state = state.with_release(chart.release, new)
     addon = old.marking(old.wanted, is_rejected=True).marking(old.running, is_rejected=True)
     addon = replace(_commanded(take.afresh(addon), command), rollback=command, gone_at=0.0)

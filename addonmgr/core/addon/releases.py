@@ -35,7 +35,7 @@ def with_rendering(
 
     An install that did not finish still owes its hooks. Once its objects exist, the upgrade's run with them.
     """
-    is_regenerated = release and chart.number == chart.regenerated > release.number
+    is_regenerated = release and chart.regenerated > release.regenerated
     is_forced = is_regenerated or (release and release.owes_upgrade and chart.upgrades)
     if release and release.key == chart.key and not is_forced:
         return release_of(addon, chart, release, release)
@@ -53,7 +53,7 @@ def with_rendering(
     number = max(chart.number, old.number + 1) if is_upgrade or old.applied else chart.number
     new = Release(applied=applied, run=run, taken_over=old.taken_over, number=number, earlier=given_up(old))
     new = release_of(addon, chart, new, old)._replace(
-        owes_upgrade=(is_upgrade or old.owes_upgrade) and not chart.upgrades
+        regenerated=chart.regenerated, owes_upgrade=(is_upgrade or old.owes_upgrade) and not chart.upgrades
     )
     if old.applied == chart.key and not is_forced:
         return new._replace(applied=chart.key)

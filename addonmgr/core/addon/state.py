@@ -229,6 +229,8 @@ class Release(NamedTuple):
     """Counts its installs, upgrades and rollbacks, as Helm's revisions do."""
     earlier: tuple[Ref, ...] = ()
     """The Jobs and Pods of hooks that were given up, and may still be at work."""
+    regenerated: int = 0
+    """As in the last rendering whose hooks were owed."""
     owes_upgrade: bool = False
     """Its upgrade hooks were left out, as nothing is upgraded under EnsureExists."""
 

@@ -44,11 +44,11 @@ class Word(NamedTuple):
 
     @property
     def is_unsure(self) -> bool:
-        """A character beside it may be a random one, on which the renderings agree by chance."""
+        """What is beside it may be random too, and the renderings agree on that by chance."""
         beside = (self.text[: self.start][-1:] + self.text[self.end :][:1]).strip(f"\n={OPEN}{CLOSE}")
-        return self.widened != self.spelling or (
-            bool(beside) and not (self.is_plain or _WHOLE.match(self.spelling))
-        )
+        if _WHOLE.match(self.spelling):
+            return False
+        return self.spelling.isdigit() or any(_PLAIN.fullmatch(each) or not self.is_plain for each in beside)
 
 
 def differing(texts: Sequence[str]) -> Iterator[Word]:

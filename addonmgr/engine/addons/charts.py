@@ -164,6 +164,7 @@ class ChartJob:
             number == 1 and not all(each.uid for each in self._records()),
             newest.regenerated if newest else 0,
             past.with_values(),
+            past.has_run,
             past.own_kinds(self.file.chart.release),
             unmarked,
             Renewal.REGENERATE if must_regenerate else self._renewal,

@@ -52,12 +52,15 @@ class Past(NamedTuple):
         chart = next(each for each in value.charts if each.key == key)
         return chart if chart.regenerated == (self.newest() or chart).regenerated else None
 
+    @property
+    def has_run(self) -> bool:
+        return self.state.addon(self._owner).has_run
+
     def is_regenerating(self) -> bool:
         """The values that `--regenerate` made have yet to be applied."""
         addon, newest = self.state.addon(self._owner), self.newest()
-        running = (
-            self._chart(stored) if (stored := addon.stored(addon.running)) and not addon.rollback else None
-        )
+        is_pending = addon.revisions and not addon.revisions[-1].has_run
+        running = self._chart(stored) if is_pending and (stored := addon.stored(addon.running)) else None
         return bool(running and newest and running.regenerated < newest.regenerated)
 
     def with_values(self) -> list[Rendering]:

@@ -39,6 +39,7 @@ class RenderTask:
     """Its first install has yet to create some object."""
     regenerated: int
     earlier: Sequence[Rendering]
+    has_run: bool
     own_kinds: Sequence[GroupKind]
     unmarked: Collection[Ref]
     renewal: Renewal | None
@@ -66,6 +67,7 @@ class RenderTask:
                 self._read_secret,
                 self._list_secrets,
                 self.earlier,
+                self.has_run,
                 self.own_kinds,
                 number if self.renewal is Renewal.REGENERATE else self.regenerated,
             )

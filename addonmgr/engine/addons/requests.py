@@ -34,9 +34,9 @@ def stored_value(store: Store, stored: StoredRevision) -> Addon | None:
 
 
 def old_value(store: Store, among: Iterable[StoredRevision], stored: StoredRevision) -> Addon | None:
-    """To go back to, with the values that have been regenerated since. None until all that has been read."""
+    """To go back to, with what `--regenerate` has applied since. None until all that has been read."""
     old, revisions = stored_value(store, stored), store.revisions
-    others = {e.id: revisions.get(e.id) for e in among if e.render_keys and stored.render_keys}
+    others = {e.id: revisions.get(e.id) for e in among if e.has_run and e.render_keys and stored.render_keys}
     if not old or not all(value or revisions.is_lost(id_) for id_, value in others.items()):
         return None
     return with_new_values(old, filter(None, others.values()))

@@ -109,11 +109,8 @@ class Running:
         addon = self.state.addon(name)
         stored = addon.stored(addon.running) if addon.awaits_dry_run else None
         value = self._store.revisions.get(stored.id) if stored else None
-        return (
-            renamed(with_new_values(value, filter(None, [self.wanted.get(name)])), name)
-            if value
-            else self.addons.get(name)
-        )
+        ran = filter(None, (self._store.revisions.loaded.get(e.id) for e in addon.revisions if e.has_run))
+        return renamed(with_new_values(value, ran), name) if value else self.addons.get(name)
 
     def _without_others(self, name: str, value: Addon) -> Addon:
         """A rollback takes no object from another addon."""

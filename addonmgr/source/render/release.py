@@ -36,6 +36,8 @@ class Occasion:
     """The names of those in the release's namespace."""
     earlier: Sequence[Rendering] = ()
     """The stored ones whose values are kept. The first that has an object counts."""
+    has_run: bool = False
+    """Some revision of its addon has."""
     own_kinds: Sequence[GroupKind] = ()
     """Those whose CRDs the chart's templates have brought."""
     regenerated: int = 0
@@ -64,8 +66,12 @@ class Renderer:
             return self._rendering(text)
         samples = Samples(chart, self._run, text)
         old = self._stored(samples, occasion.earlier)
-        gaps = {place.owner for place in samples.generated.words if place.is_secret} - {e.owner for e in old}
+        # What was never applied must not replace a Secret that has been restored meanwhile.
+        gaps = {
+            e.owner for e in samples.generated.words if e.is_secret and not (e in old and occasion.has_run)
+        }
         live = all_texts((owner, body) for owner in sorted(gaps) if (body := self._live(owner)))
+        live = {place: text for place, text in live.items() if not (place in old and occasion.has_run)}
         lengths = dict(each for rendering in reversed(occasion.earlier) for each in rendering.generated)
         is_same_version = any(each.versions == chart.versions for each in occasion.earlier[:1])
 
@@ -74,7 +80,7 @@ class Renderer:
             is_known = is_same_version and not any(word in text for text in live.values())
             return not is_known or lengths.get(word, len(word)) in (0, length)
 
-        kept = samples.generated.upgraded(live | old, was_as_long)
+        kept = samples.generated.upgraded(old | live, was_as_long)
         self._tell(kept)
         text = self._with_first_secrets(samples.rewritten(kept.change))
         # What a chart looks up is the same in each rendering, and was generated all the same.
