@@ -25,8 +25,6 @@ def test_a_chart_does_what_it_does_under_helm(cluster, programs, tmp_path, seed)
         found = [(difference, allowance_for(difference, each)) for difference in each.new_differences()]
         print(f"step {number}: {each.step.verb}, allowed: {sorted({why.row for _, why in found if why})}")
         lines = [str(difference) for difference, why in found if not why]
-        if not each.has_parted and bool(each.helm.done.code) != bool(each.step.fails_at):
-            lines.append("both tools failed" if each.helm.done.code else "neither tool failed")
         if lines:
             faults += [
                 f"===== seed {seed} differs in step {number}: {each.step.verb}",
@@ -40,7 +38,5 @@ def test_a_chart_does_what_it_does_under_helm(cluster, programs, tmp_path, seed)
 
 def test_each_allowance_is_a_row_in_the_docs():
     section = re.search(r"^#+ Differences from Helm\n(.*?)(?=^#|\Z)", SOURCES.read_text(), re.M | re.S)
-    if not section:
-        pytest.skip("docs/sources.md has no such table yet")
     rows = {line.split("|")[1].strip() for line in section[1].splitlines() if line.startswith("|")}
     assert {each.row for each in ALLOWANCES} - rows == set()

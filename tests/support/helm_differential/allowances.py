@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tests.support.helm_differential.compare import Aspect, Comparison, Difference
 from tests.support.helm_differential.parts import KEEP, ONLY_AT_THE_INSTALL
 from tests.support.helm_differential.story import NAME, Verb
-from tests.support.helm_differential.witness import HOOK
+from tests.support.helm_differential.templates import GROUP
+from tests.support.helm_differential.witness import HOOK, Event
 from tests.support.objects import MODE
 
 CRD, CLAIM = "CustomResourceDefinition", "PersistentVolumeClaim"
@@ -69,6 +70,13 @@ def crds_and_claims_are_not_deleted(d, c):
     return (d.helm, d.ours) in ((0, 1), (["delete"], []), (["create"], []))
 
 
+@row("A CRD or a claim that is dropped")
+def an_object_does_not_go_with_its_crd(d, c):
+    """Helm deletes the CRD first, and the server may then be quicker than Helm to delete its object."""
+    is_gone = Event("delete", f"{CRD} {d.kind.lower()}s.{GROUP}") in c.helm.events
+    return is_gone and (d.helm, d.ours) == ([], ["delete"])
+
+
 @row("A CRD or a claim at a rollback")
 def a_rollback_leaves_crds_and_claims(d, c):
     if c.step.verb is not Verb.ROLLBACK or d.aspect is not Aspect.FIELD or d.kind not in (CRD, CLAIM):
@@ -108,7 +116,7 @@ def it_is_applied_once(d, c):
         return is_both and d.ours in ([], ["create"], ["update"])
     if d.aspect is Aspect.COUNT:
         # Helm has deleted the hook, and has then failed before it made the template's object again.
-        return is_both and d.helm == 0 and c.step.fails_at == "pre-upgrade"
+        return is_both and d.helm == 0 and c.step.fails_at.startswith("pre-")
     return is_both and d.aspect is Aspect.CREATED_FIELD
 
 

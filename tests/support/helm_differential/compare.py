@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from tests.support.helm_differential.story import Step
+from tests.support.helm_differential.story import FAILING, Step
 from tests.support.helm_differential.witness import Seen
 
 
 class Aspect(StrEnum):
-    SUCCESS = "whether the step passed"
+    SUCCESS = "whether the step passed, or failed at the hook that is to fail"
     COUNT = "how many are there"
     FIELD = "a field"
     CREATED_FIELD = "a field, as it was created"
@@ -44,8 +44,8 @@ class Comparison:
 
     @property
     def has_parted(self):
-        """One tool failed and the other did not, so nothing after that can be compared."""
-        return bool(self.helm.done.code) != bool(self.ours.done.code)
+        """A tool did not end the step as the story has it, so nothing more can be compared."""
+        return not (self._is_as_planned(self.helm) and self._is_as_planned(self.ours))
 
     @property
     def hooks(self):
@@ -53,7 +53,9 @@ class Comparison:
 
     def differences(self):
         if self.has_parted:
-            return [Difference(Aspect.SUCCESS, not self.helm.done.code, not self.ours.done.code)]
+            return [
+                Difference(Aspect.SUCCESS, self._is_as_planned(self.helm), self._is_as_planned(self.ours))
+            ]
         found = (*self._objects(), *self._writes(), *self._order())
         return [each for each in found if each.helm != each.ours]
 
@@ -69,6 +71,11 @@ class Comparison:
             if side.done.code:
                 lines.append(f"{name} said: {side.done.text}")
         return "\n".join(lines)
+
+    def _is_as_planned(self, side):
+        if not self.step.fails_at:
+            return side.done.code == 0
+        return side.done.code != 0 and any(event.key.endswith(f" {FAILING}") for event in side.events)
 
     def _objects(self):
         helm, ours = self.helm, self.ours

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from tests.support.helm_differential.story import PLACE
+from tests.support.helm_differential.story import FAILING, PLACE
 from tests.support.helm_differential.templates import GROUP, crd, drawn, facts, job, manifest, runner, when
 
 KEEP = {"helm.sh/resource-policy": "keep"}
@@ -59,7 +59,7 @@ def parts(dice):
 def failing_hook(dice, event):
     policy = dice.choice([None, "hook-failed", "hook-succeeded,hook-failed"])
     annotations = _annotations(event, dice.choice(_WEIGHTS), policy)
-    return _templates(failing=runner(dice.choice(["Job", "Pod"]), "failing", "Failed", annotations))
+    return _templates(failing=runner(dice.choice(["Job", "Pod"]), FAILING, "Failed", annotations))
 
 
 def values_files(dice, edition):
@@ -159,7 +159,9 @@ def _has(kind):
 
 
 def _crds(dice):
-    widget = when(dice.choice(["true", _has("Widget")]), drawn(dice, "Widget", "widget"))
+    """Helm 4 often renders before the server lists a CRD from crds/, so only Helm 3 asks for it."""
+    is_served = f'or (regexMatch "^v?4" .Capabilities.HelmVersion.Version) ({_has("Widget")})'
+    widget = when(dice.choice(["true", is_served]), drawn(dice, "Widget", "widget"))
     return {"crds/widget.yaml": crd("Widget", _fields(dice))} | _templates(widget=widget)
 
 
@@ -186,8 +188,9 @@ def _hook_and_template(dice):
 
 
 def _generated_names(dice):
-    """Helm cannot delete a hook whose name it does not know, so no other policy works."""
-    annotations = _annotations(_some_events(dice), policy="hook-failed")
+    """Helm cannot delete a hook whose name it does not know, and Helm 4 cannot make one at an uninstall."""
+    events = dice.sample([each for each in EVENTS if not each.endswith("-delete")], dice.randint(2, 4))
+    annotations = _annotations(",".join(events), policy="hook-failed")
     prefixes = {"one": "made-", "two": dice.choice(["made-", "also-"])}
     return _templates(
         **{

@@ -16,6 +16,8 @@ NAME = "test/name"
 """An annotation that names what has no name of its own: a hook with `generateName`, or a Job's pod."""
 ENDS = "test/ends"
 """A pod's annotation, with the phase in which it is to end."""
+FAILING = "failing"
+"""The name of a hook that is to fail."""
 
 
 class Verb(StrEnum):

@@ -13,8 +13,24 @@ from tests.support.objects import namespace_object
 
 
 def comparisons(cluster, folder, steps):
-    """One for each step, until one tool fails where the other does not."""
+    """One for each step, until a tool does not end a step as the story has it."""
+    for _ in range(3):
+        found = _compared(cluster, folder, steps)
+        if not _has_missed_its_crd(found[0]):
+            break
+    return found
+
+
+def _has_missed_its_crd(install):
+    """Helm races the server's discovery for what it has installed from crds/, and may lose."""
+    helm = install.helm
+    is_missing = "Widget widget" in install.ours.objects.keys() - helm.objects.keys()
+    return is_missing or "no matches for kind" in helm.done.err
+
+
+def _compared(cluster, folder, steps):
     run = secrets.token_hex(4)
+    folder /= run
     tools = (
         WithHelm(cluster, folder / "helm", f"helm-{run}"),
         WithAddonmgr(cluster, folder / "ours", f"ours-{run}"),
