@@ -117,15 +117,23 @@ class Removal:
         deadline = self._threads.now() + self.timeout
         for value, chart in self._charts if self._runs_hooks else ():
             release = self._begun(value, chart)
-            if release.events[:1] != (event,):
-                continue
             runner = HookRunner(
                 self._store, chart.release, release, lambda: self._threads.now() < deadline, told.append, 1
             )
             try:
+                if release.earlier:
+                    # Its account and its Secrets must not be pruned under it.
+                    runner.await_earlier()
+                if release.events[:1] != (event,):
+                    continue
                 runner.run(self._due(value, chart, event), may_retry=True)
             except Fenced:
-                raise KubeError(f"its {event} hooks have not finished; run this again to go on") from None
+                what = (
+                    f"its hook {some([str(e) for e in runner.release.earlier])} has"
+                    if runner.release.earlier
+                    else f"its {event} hooks have"
+                )
+                raise KubeError(f"{what} not finished; run this again to go on") from None
             if attempt := runner.release.attempt:
                 raise KubeError(
                     f"the {event} hook {attempt.hook} failed: {attempt.failure}; "

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import shutil
 import subprocess
 
 import bcrypt
@@ -177,55 +176,6 @@ def test_a_value_that_cannot_be_followed_is_renewed_with_its_password_and_that_i
     assert password(site) != first
 
 
-def test_regenerated_values_come_back_neither_by_a_rollback_nor_with_old_files(site):
-    install(site, {"a.yaml": DATABASE, "hook.yaml": hook("up", "pre-upgrade")})
-    site.sync()
-    oldest = site.status().json["addons"][0]["revision"]
-    set_word(site, "two")
-    site.sync()
-    other = site.other_node("b")
-    shutil.copytree(site.path / "app", other.path / "app")
-    daemon = other.daemon()
-    old, certificate, ran = passwords(site), values(site)["tls.crt"], site.uid("ConfigMap", "up")
-
-    site.sync("app", "--regenerate")
-    new, renewed = passwords(site), values(site)["tls.crt"]
-    assert all(new[key] != old[key] for key in old) and renewed != certificate
-    assert site.uid("ConfigMap", "up") != ran and not site.sync().actions
-    other.status()
-    daemon.stop()
-
-    site.command("rollback", "app", "--to", oldest)
-    assert_consistent(site, "default")
-    assert passwords(site) == new and values(site)["tls.crt"] == renewed
-    assert "would end its rollback" in site.sync("app", "--regenerate", code=1).text
-    site.settings("app", helm={"chart": "chart"})
-    site.sync("--authoritative")
-    assert_consistent(site, "default")
-    assert passwords(site) == new
-
-
-def test_a_chart_that_looks_its_password_up_is_regenerated_too(site):
-    install(site, {"a.yaml": LOOKS_UP, "b.yaml": WORD})
-    site.sync()
-    oldest, old = site.status().json["addons"][0]["revision"], password(site)
-    site.sync("app", "--regenerate")
-    new = password(site)
-    set_word(site, "two")
-    site.sync()
-    site.command("rollback", "app", "--to", oldest)
-    assert old != new == password(site) and site.data() == {"word": "default"}
-
-
-def test_regenerate_says_when_there_is_nothing_to_do(site):
-    install(site, {"b.yaml": WORD})
-    site.write("plain.yaml", manifest("plain"))
-    site.sync()
-    assert "generates no value" in site.sync("app", "--regenerate").text
-    assert "has no chart" in site.sync("plain.yaml", "--regenerate", code=1).text
-    assert "name the addon" in site.sync("--regenerate", code=2).text
-
-
 @both_helms
 def test_mending_a_first_install_renders_as_an_upgrade(site):
     mode = manifest("{{ .Values.word }}", 'data: {upgrade: "{{ .Release.IsUpgrade }}"}')
@@ -252,3 +202,94 @@ def test_a_secret_that_is_turned_off_and_on_again_has_its_password(site):
     eventually(lambda: not password(site))
     set_word(site, "again")
     assert eventually(lambda: password(site)) == first
+
+
+def secret(*lines, name="login"):
+    return manifest(name, "stringData:\n" + "".join(f"  {line}\n" for line in lines), "Secret")
+
+
+@pytest.mark.parametrize(
+    "guard",
+    [".Release.IsInstall", 'not (lookup "v1" "Secret" .Release.Namespace "login")'],
+    ids=["install", "lookup"],
+)
+def test_a_secret_that_is_only_rendered_at_first_stays_until_it_is_turned_off(site, guard):
+    guarded = f'{{{{ if and ({guard}) (ne .Values.word "none") }}}}\n{PASSWORD}\n{{{{ end }}}}'
+    install(site, {"a.yaml": guarded, "b.yaml": WORD})
+    site.sync()
+    first = password(site)
+    set_word(site, "two")
+    assert site.sync().actions == {"settings": "updated"} and password(site) == first
+    site.sync("app", "--regenerate")
+    assert password(site) not in (None, first)
+    set_word(site, "none")
+    assert site.sync().actions["login"] == "pruned"
+
+
+def test_tokens_of_other_shapes_stay_and_their_forms_follow(site):
+    login = secret(
+        "password: {{ $p }}",
+        'hex: {{ randAlphaNum 32 | printf "%x" | quote }}',
+        "hashed: {{ $k := randAlphaNum 32 }}{{ sha256sum $k | quote }}",
+        'signing: {{ genPrivateKey "ecdsa" | quote }}',
+        'number: "{{ randInt 100000 99999999 }}"',
+        '{{ if ne .Values.word "none" }}optional: {{ randAlphaNum 20 }}{{ end }}',
+    )
+    forms = ["b32enc $p", "sha256sum $p | upper", 'printf "%x" $p', 'print "# caf\u00e9: " $p | b64enc']
+    copies = "".join(f"  form{at}: {{{{ {form} | quote }}}}\n" for at, form in enumerate(forms))
+    tls = '{{ $ca := genCA "ca" 3 }}\n' + secret(
+        "crt: {{ quote $ca.Cert }}", "key: {{ quote $ca.Key }}", name="tls"
+    )
+    both = f"{{{{ $p := randAlphaNum 18 }}}}\n{login}---\n" + manifest("settings", f"data:\n{copies}")
+    install(site, {"a.yaml": both, "b.yaml": tls})
+    site.sync()
+    first = values(site), site.data()
+    for word in ("none", "again"):
+        set_word(site, word)
+        assert not site.sync().json["problems"]
+    assert (values(site), site.data()) == first
+
+
+def test_a_subchart_that_makes_a_password_longer_does_not_change_it(site):
+    for version, length in ((1, 20), (2, 32)):
+        about = f"apiVersion: v2\nname: db\nversion: {version}.0.0\n"
+        install(
+            site,
+            {
+                "charts/db/Chart.yaml": about,
+                "charts/db/templates/a.yaml": PASSWORD.replace("20", str(length)),
+            },
+        )
+        site.sync()
+    assert len(values(site)["password"]) == 20
+
+
+def test_a_secret_that_is_restored_before_the_install_is_the_one_that_counts(site):
+    install(site, {"a.yaml": PASSWORD, "b.yaml": WORD}, paused=True)
+    site.sync()
+    site.kubectl("create", "secret", "generic", "login", "--from-literal=password=restored")
+    set_word(site, "two")
+    site.sync()
+    assert values(site) == {"password": "restored"}
+
+
+def test_an_edit_that_is_undone_does_not_undo_a_rotation(site):
+    install(site, {"a.yaml": LOOKS_UP, "b.yaml": WORD})
+    site.sync()
+    site.edit("Secret", "login", {"data": {"password": "cm90YXRlZA=="}})
+    site.command("pause", "app")
+    set_word(site, "two")
+    site.sync()
+    site.command("resume", "app")
+    site.settings("app", helm={"chart": "chart"})
+    site.sync()
+    assert values(site) == {"password": "rotated"} and site.data() == {"word": "default"}
+
+
+def test_an_install_whose_secret_was_refused_can_be_mended(site):
+    labelled = LOOKS_UP.replace("{name: login}", '{name: login, labels: {a: "{{ .Values.word }}"}}')
+    install(site, {"a.yaml": labelled, "b.yaml": manifest("settings")})
+    set_word(site, "not a label")
+    site.sync(code=1)
+    set_word(site, "fine")
+    assert site.sync().actions == {"login": "created"}

@@ -105,6 +105,37 @@ def test_a_migration_of_another_name_waits_for_the_one_at_work(site):
     eventually(lambda: site.data() == {"word": "three"})
 
 
+def test_a_migration_at_work_outlasts_its_folder(site):
+    install(site, {"main.yaml": WORD, "hook.yaml": MIGRATE, "setup.yaml": hook("setup", "pre-install")})
+    site.write("other.yaml", manifest("other"))
+    site.sync()
+    set_word(site, "two")
+    site.sync("--timeout", "2s", code=1)
+    set_status(site, pod_of(site, "migrate-two"), phase="Running")
+    site.delete("ConfigMap", "setup")
+    (site.path / "app").rename(away := site.path.with_name("away"))
+    site.sync()
+    away.rename(site.path / "app")
+    assert "still at work" in site.sync("--timeout", "3s", code=1).text and not site.get("ConfigMap", "setup")
+
+
+def test_remove_prunes_nothing_under_a_migration(site):
+    install(site, {"main.yaml": WORD, "hook.yaml": MIGRATE})
+    site.sync()
+    set_word(site, "two")
+    site.sync("--timeout", "2s", code=1)
+    set_status(site, pod_of(site, "migrate-two"), phase="Running")
+    done = site.command("remove", "app", "--yes", "--timeout", "2s", code=1)
+    assert "migrate-two has not finished" in done.text and site.data()
+
+
+def test_no_hook_runs_against_a_helm_release_of_another_name(site, programs):
+    install(site, {"main.yaml": WORD, "hook.yaml": hook("setup", "pre-install", policy="hook-succeeded")})
+    helm(site, programs, "install", "web", site.path / "app/chart")
+    mark = site.cluster.mark()
+    assert "releaseName: web" in site.sync(code=1).text and not created(site, mark)
+
+
 def test_a_migration_that_never_started_is_not_left_to_start_later(site):
     install(site, {"main.yaml": WORD, "hook.yaml": MIGRATE})
     site.daemon()

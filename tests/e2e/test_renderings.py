@@ -65,6 +65,24 @@ def test_what_is_rendered_only_at_the_install_is_set_once(site):
     assert site.data() == {"word": "default", "policy": "Fail"}
 
 
+def test_going_back_to_the_installs_values_is_an_upgrade_and_coming_back_is_an_install(site):
+    mixed = 'data: {args: "--word={{ .Values.word }} {{ ternary "--new" "--join" .Release.IsInstall }}"}'
+    once = f"{{{{ if .Release.IsInstall }}}}\n{manifest('once')}{{{{ end }}}}"
+    install(site, {"a.yaml": manifest("settings", mixed), "b.yaml": once})
+    site.write("other.yaml", manifest("other"))
+    site.sync()
+    set_word(site, "two")
+    site.sync()
+    site.settings("app", helm={"chart": "chart"})
+    assert site.sync().actions == {"settings": "updated"} and site.data() == {"args": "--word=default --join"}
+    (site.path / "app").rename(away := site.path.with_name("away"))
+    site.sync()
+    away.rename(site.path / "app")
+    assert site.sync().actions.keys() == {"settings", "once"} and site.data() == {
+        "args": "--word=default --new"
+    }
+
+
 @both_helms
 def test_the_revision_counts_on_from_helms_through_upgrades_and_rollbacks(site, programs):
     install(site, {"a.yaml": REVISION, "b.yaml": WORD})

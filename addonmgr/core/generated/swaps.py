@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from addonmgr.core.generated.texts import Place
-from addonmgr.core.generated.words import PEM, Word, counterparts
+from addonmgr.core.generated.words import Word, counterparts
 
 Words = Mapping[Place, Sequence[Word]]
 
@@ -29,7 +29,7 @@ def occurrences(spellings: Iterable[str], texts: Mapping[Place, str]) -> dict[Pl
     anywhere, in_secrets = _any_of(each for each in known if len(each) >= _RANDOM_ENOUGH), _any_of(known)
     found = {
         place: [
-            Word(text, *each.span(), bool(PEM.fullmatch(each[0])), each[0].isalnum())
+            Word(text, *each.span(), is_plain=each[0].isalnum())
             for each in (in_secrets if place.is_secret else anywhere).finditer(text)
         ]
         for place, text in texts.items()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from addonmgr.core.generated.texts import CLOSE, OPEN
@@ -13,6 +14,7 @@ _PIECES = re.compile(f"({_WHOLE.pattern}|[\n{OPEN}{CLOSE}])")
 _DIFFERENT = re.compile(r"x(?:\.{0,3}x)*")
 """Two random words agree here and there, and a UUID's dashes always do."""
 _PLAIN = re.compile(r"[\w+/-]*")
+_RUNS = re.compile(r"([^\W_]+)")
 _CONTEXT = 200
 
 
@@ -53,15 +55,14 @@ class Word(NamedTuple):
 
 def differing(texts: Sequence[str]) -> Iterator[Word]:
     """The words of the first text that are not the same in all. Go's order of a map's keys is none."""
-    if all(sorted(text) == sorted(texts[0]) for text in texts[1:]):
+    if all(sorted(_RUNS.split(text)) == sorted(_RUNS.split(texts[0])) for text in texts[1:]):
         return
     split = [_PIECES.split(text) for text in texts]
     at = 0
     for pieces in zip(*split, strict=True) if len(set(map(len, split))) == 1 else [tuple(texts)]:
-        if len(set(pieces)) > 1:
-            for start, end, varies in _spans(pieces):
-                spellings = (each[start : len(each) - len(pieces[0]) + end] for each in pieces)
-                yield Word(texts[0], at + start, at + end, varies, all(map(_PLAIN.fullmatch, spellings)))
+        for start, end, spellings in _spans(pieces) if len(set(pieces)) > 1 else ():
+            varies = len(set(map(len, pieces))) > 1 or bool(_WHOLE.match(pieces[0]))
+            yield Word(texts[0], at + start, at + end, varies, all(map(_PLAIN.fullmatch, spellings)))
         at += len(pieces[0])
 
 
@@ -71,19 +72,25 @@ def _in_common(*texts: str) -> int:
     return next((at for at, column in columns if len(set(column)) > 1), min(map(len, texts)))
 
 
-def _spans(pieces: Sequence[str]) -> Iterator[tuple[int, int, bool]]:
-    first = pieces[0]
+def _spans(pieces: Sequence[str]) -> Iterator[tuple[int, int, Sequence[str]]]:
+    """Where the first differs, and what each has there."""
+    first, split = pieces[0], [_RUNS.split(piece) for piece in pieces]
     if _WHOLE.fullmatch(first):
-        yield 0, len(first), True
-    elif len(set(map(len, pieces))) > 1:
-        start = _in_common(*pieces)
-        yield start, len(first) - _in_common(*(piece[start:][::-1] for piece in pieces)), True
-    else:
+        yield 0, len(first), pieces
+    elif len(set(map(len, pieces))) == 1:
         mask = "".join("." if len(set(column)) == 1 else "x" for column in zip(*pieces, strict=True))
-        for run in _DIFFERENT.finditer(mask):
+        for start, end in (run.span() for run in _DIFFERENT.finditer(mask)):
             # Before base64's padding stands one of only a few characters.
-            is_padded = first[run.end() :][:1].isalnum() and first[run.end() + 1 :][:1] == "="
-            yield run.start(), run.end() + is_padded, False
+            end += first[end:][:1].isalnum() and first[end + 1 :][:1] == "="
+            yield start, end, [piece[start:end] for piece in pieces]
+    elif all(each[::2] == split[0][::2] for each in split):
+        ends = accumulate(map(len, split[0]))
+        runs = zip(ends, zip(*split, strict=True), strict=True)
+        yield from ((end - len(run[0]), end, run) for end, run in runs if len(set(run)) > 1)
+    else:
+        start = _in_common(*pieces)
+        tail = _in_common(*(piece[start:][::-1] for piece in pieces))
+        yield start, len(first) - tail, [piece[start : len(piece) - tail] for piece in pieces]
 
 
 def counterparts(words: Sequence[Word], other: str, known: Collection[str] = ()) -> dict[Word, Word]:
@@ -132,8 +139,11 @@ def _candidates(word: Word, other: str, *, is_alone: bool) -> Iterator[tuple[int
     label, line = re.match(r"\W*(\w*)", before), word.text.count("\n", 0, word.start)
     assert label
     padded, size = f"\n{other}\n", len(word.spelling)
-    places = [each.span() for each in _WHOLE.finditer(padded)]
-    if not _WHOLE.fullmatch(word.spelling):
+    if _WHOLE.fullmatch(word.spelling):
+        places = [each.span() for each in _WHOLE.finditer(padded)]
+    elif word.varies:
+        places = [each.span() for each in _RUNS.finditer(padded) if word.is_plain]
+    else:
         starts = {each.end() for each in re.finditer(re.escape(before[0]), padded)}
         starts |= {each.start() - size for each in re.finditer(re.escape(after[0]), padded)}
         starts |= {each.end() for each in re.finditer(rf"\b{label[1][::-1]}\W+", padded) if label[1]}
@@ -143,7 +153,15 @@ def _candidates(word: Word, other: str, *, is_alone: bool) -> Iterator[tuple[int
         right = _in_common(after, padded[end : end + _CONTEXT])
         old = Word(other, start - 1, end - 1)
         edges = ((before[0], padded[start - 1]), (after[0], padded[end]))
-        if all(ours.isalnum() == theirs.isalnum() for ours, theirs in edges) and _is_like(old.spelling, word):
+        is_bounded = all(ours.isalnum() == theirs.isalnum() for ours, theirs in edges)
+        # Only what stands on both sides can show where one ends that has any length or any character.
+        is_anchored = (left and right) or (word.is_plain and not word.varies)
+        if (
+            is_bounded
+            and is_anchored
+            and "\n" not in _WHOLE.sub("", old.spelling)
+            and _is_like(old.spelling, word)
+        ):
             # Among several it goes by its label or its line, so a new user gets none of one who has left.
             is_in_line = (other.count("\n", 0, old.start), other.count("\n")) == (line, word.text.count("\n"))
             if is_alone or left >= label.end() or is_in_line:

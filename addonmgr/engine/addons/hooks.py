@@ -49,7 +49,7 @@ class HookRunner:
             seen[ref] += 1
             if (passed := self.release.passed).count(ref) >= seen[ref]:
                 continue
-            self._await_earlier(ref)
+            self.await_earlier(ref)
             if failure := self._run(ref, hook, may_retry):
                 # The next try makes the accounts and the like again, but runs no Job twice.
                 self._save(
@@ -91,7 +91,7 @@ class HookRunner:
             self.store.state.update(change)
             self.release = changed
 
-    def _await_earlier(self, next_hook: Ref) -> None:
+    def await_earlier(self, next_hook: Ref | None = None) -> None:
         """No hook starts beside one that was given up, which may be in the middle of a migration."""
         attempt = self.release.attempt
         is_resumed = attempt and attempt.hook == next_hook

@@ -81,6 +81,9 @@ class Renderer:
             return not is_known or lengths.get(word, len(word)) in (0, length)
 
         kept = samples.generated.upgraded(old | live, was_as_long)
+        # A password is not given up while chance could be the cause.
+        while kept.lost and not kept.at_odds and samples.take_another():
+            kept = samples.generated.upgraded(old | live, was_as_long)
         self._tell(kept)
         text = self._with_first_secrets(samples.rewritten(kept.change))
         # What a chart looks up is the same in each rendering, and was generated all the same.

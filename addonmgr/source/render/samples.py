@@ -23,6 +23,7 @@ _SALTS = re.compile(
 """A template that hashes several things together, at once or through a variable."""
 _DIGEST = re.compile(r"(?i)(?!\d+$|([2-7][0-9a-f])+$)[0-9a-f]{8,}")
 """Neither a number, nor the hexadecimal of a text."""
+_RANDOM_INT = re.compile(rb"\brandInt\b")
 _ENCRYPTS = re.compile(rb"\bencryptAES\b")
 _CIPHERTEXT = re.compile(r"[A-Za-z0-9+/]{43,}")
 _AES_BLOCK = 16
@@ -41,13 +42,22 @@ class Samples:
         self.text = b"".join(piece.text for piece in self._samples[0])
         self.owners: dict[tuple[int, int], str] = {}
         """Of the objects that differ, by their piece and their place in it."""
-        words = self._compare()
-        while len(self._samples) < _MOST and any(
-            word.is_unsure for place, each in words.items() if place.is_secret for word in each
-        ):
-            self._samples.append(split(render()))
-            words = self._compare()
-        self.generated = Generated(words, self._may_be_computed())
+        self._render, self._is_computed = render, self._may_be_computed()
+        self.generated = Generated(self._compare(), self._is_computed)
+        while self._is_unsure() and self.take_another():
+            pass
+
+    def _is_unsure(self) -> bool:
+        return any(
+            word.is_unsure for place, each in self.generated.words.items() if place.is_secret for word in each
+        )
+
+    def take_another(self) -> bool:
+        """False if there are enough."""
+        if is_taken := len(self._samples) < _MOST:
+            self._samples.append(split(self._render()))
+            self.generated = Generated(self._compare(), self._is_computed)
+        return is_taken
 
     def _compare(self) -> dict[Place, list[Word]]:
         words: dict[Place, list[Word]] = {}
@@ -66,8 +76,11 @@ class Samples:
                     mine, *(e for e in theirs if len(e) == len(mine)), strict=True
                 ):
                     if found := list(differing([text, *(each for _, each in row)])):
-                        words[place] = found
+                        words[place] = [e._replace(varies=True) if self._is_int(e) else e for e in found]
         return words
+
+    def _is_int(self, word: Word) -> bool:
+        return word.spelling.isdigit() and self._chart.mentions(_RANDOM_INT)
 
     def _may_be_computed(self) -> Callable[[str], bool]:
         salts, encrypts = self._chart.mentions(_SALTS), self._chart.mentions(_ENCRYPTS)

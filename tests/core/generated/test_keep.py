@@ -92,7 +92,11 @@ def test_a_password_stays_and_the_users_words_change(template, alphabet):
         new, kept = upgrade(
             make(old, before), lambda d, n=length, own=after: make(word(d, n, alphabet), own), seed
         )
-        assert new == make(old, after) and not kept.lost, seed
+        if (template, alphabet) == ("glued", "ascii"):
+            # Nothing shows where the old one began, so the loss is told.
+            assert kept.lost or new == make(old, after), seed
+        else:
+            assert new == make(old, after) and not kept.lost, seed
 
 
 def test_each_user_keeps_their_own_and_a_new_one_gets_none_of_those():
@@ -117,6 +121,22 @@ def test_a_key_is_renewed_only_with_its_own_certificate(is_certified):
     old = render(random.Random(0))
     new, _ = upgrade(old, render)
     assert (new[0] != old[0], new[1] != old[1]) == (is_certified, True)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("pw: {0}\n", 'pw: "{0}"\n'),
+        ("db=pg://app:{0}@h/\nmq=amqp://mq:{1}@h/\n", "db=pg://web:{0}@h/\nmq=amqp://mq:{1}@h/\n"),
+        ("a:\n  pw: {0}\nb:\n  pw: {1}\n", "x: 1\na:\n  pw: {0}\nb:\n  pw: {1}\n"),
+    ],
+)
+def test_the_text_around_passwords_may_change(before, after):
+    old = "A" * 20, "B" * 20
+    new, _ = upgrade(
+        [secret(file=before.format(*old))], lambda d: [secret(file=after.format(word(d), word(d)))]
+    )
+    assert new == [secret(file=after.format(*old))]
 
 
 def test_the_order_of_a_maps_keys_is_not_generated():
