@@ -60,6 +60,9 @@ class Removal:
 
     def run(self, planned: Report) -> Report:
         """Only the CRDs and Namespaces that were planned go."""
+        if busy := self._await_hooks():
+            message = f"its hook {some(busy)} has not finished; run this again later, or with --no-hooks"
+            return replace(planned, outcomes=[], problems=[Problem(self._name, 0, message)])
         # The leader stops repairing first, or it would undo the work of a hook.
         assert self.settings.request
         request = replace(self.settings.request, planned_on=planned.before.addon(self._name).target)
@@ -86,6 +89,25 @@ class Removal:
         done += [each._replace(state=State.GONE, before=None) for each in gone]
         acted = {each.ref for each in done}
         return replace(report, outcomes=[*done, *(e for e in report.outcomes if e.ref not in acted)])
+
+    def _await_hooks(self) -> list[str]:
+        """One that is at work may need its account and its Secrets. Returns those that still are."""
+        deadline, releases = self._threads.now() + self.timeout, self._store.state.state.releases
+        for _, chart in self._charts if self._runs_hooks else ():
+            if (release := releases.get(chart.release)) and release.key and (refs := given_up(release)):
+                runner = HookRunner(
+                    self._store,
+                    chart.release,
+                    release,
+                    lambda: self._threads.now() < deadline,
+                    lambda _: None,
+                    1,
+                )
+                try:
+                    runner.await_earlier()
+                except Fenced:
+                    return list(map(str, refs))
+        return []
 
     def _load(self) -> None:
         self._store.load(afresh=True, creates=False, has_lease=False)
@@ -117,23 +139,15 @@ class Removal:
         deadline = self._threads.now() + self.timeout
         for value, chart in self._charts if self._runs_hooks else ():
             release = self._begun(value, chart)
+            if release.events[:1] != (event,):
+                continue
             runner = HookRunner(
                 self._store, chart.release, release, lambda: self._threads.now() < deadline, told.append, 1
             )
             try:
-                if release.earlier:
-                    # Its account and its Secrets must not be pruned under it.
-                    runner.await_earlier()
-                if release.events[:1] != (event,):
-                    continue
                 runner.run(self._due(value, chart, event), may_retry=True)
             except Fenced:
-                what = (
-                    f"its hook {some([str(e) for e in runner.release.earlier])} has"
-                    if runner.release.earlier
-                    else f"its {event} hooks have"
-                )
-                raise KubeError(f"{what} not finished; run this again to go on") from None
+                raise KubeError(f"its {event} hooks have not finished; run this again to go on") from None
             if attempt := runner.release.attempt:
                 raise KubeError(
                     f"the {event} hook {attempt.hook} failed: {attempt.failure}; "
