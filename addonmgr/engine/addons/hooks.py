@@ -61,7 +61,7 @@ class HookRunner:
                 return
             self._save(ref, passed=(*passed, ref), attempt=None)
         # Only now, since a later Job may need an earlier ServiceAccount.
-        self._delete("hook-succeeded", due, seen)
+        self._delete("hook-succeeded", due[::-1], seen)
         self._save(events=self.release.events[1:], passed=(), attempt=None)
 
     @cached_property
@@ -196,8 +196,8 @@ class HookRunner:
         return wait_for(self.store.client, resource, obj, is_enough, self._check, self.span)
 
     def _delete(self, policy: str, due: Sequence[tuple[Ref, Hook]], among: Collection[Ref]) -> None:
-        """Those that have this policy, the last first, if this rendering made them."""
-        for ref, hook in reversed(due):
+        """Those that have this policy, if this rendering made them."""
+        for ref, hook in due:
             resource = self._served.exactly(ref.group_kind, hook.manifest.api_version)
             if resource and ref in among and policy in hook.delete_policies:
                 obj = self.store.client.find(path := resource.path(ref.namespace, ref.name))
