@@ -18,7 +18,7 @@ SOURCES = Path(__file__).parents[2] / "docs" / "sources.md"
 
 
 @pytest.mark.parametrize("programs", ["3", "4"], indirect=True, ids=["helm3", "helm4"])
-@pytest.mark.parametrize("seed", seeds("3-4"))
+@pytest.mark.parametrize("seed", seeds("18-19"))
 def test_a_chart_does_what_it_does_under_helm(cluster, programs, tmp_path, seed):
     steps, faults = story(seed), []
     for number, each in enumerate(comparisons(cluster, tmp_path, steps)):

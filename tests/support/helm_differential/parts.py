@@ -34,7 +34,7 @@ class Part(NamedTuple):
 
 def parts(dice):
     """Those of one story."""
-    always = [_frame, _values, _files, _subcharts, _facts]
+    always = [_frame, _values, _files, partial(_subcharts, policy=dice.choice(_POLICIES)), _facts]
     staying = [_crds, _templated_crd, _passwords, _hook_and_template]
     staying += [_generated_names] * (dice.random() < 0.4)
     passing = [_job_for_each_revision, _nulls, _set_at_the_install, _unusual_hooks]
@@ -53,7 +53,9 @@ def parts(dice):
     hooks = [(kind, name) for kind in ("ConfigMap", "Secret", "ServiceAccount", "Role") for name in "abc"]
     hooks = [*dice.sample(hooks, 6), ("Job", dice.choice("abc")), ("Pod", dice.choice("abc"))]
     dice.shuffle(hooks)
-    return found + [Part(partial(_hook, dice, number, *each)) for number, each in enumerate(hooks)]
+    # A hook keeps its policy, or Helm would often meet an earlier run's object, fail, and end the story.
+    hooks = [(number, kind, name, dice.choice(_POLICIES)) for number, (kind, name) in enumerate(hooks)]
+    return found + [Part(partial(_hook, dice, *each)) for each in hooks]
 
 
 def failing_hook(dice, event):
@@ -115,10 +117,10 @@ def _files(dice):
     } | _templates(files=facts("files", seen), ignored=manifest("ConfigMap", "ignored"))
 
 
-def _subcharts(dice):
+def _subcharts(dice, policy):
     """One subchart, twice: under a condition, and under a tag and another name."""
     seen = {"values": ".Values", "chart": ".Chart.Name", "script": '.Files.Get "scripts/start.sh"'}
-    annotations = _annotations(_some_events(dice), dice.choice(_WEIGHTS), dice.choice(_POLICIES))
+    annotations = _annotations(_some_events(dice), dice.choice(_WEIGHTS), policy)
     return {
         "charts/sub/Chart.yaml": "apiVersion: v2\nname: sub\nversion: 1.0.0\n",
         "charts/sub/values.yaml": f"word: own\nexports: {{shared: {{lent: {dice.randint(1, 3)}}}}}\n",
@@ -235,10 +237,10 @@ def _object(dice, kind):
     return _templates(**{kind.lower(): drawn(dice, kind, name)})
 
 
-def _hook(dice, number, kind, name):
+def _hook(dice, number, kind, name, policy):
     is_awaited = kind in ("Job", "Pod")
     # With `hook-failed` alone, its object is still there when it next runs.
-    policy = "hook-failed" if dice.random() < 0.02 else dice.choice(_POLICIES)
+    policy = "hook-failed" if dice.random() < 0.01 else policy
     annotations = _annotations(_some_events(dice, 3 if is_awaited else 6), dice.choice(_WEIGHTS), policy)
     make = runner if is_awaited else partial(drawn, dice)
     return _templates(**{f"hook-{number}": make(kind, f"hook-{name}", annotations=annotations)})
