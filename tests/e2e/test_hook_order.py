@@ -119,6 +119,18 @@ def test_a_migration_at_work_outlasts_its_folder(site):
     assert "still at work" in site.sync("--timeout", "3s", code=1).text and not site.get("ConfigMap", "setup")
 
 
+def test_another_version_over_a_claim_that_has_stayed_says_that_no_migration_runs(site):
+    spec = "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}"
+    claim = manifest("data", spec, "PersistentVolumeClaim")
+    install(site, {"a.yaml": WORD, "b.yaml": claim, "c.yaml": hook("migrate", "pre-upgrade")})
+    site.sync()
+    (site.path / "app").rename(away := site.path.with_name("away"))
+    site.sync("--allow-empty")
+    away.rename(site.path / "app")
+    site.write("app/chart/Chart.yaml", NEXT)
+    assert "its upgrade hooks do not run" in site.sync().text and site.data()
+
+
 def test_remove_prunes_nothing_under_a_migration(site):
     install(site, {"main.yaml": WORD, "hook.yaml": MIGRATE})
     site.sync()

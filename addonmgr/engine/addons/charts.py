@@ -8,11 +8,10 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
-from addonmgr.core.addon.releases import INSTALL, NOTHING, UPGRADE
+from addonmgr.core.addon.releases import INSTALL, NOTHING
 from addonmgr.core.addon.state import SetState
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.model import Json, Mode, Policy, Ref, Rendering, SourceFile, release_id
-from addonmgr.core.object.live import summarise
+from addonmgr.core.model import Mode, Policy, Ref, Rendering, SourceFile, release_id
 from addonmgr.core.object.order import is_foundation
 from addonmgr.core.object.record import Record
 from addonmgr.engine.addons import takeover
@@ -55,8 +54,6 @@ class ChartJob:
         """Why its objects are not known."""
         self.has_helm_record = False
         self.found = NOTHING
-        self.former_key = ""
-        """The render key under which an earlier addonmgr stored the rendering that this uses."""
         self.is_wanted = True
         self.matches: Matches = {
             rule: before.matches.get(rule) if before else None for rule in file.open_rules
@@ -136,7 +133,7 @@ class ChartJob:
             return self._start(partial(self.file.failed, Failed(refusal)))
         if block := gate(self):
             return None if result and result.failure else block
-        task = self._task(past, stored, self.unmarked(past.state) if marks else [])
+        task = self._task(past, stored, unserved, self.unmarked(past.state) if marks else [])
         self._unserved |= unserved
         return self._start(task)
 
@@ -149,7 +146,9 @@ class ChartJob:
             return "--regenerate can change no object under EnsureExists; make the addon Reconcile first"
         return ""
 
-    def _task(self, past: Past, stored: Rendering | None, unmarked: list[Ref]) -> RenderTask:
+    def _task(
+        self, past: Past, stored: Rendering | None, unserved: set[tuple[str, str]], unmarked: list[Ref]
+    ) -> RenderTask:
         release, newest, number = past.state.releases.get(self.release), past.newest(), 0
         if release and (release.applied or (INSTALL[0] not in ",".join(release.events) and self._exists())):
             number = max(release.number, newest.number if newest else 0, 1)
@@ -158,17 +157,18 @@ class ChartJob:
         return RenderTask(
             self.file,
             self._store,
-            lambda: self.is_wanted,
-            not self.needs_crds,
-            number,
-            number == 1 and not all(each.uid for each in self._records()),
-            newest.regenerated if newest else 0,
-            past.with_values(),
-            past.has_run,
-            past.own_kinds(self.file.chart.release),
-            unmarked,
-            Renewal.REGENERATE if must_regenerate else self._renewal,
-            stored,
+            is_wanted=lambda: self.is_wanted,
+            is_first=not self.needs_crds,
+            last_number=number,
+            is_unfinished=number == 1 and not all(each.uid for each in self._records()),
+            regenerated=newest.regenerated if newest else 0,
+            earlier=past.with_values(),
+            has_run=past.has_run,
+            own_kinds=past.own_kinds(self.file.chart.release),
+            unmarked=unmarked,
+            renewal=Renewal.REGENERATE if must_regenerate else self._renewal,
+            stored=stored,
+            unserved=self._unserved | unserved,
         )
 
     def _records(self) -> Iterator[Record]:
@@ -193,67 +193,31 @@ class ChartJob:
 
     def _run(self) -> Rendered:
         """On a worker thread."""
-        assert self._next
-        client, chart = self._client, self.file.chart
+        task, client, chart = self._next, self._client, self.file.chart
+        assert task
         release = self._store.state.state.releases.get(self.release)
         may_be_helms = not release or release.taken_over
         records = helm_release.records(client, chart.namespace, chart.release) if may_be_helms else []
         self.has_helm_record = bool(records)
         self.found = NOTHING if release else takeover.by_helm(client, records, chart.version)
         try:
-            result = self._render(self._next, records) if isinstance(self._next, RenderTask) else self._next()
+            result = task.run(records, self.found) if isinstance(task, RenderTask) else task()
+            if not release and result.file.hooks:
+                self.found = takeover.with_live_objects(self.found, self._store, result.file)
+        except Failed as failure:
+            return self.file.failed(failure)
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as bug:
             # The text is left out, as it may quote a Secret.
-            failure = Failed(f"addonmgr has a bug ({type(bug).__name__}) with this chart; please report it")
-            return self.file.failed(failure)
-        if release or not result.file.hooks:
-            return result
-        live = takeover.live_objects(client, result.file)
-        for manifest, obj in live:
-            if why := takeover.why_not(client, manifest, summarise(obj), self._store.documents.set_name):
-                # The object would be refused too, but only after the hooks had run.
-                return self.file.failed(Failed(f"{manifest.kind} {manifest.name}: {why}", retry=True))
-        if any(takeover.is_another_version(*each) for each in live):
-            self.found = self.found._replace(is_other_version=True)
-        elif self._skips_a_migration(result):
-            return result.noting(
-                "objects of another version of its chart have stayed, and this is a new install, "
-                "so its upgrade hooks do not run; check whether their data needs a migration"
-            )
-        return result
-
-    def _skips_a_migration(self, result: Rendered) -> bool:
-        task, has_hooks = self._next, any(not hook.events.isdisjoint(UPGRADE) for hook in result.file.hooks)
-        versions = {each.versions for each in task.earlier[:1]} if isinstance(task, RenderTask) else set()
-        return has_hooks and bool(versions - {"", self.file.chart.versions}) and self._exists()
-
-    def _render(self, task: RenderTask, records: list[Json]) -> Rendered:
-        if not (task.stored or task.renewal) and (former := self._under_former_key(task)):
-            return self.file.unpack(former)
-        result, stored = task.run(records, self.found), task.stored
-        if not stored:
-            return result or self.file.failed(Failed("it is no longer needed"))
-        if task.renewal and not result:
-            return self.file.unpack(stored).noting("its chart generates no value, so nothing is regenerated")
-        has = {(each.api_version, each.kind) for each in result.file.declared} if result else set()
-        if result and (
-            task.renewal or (result.rendering and not result.file.unknown and self._unserved - has)
+            message = f"addonmgr has a bug ({type(bug).__name__}) with this chart; please report it"
+            return self.file.failed(Failed(message))
+        earlier = task.earlier if isinstance(task, RenderTask) and not release else ()
+        if (
+            earlier
+            and self._exists()
+            and takeover.skips_a_migration(self.found, result.file, earlier[0], chart.versions)
         ):
-            return result
-        # Rendering again has not helped, so the objects go on failing with the server's reason.
-        failure = result and result.failure
-        notes = [f"it uses an API that is not served, and cannot be rendered again: {failure}"] * bool(
-            failure
-        )
-        return self.file.unpack(stored).noting(*notes)._replace(failure=failure or None)
-
-    def _under_former_key(self, task: RenderTask) -> Rendering | None:
-        """Renderings with no Kubernetes version are from when the files that Helm ignores counted."""
-        old = {each.key: each for each in task.earlier if not each.kubernetes}
-        if not (former := old.get(self.file.chart.former_inputs()) if old else None):
-            return None
-        self.former_key = former.key
-        return former._replace(key=self.file.inputs)
+            return result.noting(takeover.SKIPS_A_MIGRATION)
+        return result
 
     def _take(self, result: Rendered) -> None:
         if isinstance(task := self._next, RenderTask):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -16,6 +16,7 @@ from addonmgr.kube.client import METADATA_LIST
 from addonmgr.kube.discovery import Served, discover
 from addonmgr.kube.helm_marks import ensure_marks
 from addonmgr.kube.resource import SECRETS
+from addonmgr.source.interface import Failed
 from addonmgr.source.render.renderings import AT_ONCE
 from addonmgr.store.store import Store
 
@@ -44,9 +45,31 @@ class RenderTask:
     unmarked: Collection[Ref]
     renewal: Renewal | None
     stored: Rendering | None
-    """For the same inputs. With no renewal asked for, it uses an API that is not served."""
+    """For the same inputs."""
+    unserved: Set[tuple[str, str]]
+    """The API versions and kinds for whose sake the stored one is to be replaced."""
 
-    def run(self, helm_records: Sequence[Json], found: Found) -> Rendered | None:
+    def run(self, helm_records: Sequence[Json], found: Found) -> Rendered:
+        file, stored = self.file, self.stored
+        # Renderings with no Kubernetes version are from when the files that Helm ignores were inputs.
+        old = {each.key: each for each in self.earlier if not (each.kubernetes or stored or self.renewal)}
+        if old and (former := old.get(file.chart.former_inputs())):
+            return file.unpack(former._replace(key=file.inputs))._replace(former_key=former.key)
+        result = self._render(helm_records, found)
+        if not stored:
+            return result or file.failed(Failed("it is no longer needed"))
+        if not result:
+            return file.unpack(stored).noting("its chart generates no value, so nothing is regenerated")
+        has = {(each.api_version, each.kind) for each in result.file.declared}
+        if self.renewal or (result.rendering and not result.file.unknown and self.unserved - has):
+            return result
+        # Rendering again has not helped, so the objects go on failing with the server's reason.
+        if not result.failure:
+            return file.unpack(stored)
+        note = f"it uses an API that is not served, and cannot be rendered again: {result.failure}"
+        return file.unpack(stored).noting(note)._replace(failure=result.failure)
+
+    def _render(self, helm_records: Sequence[Json], found: Found) -> Rendered | None:
         """None if there is nothing new."""
         from addonmgr.source.render.helm import Cluster
         from addonmgr.source.render.release import Occasion

@@ -5,16 +5,22 @@ from contextlib import suppress
 
 from addonmgr.core.addon.gate import is_workload
 from addonmgr.core.addon.hooks import AWAITED
-from addonmgr.core.addon.releases import INSTALL, Found
+from addonmgr.core.addon.releases import INSTALL, UPGRADE, Found
 from addonmgr.core.addon.version import container_images
-from addonmgr.core.model import SETTINGS_FILE, Json, Manifest, Ref, SourceFile
-from addonmgr.core.object.live import Live
+from addonmgr.core.model import SETTINGS_FILE, Json, Manifest, Ref, Rendering, SourceFile
+from addonmgr.core.object.live import Live, summarise
 from addonmgr.core.object.order import is_foundation
 from addonmgr.kube import helm_release
 from addonmgr.kube.client import Client
 from addonmgr.kube.discovery import discover
 from addonmgr.kube.errors import Refused
+from addonmgr.source.interface import Failed
+from addonmgr.store.store import Store
 
+SKIPS_A_MIGRATION = (
+    "objects of another version of its chart have stayed, and this is a new install, "
+    "so its upgrade hooks do not run; check whether their data needs a migration"
+)
 _VERSION_LABELS = ("helm.sh/chart", "app.kubernetes.io/version")
 _MOST_LOOKS = 20
 
@@ -40,7 +46,23 @@ def by_helm(client: Client, records: Sequence[Json], version: str) -> Found:
     return Found(INSTALL[has_begun:], is_installed, earlier)
 
 
-def live_objects(client: Client, file: SourceFile) -> list[tuple[Manifest, Json]]:
+def with_live_objects(found: Found, store: Store, file: SourceFile) -> Found:
+    """Raises Failed if they are another Helm release's. Each would be refused, but only after the hooks."""
+    live = _live_objects(store.client, file)
+    for manifest, obj in live:
+        if why := why_not(store.client, manifest, summarise(obj), store.documents.set_name):
+            raise Failed(f"{manifest.kind} {manifest.name}: {why}", retry=True)
+    is_other_version = found.is_other_version or any(_is_another_version(*each) for each in live)
+    return found._replace(is_other_version=is_other_version)
+
+
+def skips_a_migration(found: Found, file: SourceFile, earlier: Rendering, versions: str) -> bool:
+    """For a chart that was removed, and of which something has stayed, such as a claim."""
+    has_hooks = any(not hook.events.isdisjoint(UPGRADE) for hook in file.hooks)
+    return has_hooks and not found.is_other_version and earlier.versions not in ("", versions)
+
+
+def _live_objects(client: Client, file: SourceFile) -> list[tuple[Manifest, Json]]:
     """Those of a chart's workloads that exist, or of its other objects if it has none."""
     served, found = discover(client), []
     own = [each for each in file.manifests if each.digest and not is_foundation(each.group_kind)]
@@ -52,7 +74,7 @@ def live_objects(client: Client, file: SourceFile) -> list[tuple[Manifest, Json]
     return found
 
 
-def is_another_version(manifest: Manifest, live: Json) -> bool:
+def _is_another_version(manifest: Manifest, live: Json) -> bool:
     """An image goes by the last part of its name, which a mirror leaves alone."""
     bodies = manifest.body(), live
     ours, theirs = ({each.rpartition("/")[2] for each in container_images(body)} for body in bodies)

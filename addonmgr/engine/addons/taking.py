@@ -136,7 +136,7 @@ class Taking:
     def _with_releases(self, state: SetState, addon: Addon) -> SetState:
         for chart in addon.charts:
             old, job = state.releases.get(chart.release), self.directory.charts.get(chart.file)
-            if old and job and old.key and old.key == job.former_key:
+            if old and old.key and job and job.result and old.key == job.result.former_key:
                 old = old._replace(
                     key=chart.key, applied=chart.key if old.applied == old.key else old.applied
                 )

@@ -28,6 +28,8 @@ class Rendered(NamedTuple):
     failure: Failed | None = None
     crds: SourceFile | None = None
     """What has to be applied before it can be rendered properly."""
+    former_key: str = ""
+    """The render key under which an earlier addonmgr stored this rendering."""
 
     def noting(self, *messages: str) -> "Rendered":
         path = f"{self.file.covers}/{SETTINGS_FILE}".removeprefix("/")
