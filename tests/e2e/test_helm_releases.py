@@ -35,7 +35,8 @@ def test_the_release_is_named_though_its_hook_is_in_the_way(site):
     hook = manifest("hook", "  annotations: {helm.sh/hook: pre-install}")
     helm(site, "install", "web", put_chart(site, {"a.yaml": WORD, "hook.yaml": hook}))
     for _ in range(2):
-        assert "`releaseName: web`" in site.sync(code=1).objects["settings"]["message"]
+        (problem,) = site.sync(code=1).json["problems"]
+        assert "`releaseName: web`" in problem["message"]
     put_chart(site, {}, release="web")
     assert site.sync().actions == {"settings": "adopted"}
 
