@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from addonmgr.kube.client import Client
 
 _EXAMPLES = """\b
-Exit codes: 0 no changes; 1 changes; 2 an error, or pruning would be held.
+Exit codes: 0 no changes; 1 changes, or hooks to run; 2 an error, or pruning would be held.
 
 \b
 Examples:
@@ -72,8 +72,7 @@ def diff(addon: str | None, output: str, stat: bool, full: bool, refresh: bool, 
             "pruning; `addonmgr diff --authoritative` shows these files once rolled out",
             stderr=True,
         )
-    has_changes = any(outcome.action for outcome in report.outcomes)
-    sys.exit(2 if report.has_errors or report.hold else int(has_changes))
+    sys.exit(2 if report.has_errors or report.hold else int(report.has_changes))
 
 
 def _once_rolled_out(settings: "Settings", client: "Client", report: "Report") -> "Report":

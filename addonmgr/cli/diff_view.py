@@ -82,5 +82,4 @@ def with_diffs(result: Json, report: Report) -> Json:
 
 def show_json(server: str, settings: Settings, report: Report) -> None:
     result = with_diffs(document(server, settings, report, report.outcomes), report)
-    changed = any(outcome.action for outcome in report.outcomes)
-    print_json({"changed": changed, "leftOut": len(left_out(report))} | result)
+    print_json({"changed": report.has_changes, "leftOut": len(left_out(report))} | result)

@@ -1,5 +1,6 @@
 """When a chart's hooks run, what waits for them, and what they wait for."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -105,18 +106,46 @@ def test_a_migration_of_another_name_waits_for_the_one_at_work(site):
     eventually(lambda: site.data() == {"word": "three"})
 
 
-def test_a_migration_at_work_outlasts_its_folder(site):
+def test_a_migration_that_starts_after_its_folder_went_holds_up_the_next_install(site):
     install(site, {"main.yaml": WORD, "hook.yaml": MIGRATE, "setup.yaml": hook("setup", "pre-install")})
     site.write("other.yaml", manifest("other"))
     site.sync()
     set_word(site, "two")
     site.sync("--timeout", "2s", code=1)
-    set_status(site, pod_of(site, "migrate-two"), phase="Running")
     site.delete("ConfigMap", "setup")
     (site.path / "app").rename(away := site.path.with_name("away"))
-    site.sync()
+    assert site.sync().actions == {"settings": "pruned"}
+    set_status(site, pod_of(site, "migrate-two"), phase="Running")
     away.rename(site.path / "app")
     assert "still at work" in site.sync("--timeout", "3s", code=1).text and not site.get("ConfigMap", "setup")
+
+
+def test_a_folder_that_comes_back_during_its_migration_goes_on_with_the_upgrade(site):
+    install(site, {"main.yaml": WORD, "hook.yaml": MIGRATE, "setup.yaml": hook("setup", "pre-install")})
+    site.sync()
+    set_word(site, "two")
+    site.sync("--timeout", "2s", code=1)
+    set_status(site, pod := pod_of(site, "migrate-two"), phase="Running")
+    (site.path / "app").rename(away := site.path.with_name("away"))
+    assert not site.sync("--allow-empty").actions
+    away.rename(site.path / "app")
+    set_status(site, pod, phase="Succeeded")
+    assert site.sync().actions == {"settings": "updated"}
+
+
+@pytest.mark.parametrize("event", ["pre-upgrade", "post-upgrade"])
+def test_a_deleted_folder_is_pruned_once_its_migration_has_ended(site, event):
+    install(site, {"main.yaml": WORD, "hook.yaml": hook("migrate", event, kind="Job")})
+    site.write("other.yaml", manifest("other"))
+    daemon = site.daemon()
+    eventually(site.data)
+    set_word(site, "two")
+    set_status(site, pod := pod_of(site, "migrate"), phase="Running")
+    shutil.rmtree(site.path / "app")
+    daemon.wait_for("kept", "migrate", "still at work")
+    assert "still at work" in site.sync().text and site.data()
+    set_status(site, pod, phase="Succeeded")
+    eventually(lambda: not site.data())
 
 
 def test_another_version_over_a_claim_that_has_stayed_says_that_no_migration_runs(site):

@@ -106,10 +106,21 @@ def test_values_that_are_taken_back_after_a_failed_hook_generate_nothing_anew(si
     install(site, {"login.yaml": password, "main.yaml": WORD, "hook.yaml": hook("Not_A_Name", "pre-upgrade")})
     site.sync()
     set_word(site, "two")
-    assert "would run too: ConfigMap Not_A_Name (pre-upgrade)" in site.command("diff", code=1).text
+    assert "would run: ConfigMap Not_A_Name (pre-upgrade)" in site.command("diff", code=1).text
     assert "pre-upgrade hook failed" in site.sync(code=1).text
     site.settings("app", helm={"chart": "chart"})
     assert site.sync().actions == {}
+
+
+def test_a_hook_is_a_change_for_diff_though_no_object_changes(site):
+    install(site, {"main.yaml": manifest("settings"), "hook.yaml": hook("migrate", "pre-upgrade")})
+    site.write("other.yaml", manifest("other"))
+    site.sync()
+    set_word(site, "two")
+    assert site.command("diff", "-o", "json", code=1).json["changed"]
+    site.command("diff", "other.yaml")
+    assert site.sync().actions == {"migrate": "created"}
+    site.command("diff")
 
 
 def test_a_hook_that_hangs_is_named_and_is_not_started_again(site):

@@ -46,13 +46,14 @@ class Unapplied(NamedTuple):
 
 
 class Uninstalled(NamedTuple):
-    """A chart that has delete hooks, and that no addon runs any more."""
+    """A chart that no addon runs any more, and that has delete hooks or a hook that may be at work."""
 
     release: str
     is_whole_addon: bool
     """Its addon has gone with it, so its hooks may be meant for any object of that."""
     pre_delete: tuple[str, ...]
     post_delete: tuple[str, ...]
+    unfinished: tuple[Ref, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class Candidate(NamedTuple):
 
     @property
     def charts(self) -> list[Uninstalled]:
-        """Those whose delete hooks may be meant for it."""
+        """Those whose hooks may be meant for it, or may need it."""
         release = release_id(*self.live.helm_release) if self.live.helm_release else ""
         charts = () if self.addon == self.around.removing else self.around.uninstalled.get(self.addon, ())
         own = [each for each in charts if each.release == release]

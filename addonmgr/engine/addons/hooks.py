@@ -18,6 +18,7 @@ from addonmgr.core.model import JOB, MODE_LABEL, Hook, Json, Ref
 from addonmgr.core.object import fields
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.redact import scrub
+from addonmgr.kube.client import Client
 from addonmgr.kube.discovery import Served, discover
 from addonmgr.kube.errors import Fenced, KubeError, Refused
 from addonmgr.kube.namespaces import in_namespace
@@ -168,15 +169,7 @@ class HookRunner:
 
     def _let_finish(self, resource: Resource, ref: Ref, obj: Json) -> Json:
         why = "this earlier hook is still at work, so the next waits; to stop it, delete it"
-        return self._wait(
-            resource, obj, why, lambda seen: not hooks.is_at_work(ref, seen, self._pods(ref, seen))
-        )
-
-    def _pods(self, ref: Ref, job: Json) -> list[Json]:
-        if ref.group_kind != JOB or hooks.result(ref, job) is not None:
-            return []
-        query = {"labelSelector": f"batch.kubernetes.io/controller-uid={job['metadata']['uid']}"}
-        return list(self.store.client.items(PODS.path(ref.namespace), query))
+        return self._wait(resource, obj, why, lambda seen: not is_at_work(self.store.client, ref, seen))
 
     def _clear_away(self, resource: Resource, ref: Ref, old: Json) -> None:
         client, path, uid = self.store.client, resource.path(ref.namespace, ref.name), old["metadata"]["uid"]
@@ -187,7 +180,7 @@ class HookRunner:
         if (left := client.find(path)) and left["metadata"]["uid"] == uid:
             self._wait(resource, left, why, lambda _: False)
         # One may have started in the last moment.
-        for pod in self._pods(ref, last):
+        for pod in _pods(client, ref, last):
             self._wait(PODS, pod, why, lambda seen: not hooks.is_at_work(PODS.ref_of(seen), seen))
 
     def _wait(self, resource: Resource, obj: Json, why: str, is_enough: Callable[[Json], bool]) -> Json:
@@ -205,6 +198,17 @@ class HookRunner:
                 if obj and is_ours and hooks.may_delete(ref, obj):
                     with suppress(Refused):
                         self.store.client.delete(path, obj["metadata"]["uid"])
+
+
+def is_at_work(client: Client, ref: Ref, obj: Json) -> bool:
+    return hooks.is_at_work(ref, obj, _pods(client, ref, obj))
+
+
+def _pods(client: Client, ref: Ref, job: Json) -> list[Json]:
+    if ref.group_kind != JOB or hooks.result(ref, job) is not None:
+        return []
+    query = {"labelSelector": f"batch.kubernetes.io/controller-uid={job['metadata']['uid']}"}
+    return list(client.items(PODS.path(ref.namespace), query))
 
 
 def _progress(release: Release) -> tuple[object, ...]:

@@ -107,7 +107,7 @@ class Rollouts:
         self._verification.vouch_for(names)
         self._seen = None
 
-    def problems(self) -> Iterator[Problem]:
+    def previewed_hooks(self) -> Iterator[tuple[Addon, Rendering, list[str]]]:
         """A preview runs no hook, so `diff` names them."""
         for addon, chart, release in (
             self._running.releases() if self._settings.purpose is Purpose.DIFF else ()
@@ -118,7 +118,11 @@ class Rollouts:
             if not chart.policy.paused and (
                 hooks := [f"{ref.kind} {ref.name} ({event})" for ref, event in due]
             ):
-                yield Problem(chart.file, 0, f"these hooks would run too: {some(hooks, 10)}", error=False)
+                yield addon, chart, hooks
+
+    def problems(self) -> Iterator[Problem]:
+        for _, chart, hooks in self.previewed_hooks():
+            yield Problem(chart.file, 0, f"these hooks would run: {some(hooks, 10)}", error=False)
 
     def step(self, now: float, leaving: Callable[[str], Iterator[Ref]], undecided: set[str]) -> None:
         """`leaving` gives the objects that an addon has on record and no longer wants."""

@@ -7,6 +7,7 @@ from addonmgr.core.addon.commands import pause_words
 from addonmgr.core.addon.gate import sort_out
 from addonmgr.core.addon.hooks import RUN
 from addonmgr.core.addon.regenerated import with_new_values
+from addonmgr.core.addon.releases import given_up
 from addonmgr.core.addon.rollback import renamed
 from addonmgr.core.addon.state import Release, SetState, Verb, fingerprint
 from addonmgr.core.addon.value import Addon
@@ -175,11 +176,10 @@ class Running:
         running = {chart.release for addon in self._with_charts for chart in addon.charts}
         found: dict[str, list[Uninstalled]] = {}
         for id_, release in self.state.releases.items():
-            if (release.pre_delete or release.post_delete) and id_ not in running:
+            hooks = release.pre_delete, release.post_delete, given_up(release)
+            if any(hooks) and id_ not in running:
                 name = self.state.name_now(release.addon)
-                chart = Uninstalled(
-                    id_, not self.state.addon(name).target, release.pre_delete, release.post_delete
-                )
+                chart = Uninstalled(id_, not self.state.addon(name).target, *hooks)
                 found[name] = [*found.get(name, ()), chart]
         return found
 

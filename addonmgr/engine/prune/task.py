@@ -11,6 +11,7 @@ from addonmgr.core.object.record import Record
 from addonmgr.core.object.redact import hide_values, scrub
 from addonmgr.core.prune.rules import SERVICE, Candidate, Keep, occupied_by, reason_to_keep
 from addonmgr.core.text import some
+from addonmgr.engine.addons.hooks import is_at_work
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune.context import holders
 from addonmgr.engine.prune.legacy import is_legacy
@@ -124,7 +125,7 @@ class PruneTask:
             return self._keep(keep, live)
         if live.terminating:
             return Result(self._outcome(State.GONE, "it is being deleted"), True, live)
-        if keep := self._still_needed():
+        if keep := self._hook_at_work(live) or self._still_needed():
             return self._keep(keep, live)._replace(again=True)
         reason = _why_pruned(self.candidate)
         skipped = tuple(
@@ -153,6 +154,16 @@ class PruneTask:
 
     def _is_still_left(self, obj: Json) -> bool:
         return is_left_by(self.candidate.release, obj) if self.candidate.release else is_legacy(obj)
+
+    def _hook_at_work(self, live: Live) -> Keep | None:
+        """A migration may need any object of its chart, such as the database."""
+        charts = () if self.candidate.may_be_the_cure else self.candidate._replace(live=live).charts
+        for hook in (each for chart in charts for each in chart.unfinished):
+            resource = self.served.preferred(hook.group_kind)
+            obj = resource and self.store.client.find(resource.path(hook.namespace, hook.name))
+            if obj and is_at_work(self.store.client, hook, obj):
+                return Keep(f"its chart's hook {hook} is still at work; to stop that, delete it")
+        return None
 
     def _still_needed(self) -> Keep | None:
         """The reasons to keep it that lie in other objects, which are read now."""

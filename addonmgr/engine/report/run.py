@@ -34,6 +34,12 @@ class Report:
     """Every addon of the directory and of the cluster."""
     left: list[Ref] = field(default_factory=list)
     """The EnsureExists objects that a rollback has left as they are."""
+    would_run_hooks: set[str] = field(default_factory=set)
+    """Addons. Only `diff` fills it."""
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.would_run_hooks) or any(each.action for each in self.outcomes)
 
     @property
     def has_errors(self) -> bool:
@@ -56,6 +62,7 @@ class Report:
             behind=[name for name in self.behind if name == addon],
             addons=[each for each in self.addons if each.name == addon],
             orphans=[],
+            would_run_hooks=self.would_run_hooks & {addon},
         )
 
     @property
