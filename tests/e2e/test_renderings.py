@@ -133,6 +133,26 @@ def test_an_api_that_is_no_longer_served_renders_the_chart_again(site, group, by
     assert not site.cluster.writes(mark) and not site.cluster.requests(mark, agent="Helm")
 
 
+@pytest.mark.parametrize("random", ["", "{{ randAlphaNum 20 }}"])
+def test_a_refresh_keeps_the_times_that_a_chart_has_told(site, random):
+    data = f"""data:
+  plain: {{{{ now | quote }}}}
+  epoch: "{{{{ now.Unix }}}}"
+  digest: {{{{ now | toString | sha256sum | quote }}}}
+  file: |
+    made {{{{ date "Mon Jan _2 15:04:05 2006" now }}}} {random}
+    sees {{{{ not (empty (lookup "v1" "ConfigMap" .Release.Namespace "seen")) }}}}
+"""
+    named = manifest('run-{{ now | date "20060102150405" }}')
+    install(site, {"a.yaml": manifest("settings", data), "b.yaml": named})
+    site.sync()
+    before = site.data()
+    site.write("seen.yaml", manifest("seen"))
+    site.sync()
+    assert site.sync("app", "--refresh").actions == {"settings": "updated"}
+    assert site.data() == before | {"file": before["file"].replace("false", "true")}
+
+
 def test_status_tells_of_an_older_rendering_and_refresh_renews_it(site, proxy, group):
     sees = manifest("settings", f'data: {{has: "{{{{ .Capabilities.APIVersions.Has "{group}/v1" }}}}"}}')
     install(site, {"a.yaml": sees, "b.yaml": PASSWORD, "c.yaml": ROLLME, "d.yaml": hook("h", "pre-upgrade")})

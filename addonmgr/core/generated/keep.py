@@ -15,7 +15,7 @@ import bcrypt
 
 from addonmgr.core.generated.swaps import Words, pairs, putting, replacing
 from addonmgr.core.generated.texts import Place, encoded
-from addonmgr.core.generated.words import BCRYPT, PEM, Word
+from addonmgr.core.generated.words import BCRYPT, PEM, Word, timed_lines
 
 _SHORTEST = 4
 _BCRYPT_READS = 72
@@ -157,8 +157,14 @@ class Generated:
 
     def unchanged(self, old: Mapping[Place, str]) -> Callable[[Place, str], str]:
         """For the same inputs as before: all that is generated stays, wherever it stands."""
+        times = {place: timed_lines(words, old.get(place, "")) for place, words in self.words.items()}
+        others = (
+            (place, was.widened_word, new.widened_word)
+            for place, new, was in pairs(self.words, old)
+            if not any(line.start < new.end and new.start < line.end for line in times[place])
+        )
         return putting(
-            (place, was.widened_word, new.widened_word) for place, new, was in pairs(self.words, old)
+            [*others, *((p, was, new) for p, lines in times.items() for new, was in lines.items())]
         )
 
 

@@ -15,6 +15,7 @@ _DIFFERENT = re.compile(r"x(?:\.{0,3}x)*")
 """Two random words agree here and there, and a UUID's dashes always do."""
 _PLAIN = re.compile(r"[\w+/-]*")
 _RUNS = re.compile(r"([^\W_]+)")
+_TIME = re.compile(r"[\d:.T -]+")
 _CONTEXT = 200
 
 
@@ -104,6 +105,23 @@ def counterparts(words: Sequence[Word], other: str, known: Collection[str] = ())
         if word not in found and all(old.end <= e.start or e.end <= old.start for e in found.values()):
             found[word] = old
     return found
+
+
+def timed_lines(words: Sequence[Word], other: str) -> dict[Word, Word]:
+    """The lines that may hold a time, each with the other version's.
+
+    Two renderings differ only in a time's last digits, so they do not show where it begins.
+    """
+    ours, theirs = (
+        [Word(text, *each.span()) for each in re.finditer("(?m)^.+", text)] for text in (words[0].text, other)
+    )
+    starts = [word.start for word in words if _TIME.fullmatch(word.spelling)]
+    return {
+        line: old
+        for line, old in (zip(ours, theirs, strict=True) if starts and len(ours) == len(theirs) else ())
+        if any(line.start <= start < line.end for start in starts)
+        and re.sub(r"[\w ]", "", line.spelling) == re.sub(r"[\w ]", "", old.spelling)
+    }
 
 
 def _between(fixed: list[str], words: Sequence[Word], other: str, known: Collection[str]) -> dict[Word, Word]:

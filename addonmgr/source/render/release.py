@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from addonmgr.source.render.install_only import differences
 from addonmgr.source.render.samples import GENERATES, Samples, owned, secrets_in, with_changes
 
 KNOWS_AN_INSTALL = re.compile(rb"\bIs(Install|Upgrade)\b")
+_TELLS_THE_TIME = re.compile(rb"\{\{[^}]*(?<![\w.$])now\s*(\||\)|\.[A-Z]|-?\}\})")
 _COMPARES_THE_REVISION = re.compile(rb"\b(eq|ne|lt|le|gt|ge)\b[^}]*Release\.Revision\b")
 
 
@@ -94,8 +96,11 @@ class Renderer:
 
     def refreshed(self, old: Rendering, stays: Callable[[Json], bool]) -> Rendering:
         """With no new value. `stays` picks those of the old objects that stay if it no longer has them."""
-        if self.chart.mentions(GENERATES):
-            samples = Samples(self.chart, self._run)
+        if (tells_the_time := self.chart.mentions(_TELLS_THE_TIME)) or self.chart.mentions(GENERATES):
+            first = self._run() if tells_the_time else None
+            # So that a time which is given in seconds differs.
+            time.sleep(1 if tells_the_time else 0)
+            samples = Samples(self.chart, self._run, first)
             text = samples.rewritten(samples.generated.unchanged(self._stored(samples, [old])))
             raw = samples.text
         else:

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import random
 import string
+from datetime import UTC, datetime, timedelta
 from urllib.parse import quote_plus
 
 import pytest
@@ -174,3 +175,33 @@ def test_a_new_value_takes_the_place_of_a_common_word_and_of_no_other():
     new = word(random.Random(0))
     words = occurrences([new], texts_of(make(new)))
     assert changed(make("postgres"), putting(pairs(words, texts_of(make("postgres"))))) == make(new)
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda at: at.strftime("%Y%m%d%H%M%S"),
+        lambda at: str(int(at.timestamp())),
+        lambda at: at.strftime("%a %b %e %H:%M:%S %Y"),
+        lambda at: f"{at:%F %T}.{str(at.microsecond).rstrip('0')} +0000 UTC",
+    ],
+)
+@pytest.mark.parametrize("seed", range(25))
+def test_the_same_inputs_keep_a_time_and_show_what_else_has_changed(spell, seed):
+    dice = random.Random(seed)
+
+    def rendered(at, version):
+        word = "".join(dice.choices(ALPHABETS["alnum"], k=20))
+        return [
+            secret(name=f"run-{spell(at)}", file=f"at {spell(at)} by {word}\nkubernetes {version}\n{word}")
+        ]
+
+    then = datetime.fromtimestamp(dice.uniform(1.7e9, 1.8e9), UTC)
+    now = then + timedelta(seconds=dice.uniform(0, 1e8))
+    clock = (now + timedelta(seconds=1.1 * each + dice.random() / 9) for each in range(8))
+    old = rendered(then, "1.33")
+    new, found = generated(lambda _: rendered(next(clock), "1.34"), dice)
+    wanted = {
+        place: text.replace("kubernetes 1.33", "kubernetes 1.34") for place, text in texts_of(old).items()
+    }
+    assert texts_of(changed(new, found.unchanged(texts_of(old)))) == wanted
