@@ -5,6 +5,8 @@ from typing import Any
 
 from addonmgr.core.model import Json, Manifest, SourceFile
 
+INJECTED_IMAGE = "auto"
+"""Istio's injector replaces this exact word."""
 _LABEL = "app.kubernetes.io/version"
 _MAIN_FIRST = ("DaemonSet", "Deployment", "StatefulSet", "ReplicaSet", "CronJob", "Job", "Pod")
 
@@ -48,7 +50,7 @@ def container_images(body: Json) -> Iterator[str]:
         containers = _at(_pod(body), "spec", key)
         for container in containers if isinstance(containers, list) else ():
             image = _at(container, "image")
-            if isinstance(image, str):
+            if isinstance(image, str) and image != INJECTED_IMAGE:
                 yield image
 
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from addonmgr.core.addon.version import INJECTED_IMAGE
 from addonmgr.core.model import Json
 
 HOST = r"(?:(?:[A-Za-z0-9-]+\.)+[A-Za-z0-9-]+(?::\d+)?|localhost(?::\d+)?|[A-Za-z0-9-]+:\d+)"
@@ -28,8 +29,6 @@ _LOOK_ALIKE = re.compile(
 )
 _SAYS_IMAGE = re.compile(r"""image(_?name)?["']?\s*[:=]?\s*["']?$""", re.IGNORECASE)
 _COMMENT = re.compile(r"\s*#")
-_INJECTED = "auto"
-"""Istio's injector replaces this exact word."""
 _LABELS = frozenset({"labels", "matchLabels", "nodeSelector", "selector"})
 _PROSE = ("description", "example")
 _PASSED_TO_A_PROGRAM = ("args", "command", "env")
@@ -117,7 +116,7 @@ def _in_fields(holder: Json, replace: Replace, key: str) -> list[str]:
         if parts == ["repository"]:
             # The chart may put a registry of its own before it.
             return []
-    if name == _INJECTED or not (whole := REFERENCE.fullmatch(name)):
+    if name == INJECTED_IMAGE or not (whole := REFERENCE.fullmatch(name)):
         return []
     suffix = "" if whole["version"] or parts == ["image"] else _version(holder)
     if (new := replace(name + suffix, True).removesuffix(suffix)) != name:

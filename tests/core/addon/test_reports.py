@@ -94,6 +94,7 @@ def source(*bodies, version="", sensitive=False):
         (source(deployment(), config_map(labels={LABEL: "3"})), "3"),
         (source(deployment("autoscaler", "a:1"), deployment("coredns", "r:5000/dns:v2@sha256:ab")), "v2"),
         (source(deployment(image="r:5000/dns")), "latest"),
+        (source(deployment(image="auto")), ""),
         (source(deployment(image=f"dns@sha256:{'a' * 64}")), f"sha256:{'a' * 12}"),
         (source(deployment(spec={"template": {"spec": {"containers": "wrong"}}})), ""),
         (source(deployment(labels={LABEL: "2"}), sensitive=True), ""),
