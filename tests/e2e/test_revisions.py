@@ -165,9 +165,11 @@ def test_a_renamed_chart_keeps_its_revisions_and_runs_no_hook(site):
     site.sync()
     (site.path / "app").rename(site.path / "moved")
     assert site.sync(env=NO_PROGRAMS).actions == {} and migrations(site) == ["default", "two"]
-    site.settings("moved", helm={"chart": "chart"})
-    site.sync(env=NO_PROGRAMS)
-    assert password(site) == first
+    site.command("rollback", "moved", env=NO_PROGRAMS)
+    assert site.data() == {"word": "default"}
+    site.settings("moved", helm={"chart": "chart", "values": {"word": "three"}})
+    site.sync()
+    assert password(site) == first and site.data() == {"word": "three"}
 
 
 def test_a_daemon_stores_its_newer_state_again_after_a_restore(site):

@@ -207,7 +207,7 @@ def test_it_brings_back_a_removed_addon_and_follows_a_rename(site):
 
 
 @pytest.mark.usefixtures("programs")
-def test_a_charts_rollback_hooks_run_and_its_password_comes_back(site):
+def test_a_charts_rollback_hooks_run_and_its_password_stays(site):
     hooks = {f"{name}.yaml": hook(name, name) for name in ("pre-rollback", "post-rollback", "pre-upgrade")}
     install(site, {"main.yaml": WORD, "login.yaml": PASSWORD, **hooks})
     site.sync()
@@ -216,12 +216,7 @@ def test_a_charts_rollback_hooks_run_and_its_password_comes_back(site):
     site.sync()
     mark = site.cluster.mark()
     do(site, "rollback", "app")
-    order = created(site, mark)
-    assert (order[0], sorted(order[1:3]), order[3:]) == (
-        "pre-rollback",
-        ["login", "settings"],
-        ["post-rollback"],
-    )
+    assert created(site, mark) == ["pre-rollback", "settings", "post-rollback"]
     assert password(site) == first
     mark = site.cluster.mark()
     site.sync(code=1)
