@@ -270,9 +270,8 @@ class Engine:
                 break
         else:
             self._scheduler.post()
-        self.reconciler.show(
-            self.proposer.notes | self.rollouts.notes if self.rollouts.notes else self.proposer.notes
-        )
+        of_hooks = self.rollouts.hooks.notes
+        self.reconciler.show(self.proposer.notes | of_hooks if of_hooks else self.proposer.notes)
 
     def _offer(self) -> None:
         """Stores what the directory and the rollouts have to add, and lets go of what is no longer needed."""

@@ -112,7 +112,7 @@ def converge(
         engine.running.state,
         {*engine.directory.addons, *(name for name, each in found.addons.items() if each.serial)} - {""},
         engine.request.left,
-        {addon.name for addon, *_ in engine.rollouts.previewed_hooks()},
+        {addon.name for addon, *_ in engine.rollouts.hooks.previewed()},
     )
     return report.only(settings.only) if settings.only and complete else report
 

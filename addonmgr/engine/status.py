@@ -28,7 +28,7 @@ class NodeStatus(NamedTuple):
 def file_problems(engine: Engine) -> Iterator[Problem]:
     yield from engine.directory.problems()
     yield from engine.proposer.review.problems if engine.proposer.review else ()
-    yield from engine.rollouts.problems()
+    yield from engine.rollouts.hooks.problems()
 
 
 def problems(engine: Engine) -> Iterator[Problem]:

@@ -140,7 +140,9 @@ class Failures:
         )
 
     def _failed_hook(self, name: str) -> str:
-        notes = self._rollouts.notes.values() if self._rollouts.phases.get(name) is Phase.HOOK_FAILED else ()
+        if self._rollouts.phases.get(name) is not Phase.HOOK_FAILED:
+            return ""
+        notes = self._rollouts.hooks.notes.values()
         return next(
             (f"the hook {each.ref} failed" for each in notes if each.addon == name and is_failed_hook(each)),
             "",
