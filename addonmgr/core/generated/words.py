@@ -112,13 +112,16 @@ def timed_lines(words: Sequence[Word], other: str) -> dict[Word, Word]:
 
     Two renderings differ only in a time's last digits, so they do not show where it begins.
     """
+    if not (starts := [word.start for word in words if _TIME.fullmatch(word.spelling)]):
+        return {}
     ours, theirs = (
         [Word(text, *each.span()) for each in re.finditer("(?m)^.+", text)] for text in (words[0].text, other)
     )
-    starts = [word.start for word in words if _TIME.fullmatch(word.spelling)]
+    if len(ours) != len(theirs):
+        return {}
     return {
         line: old
-        for line, old in (zip(ours, theirs, strict=True) if starts and len(ours) == len(theirs) else ())
+        for line, old in zip(ours, theirs, strict=True)
         if any(line.start <= start < line.end for start in starts)
         and re.sub(r"[\w ]", "", line.spelling) == re.sub(r"[\w ]", "", old.spelling)
     }

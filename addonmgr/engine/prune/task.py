@@ -121,16 +121,17 @@ class PruneTask:
         if not obj or (self.candidate.legacy and not self._is_still_left(obj)):
             return self._gone()
         live = summarise(obj)
-        if keep := reason_to_keep(self.candidate._replace(live=live, ports=_ports(ref, obj))):
+        seen = self.candidate._replace(live=live, ports=_ports(ref, obj))
+        if keep := reason_to_keep(seen):
             return self._keep(keep, live)
         if live.terminating:
             return Result(self._outcome(State.GONE, "it is being deleted"), True, live)
-        if keep := self._hook_at_work(live) or self._still_needed():
+        if keep := self._hook_at_work(seen) or self._still_needed():
             return self._keep(keep, live)._replace(again=True)
         reason = _why_pruned(self.candidate)
         skipped = tuple(
             f"its chart's post-delete hook ({some(chart.post_delete)}) is not run; `addonmgr remove` runs it"
-            for chart in self.candidate._replace(live=live).charts
+            for chart in seen.charts
             if chart.post_delete
         )
         if self.settings.preview:
@@ -155,9 +156,9 @@ class PruneTask:
     def _is_still_left(self, obj: Json) -> bool:
         return is_left_by(self.candidate.release, obj) if self.candidate.release else is_legacy(obj)
 
-    def _hook_at_work(self, live: Live) -> Keep | None:
+    def _hook_at_work(self, seen: Candidate) -> Keep | None:
         """A migration may need any object of its chart, such as the database."""
-        charts = () if self.candidate.may_be_the_cure else self.candidate._replace(live=live).charts
+        charts = () if seen.may_be_the_cure else seen.charts
         for hook in (each for chart in charts for each in chart.unfinished):
             resource = self.served.preferred(hook.group_kind)
             obj = resource and self.store.client.find(resource.path(hook.namespace, hook.name))

@@ -96,10 +96,12 @@ class Renderer:
 
     def refreshed(self, old: Rendering, stays: Callable[[Json], bool]) -> Rendering:
         """With no new value. `stays` picks those of the old objects that stay if it no longer has them."""
-        if (tells_the_time := self.chart.mentions(_TELLS_THE_TIME)) or self.chart.mentions(GENERATES):
-            first = self._run() if tells_the_time else None
+        first = None
+        if self.chart.mentions(_TELLS_THE_TIME):
+            first = self._run()
             # So that a time which is given in seconds differs.
-            time.sleep(1 if tells_the_time else 0)
+            time.sleep(1)
+        if first is not None or self.chart.mentions(GENERATES):
             samples = Samples(self.chart, self._run, first)
             text = samples.rewritten(samples.generated.unchanged(self._stored(samples, [old])))
             raw = samples.text
