@@ -12,6 +12,7 @@ from tests.e2e.test_hooks import created, end_job, hook
 from tests.source.samples import manifest
 from tests.support.cluster import eventually, never
 from tests.support.objects import crd, deployment
+from tests.support.proxy import PASS
 
 pytestmark = pytest.mark.usefixtures("programs")
 
@@ -146,6 +147,28 @@ def test_a_deleted_folder_is_pruned_once_its_migration_has_ended(site, event):
     assert "still at work" in site.sync().text and site.data()
     set_status(site, pod, phase="Succeeded")
     eventually(lambda: not site.data())
+
+
+@pytest.mark.parametrize("then", ["removed", "upgraded"])
+def test_a_migration_is_at_work_though_discovery_leaves_jobs_out(site, proxy, then):
+    """As a server that is starting may."""
+    (user,) = yaml.safe_load(site.kubeconfig.read_text())["users"]
+    proxy.headers = {"Authorization": f"Bearer {user['user']['token']}"}
+    install(site, {"main.yaml": WORD, "hook.yaml": MIGRATE})
+    site.write("other.yaml", manifest("other"))
+    site.sync()
+    set_word(site, "two")
+    site.sync("--timeout", "2s", code=1)
+    set_status(site, pod_of(site, "migrate-two"), phase="Running")
+    proxy.fault = lambda _, path: (200, {"items": []}, {}) if path == "/apis" else PASS
+    if then == "removed":
+        shutil.rmtree(site.path / "app")
+        done = site.sync()
+    else:
+        site.write("app/chart/templates/hook.yaml", hook("next", "pre-upgrade"))
+        done = site.sync("--timeout", "3s", code=1)
+    assert "still at work" in done.text and not done.actions
+    assert site.data() == {"word": "default"}
 
 
 def test_another_version_over_a_claim_that_has_stayed_says_that_no_migration_runs(site):

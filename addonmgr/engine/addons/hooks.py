@@ -23,7 +23,7 @@ from addonmgr.kube.discovery import Served, discover
 from addonmgr.kube.errors import Fenced, KubeError, Refused
 from addonmgr.kube.namespaces import in_namespace
 from addonmgr.kube.ownership import set_ownership
-from addonmgr.kube.resource import PODS, Resource
+from addonmgr.kube.resource import JOBS, PODS, Resource
 from addonmgr.kube.wait import wait_for
 from addonmgr.store.store import Store
 
@@ -99,9 +99,8 @@ class HookRunner:
         if earlier := self.release.earlier if is_resumed else given_up(self.release):
             ended = None
             for ref in earlier:
-                resource = self._served.preferred(ref.group_kind)
-                obj = self.store.client.find(resource.path(ref.namespace, ref.name)) if resource else None
-                if resource and obj and hooks.events(obj):
+                resource, obj = find_awaited(self.store.client, ref)
+                if obj and hooks.events(obj):
                     result = hooks.result(ref, self._let_finish(resource, ref, obj))
                     if result is None:
                         # It has not started, and must not do so later.
@@ -198,6 +197,12 @@ class HookRunner:
                 if obj and is_ours and hooks.may_delete(ref, obj):
                     with suppress(Refused):
                         self.store.client.delete(path, obj["metadata"]["uid"])
+
+
+def find_awaited(client: Client, ref: Ref) -> tuple[Resource, Json | None]:
+    """A hook's Job or Pod. Discovery is not asked, as a server that is starting may leave kinds out."""
+    resource = JOBS if ref.group_kind == JOB else PODS
+    return resource, client.find(resource.path(ref.namespace, ref.name))
 
 
 def is_at_work(client: Client, ref: Ref, obj: Json) -> bool:

@@ -11,7 +11,7 @@ from addonmgr.core.object.record import Record
 from addonmgr.core.object.redact import hide_values, scrub
 from addonmgr.core.prune.rules import SERVICE, Candidate, Keep, occupied_by, reason_to_keep
 from addonmgr.core.text import some
-from addonmgr.engine.addons.hooks import is_at_work
+from addonmgr.engine.addons.hooks import find_awaited, is_at_work
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune.context import holders
 from addonmgr.engine.prune.legacy import is_legacy
@@ -160,8 +160,7 @@ class PruneTask:
         """A migration may need any object of its chart, such as the database."""
         charts = () if seen.may_be_the_cure else seen.charts
         for hook in (each for chart in charts for each in chart.unfinished):
-            resource = self.served.preferred(hook.group_kind)
-            obj = resource and self.store.client.find(resource.path(hook.namespace, hook.name))
+            _, obj = find_awaited(self.store.client, hook)
             if obj and is_at_work(self.store.client, hook, obj):
                 return Keep(f"its chart's hook {hook} is still at work; to stop that, delete it")
         return None
