@@ -122,7 +122,7 @@ class Machine(Node):
         soon(lambda: self.sh("ctr version", None).code == 0)
         self.sh('for image in /images/*; do ctr -n k8s.io images import "$image"; done; rm -r /images')
         kubeadm = self.start("kubeadm init --config /etc/kubeadm/config.yaml --skip-token-print")
-        waiting = self.start(documented("running", "Waiting for the addons in a bootstrap script"))
+        waiting = self.start(documented("kubeadm", "Wait for the addons"))
         self.finish(kubeadm)
         return self.finish(waiting)
 
