@@ -7,7 +7,7 @@ import pytest
 from addonmgr.sandbox.plane import DEFAULT_VERSION
 from addonmgr.sandbox.programs import fetch, fetch_renderers
 from tests.node import boot, images, requirements
-from tests.node.machine import ADDONS, Machine
+from tests.node.machine import ADDONS, CONFIG, Machine
 from tests.packaging import host
 from tests.packaging.container import build_image
 
@@ -54,9 +54,9 @@ def installed(tmp_path_factory):
         (fetch_renderers(), "helm kustomize sops age-keygen"),
     ):
         host.run("cp", *(source / name for name in names.split()), machine.path("/usr/local/bin"))
-    version = host.run(programs / "kubeadm", "version", "--output=short")
+    version = images.version_of(programs)
     shutil.copytree(HERE / "files", root, dirs_exist_ok=True, copy_function=shutil.copyfile)
-    config = machine.path("/etc/kubeadm/config.yaml")
+    config = machine.path(CONFIG)
     config.write_text(
         config.read_text().replace("$VERSION", version).replace("$ETCD", images.etcd_tag(programs))
     )
@@ -64,10 +64,11 @@ def installed(tmp_path_factory):
     machine.run("systemctl", "enable", "kubelet")
     machine.write("/etc/hostname", f"{boot.NAME}\n")
     machine.write("/etc/hosts", f"127.0.0.1 localhost\n{boot.ADDRESS} {boot.NAME}\n")
-    machine.write("/etc/resolv.conf", "nameserver 127.0.0.1\n")
+    # Nothing listens there. With a loopback address, CoreDNS would forward to itself.
+    machine.write("/etc/resolv.conf", f"nameserver {boot.ADDRESS}\n")
     shutil.copytree(HERE / "addons", machine.path(ADDONS), dirs_exist_ok=True)
     shutil.copytree(host.CHECKOUT / "deploy", machine.path("/deploy"))
-    images.write_all(root, programs, version)
+    images.write_all(root, programs)
     yield root
     shutil.rmtree(folder)
 

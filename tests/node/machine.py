@@ -18,6 +18,7 @@ from tests.support.manual import documented
 from tests.support.site import Done
 
 ADDONS = "/etc/kubernetes/addons"
+CONFIG = "/etc/kubeadm/config.yaml"
 KUBECONFIG = "/etc/kubernetes/admin.conf"
 PATIENCE = 300
 """Seconds. The kubelet backs off, and reports only every 10."""
@@ -117,11 +118,14 @@ class Machine(Node):
         lines = documented("running", "As a systemd service").replace("sudo ", "")
         self.sh(lines.replace("make install\n", ""))
 
-    def bootstrap(self) -> Done:
-        """Runs kubeadm, and beside it the manual's script for waiting. Returns when that script does."""
+    def import_images(self) -> None:
         soon(lambda: self.sh("ctr version", None).code == 0)
         self.sh('for image in /images/*; do ctr -n k8s.io images import "$image"; done; rm -r /images')
-        kubeadm = self.start("kubeadm init --config /etc/kubeadm/config.yaml --skip-token-print")
+
+    def bootstrap(self, options: str = "--skip-phases addon") -> Done:
+        """Runs kubeadm, and beside it the manual's script for waiting. Returns when that script does."""
+        self.import_images()
+        kubeadm = self.start(f"kubeadm init --config {CONFIG} --skip-token-print {options}")
         waiting = self.start(documented("kubeadm", "Wait for the addons"))
         self.finish(kubeadm)
         return self.finish(waiting)

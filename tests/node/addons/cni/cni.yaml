@@ -3,8 +3,8 @@ kind: ConfigMap
 metadata: {name: cni}
 data:
   10-bridge.conflist: |
-    {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isGateway": true,
-      "ipam": {"type": "host-local", "ranges": [[{"subnet": "10.244.0.0/24"}]]}}]}
+    {"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0",
+      "isDefaultGateway": true, "ipam": {"type": "host-local", "ranges": [[{"subnet": "10.244.0.0/24"}]]}}]}
 ---
 apiVersion: apps/v1
 kind: DaemonSet

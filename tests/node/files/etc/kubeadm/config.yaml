@@ -5,7 +5,6 @@ nodeRegistration:
   imagePullPolicy: Never
   taints: []
   kubeletExtraArgs: [{name: node-ip, value: 10.99.0.1}]
-skipPhases: [addon/coredns, addon/kube-proxy]
 patches: {directory: /etc/kubeadm/patches}
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
@@ -27,3 +26,9 @@ failSwapOn: false
 # The disk is the host's, and may be nearly full.
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 100Mi, nodefs.available: 0%, imagefs.available: 0%, nodefs.inodesFree: 0%}
+---
+apiVersion: kubeproxy.config.k8s.io/v1alpha1
+kind: KubeProxyConfiguration
+# The size of the conntrack table is the host's, and a privileged pod could set it.
+conntrack: {maxPerCore: 0}
+oomScoreAdj: 0
