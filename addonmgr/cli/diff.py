@@ -1,14 +1,19 @@
-"""`addonmgr diff`: what a sync would do."""
+"""`addonmgr diff`: what a sync would do, to a cluster or to what another directory gives."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
+from click.core import ParameterSource
 
-from addonmgr.cli.options import option, output_option, set_options
-from addonmgr.cli.terminal import say
+from addonmgr.cli.options import delivery_options, kube_version_option, option, set_options
+from addonmgr.cli.terminal import print_json, say
 
 if TYPE_CHECKING:
+    from addonmgr.cli.diff_view import Section
+    from addonmgr.core.model import Problem
+    from addonmgr.core.object.outcome import Outcome
     from addonmgr.engine.report.run import Report
     from addonmgr.engine.settings import Settings
     from addonmgr.kube.client import Client
@@ -21,58 +26,150 @@ Examples:
   addonmgr diff
   addonmgr diff dns
   addonmgr diff --stat --addon-path ./next-release --name production
+  addonmgr diff --addon-path ./addons --base origin/main -o markdown
 """
+_FOR_A_CLUSTER = ("refresh", "prune_legacy", "change_profile", "authoritative")
+
+
+class _Form(NamedTuple):
+    output: str
+    stat: bool
+    full: bool
+
+    def show(self, sections: "Sequence[Section]", problems: "Sequence[Problem]", base: str) -> None:
+        """All but JSON."""
+        from addonmgr.cli import diff_view as view
+        from addonmgr.cli.markdown import comment
+
+        if self.output == "markdown":
+            click.echo(comment(sections, problems, base, diffs=not self.stat), nl=False)
+        elif self.stat:
+            view.show_stat(sections, full=self.full)
+        else:
+            for section in sections:
+                if section.profiles:
+                    say(f"## {section.title}", "cyan")
+                view.show_diffs(
+                    section.changes.outcomes, fold=sys.stdout.isatty() and not self.full, base=base
+                )
 
 
 @click.command(epilog=_EXAMPLES)
 @click.argument("addon", required=False)
 @set_options
-@output_option
-@option("--stat", is_flag=True, help="Only count each addon's changes, and name what would be deleted.")
-@option("--full", is_flag=True, help="On a terminal, show a long CRD that is created or pruned.")
+@delivery_options
+@click.option(
+    "--base", metavar="REF_OR_DIR", help="Compare with a git revision or a directory, and with no cluster."
+)
+@kube_version_option
+@option(
+    "-o",
+    "--output",
+    type=click.Choice(["text", "json", "markdown"]),
+    default="text",
+    help="The format of the result. markdown is a comment for a pull request.",
+)
+@option("--stat", is_flag=True, help="Only sum up: versions, images, deletions, restarts, hooks, RBAC, CRDs.")
+@option("--full", is_flag=True, help="Shorten nothing: neither a list of --stat, nor a CRD on a terminal.")
 @option("--prune-legacy", is_flag=True, help="Also show what `sync --prune-legacy` would delete.")
 @click.option("--refresh", is_flag=True, help="Also show what `sync --refresh` would change.")
-def diff(addon: str | None, output: str, stat: bool, full: bool, refresh: bool, **options: Any) -> None:
+def diff(
+    addon: str | None,
+    base: str | None,
+    kube_version: str | None,
+    output: str,
+    stat: bool,
+    full: bool,
+    **options: Any,
+) -> None:
     """Show what sync would create, change and prune, in all addons or in ADDON. Writes nothing.
 
     On a machine that is not one of the set's nodes, it shows what these files would do once rolled out.
     """
+    form, source = _Form(output, stat, full), click.get_current_context().get_parameter_source
+    if base is None:
+        if source("kube_version") is ParameterSource.COMMANDLINE:
+            raise click.UsageError("--kube-version goes with --base, as a cluster tells its own")
+        sys.exit(_against_the_cluster(addon, form, **options))
+    if not base:
+        raise click.BadParameter("it is empty", param_hint="--base")
+    for name in (each for each in _FOR_A_CLUSTER if source(each) is ParameterSource.COMMANDLINE):
+        raise click.UsageError(f"--{name.replace('_', '-')} needs a cluster, so it cannot go with --base")
+    sys.exit(_against_a_base(base, addon, kube_version, form, options))
+
+
+def _against_a_base(base: str, addon: str | None, version: str | None, form: _Form, options: Any) -> int:
+    from addonmgr.cli.diff_base import against
+    from addonmgr.cli.sync_view import show_problems
+
+    found = against(base, addon, version, options)
+    if form.output == "json":
+        print_json(found.document(base))
+    else:
+        form.show(sections := found.sections(), found.problems, base)
+        for section in sections if form.output == "text" and not form.stat else ():
+            for topic, words in (("encrypted", "encrypted:"), ("hook", "this hook would run:")):
+                for line in section.changes.summary().get(topic, ()):
+                    say(f"note: {section.title}: {words} {line}", stderr=True)
+        show_problems(found.problems)
+    return 2 if any(each.error for each in found.problems) else int(any(found.by_profiles.values()))
+
+
+def _against_the_cluster(addon: str | None, form: _Form, *, refresh: bool, **options: Any) -> int:
     from addonmgr.cli import diff_view as view
     from addonmgr.cli.session import addon_named, open_session, walk_once
-    from addonmgr.cli.sync_view import show_troubles
+    from addonmgr.cli.sync_view import document, show_problems, troubles
     from addonmgr.core.text import count
     from addonmgr.engine.settings import Purpose, Renewal
 
     with open_session(Purpose.DIFF, renewal=Renewal.REFRESH if refresh else None, **options) as session:
-        client, report = walk_once(session, json=output == "json", error_code=2)
+        client, report = walk_once(session, json=form.output == "json", error_code=2)
     settings = session.settings
-    if view.left_out(report) and report.is_outsider:
+    if _left_out(report) and report.is_outsider:
         report = _once_rolled_out(settings, client, report)
     if addon is not None and report.complete:
         report = report.only(
             addon_named(addon, [each.name for each in report.addons], str(settings.addon_path))
         )
-    if output == "json":
-        view.show_json(client.server, settings, report)
-    elif stat:
-        view.show_stat(report)
+    changes, left_out = report.changes(), _left_out(report)
+    if form.output == "json":
+        result = view.with_diffs(document(client.server, settings, report, report.outcomes), report.outcomes)
+        summary = {each.name: each.summary() for each in changes}
+        print_json({"changed": report.has_changes, "leftOut": len(left_out), "summary": summary} | result)
     else:
-        view.show_diffs(report, fold=sys.stdout.isatty() and not full)
-    if output != "json":
-        show_troubles(report)
-    for name in view.refused_upgrades(report):
+        base = "cluster" if form.output == "text" else f"set {settings.me.set_name}"
+        form.show(list(map(view.Section, changes)), problems := troubles(report), base)
+        show_problems(problems)
+    for name in _refused_upgrades(report):
         say(
             f"note: {name} changes whole, so while the server refuses a part, none of its changes is made",
             stderr=True,
         )
-    if left_out := view.left_out(report):
+    if left_out:
         say(
             f"note: this is what `sync` would do on node {settings.me.node}. It leaves out "
             f"{count(len(left_out), 'object')} that other nodes keep this one from changing or "
             "pruning; `addonmgr diff --authoritative` shows these files once rolled out",
             stderr=True,
         )
-    sys.exit(2 if report.has_errors or report.hold else int(report.has_changes))
+    return 2 if report.has_errors or report.hold else int(report.has_changes)
+
+
+def _left_out(report: "Report") -> "list[Outcome]":
+    """What is not changed or pruned only because of other nodes."""
+    from addonmgr.core.block import BlockKind
+
+    kinds = BlockKind.BEHIND, BlockKind.OTHER_NODES
+    return [each for each in report.outcomes if each.block and each.block.kind in kinds]
+
+
+def _refused_upgrades(report: "Report") -> list[str]:
+    """The running addons that have both changes and objects that the server refuses."""
+    from addonmgr.core.object.outcome import State
+
+    refused = {each.addon for each in report.outcomes if each.state is State.FAILED and not each.block}
+    changed = {each.addon for each in report.outcomes if each.action and not each.drift}
+    return sorted(name for name in refused & changed if report.before.addon(name).running)
 
 
 def _once_rolled_out(settings: "Settings", client: "Client", report: "Report") -> "Report":
@@ -89,6 +186,6 @@ def _once_rolled_out(settings: "Settings", client: "Client", report: "Report") -
     )
     rolled_out = walk(replace(settings, me=replace(me, authoritative=True)), client)
     if report.has_lower_release:
-        message = "its `release` is lower than the cluster's, so no node would apply these files; raise it"
-        rolled_out.problems.append(Problem(SETTINGS_FILE, 0, message))
+        message = "its `release` is lower than the cluster's, so no node would apply these files"
+        rolled_out.problems.append(Problem(SETTINGS_FILE, 0, f"{message}; raise it, or pass --release"))
     return rolled_out

@@ -1,24 +1,26 @@
 """A set's history as a table, or as JSON."""
 
+import re
 from collections.abc import Collection, Iterator, Sequence
 
 from addonmgr.cli.terminal import Row, print_json, say, table
 from addonmgr.core.addon.history import COUNTS
 from addonmgr.core.addon.state import ON_FAILURE
-from addonmgr.core.addon.version import repository
+from addonmgr.core.addon.version import image_change
 from addonmgr.core.model import Json
 from addonmgr.core.text import count
 
 Entries = Sequence[tuple[str, Json]]
 Targets = Collection[tuple[str, str]]
 
-_HEADINGS = ("TIME", "ADDON", "REVISION", "VERSION", "NODE", "CHANGES", "HEALTH")
+_HEADINGS = ("TIME", "ADDON", "REVISION", "VERSION", "COMMIT", "NODE", "CHANGES", "HEALTH")
 _COLOURS = {"healthy": "green", "progressing": "yellow", "failed": "red"}
 _TEXTS = (
     "time",
     "node",
     "revision",
     "version",
+    "commit",
     "health",
     "healthSince",
     "healthyAt",
@@ -27,7 +29,6 @@ _TEXTS = (
     "reason",
 )
 _IMAGES = 3
-_DIGEST = len("sha256:") + 12
 
 
 def show_json(server: str, set_name: str, entries: Entries, targets: Targets) -> None:
@@ -47,7 +48,10 @@ def show_json(server: str, set_name: str, entries: Entries, targets: Targets) ->
 def show_table(entries: Entries, targets: Targets) -> None:
     marks = [(addon, entry["revision"]) in targets for addon, entry in entries]
     rows = (_row(*each, is_target=mark) for each, mark in zip(entries, marks, strict=True))
-    table(_HEADINGS, rows, _COLOURS, ("ADDON", "VERSION", "NODE"))
+    unused = () if any(entry.get("commit") for _, entry in entries) else ("COMMIT",)
+    shown = [at for at, heading in enumerate(_HEADINGS) if heading not in unused]
+    rows = (row._replace(cells=[row.cells[at] for at in shown]) for row in rows)
+    table([_HEADINGS[at] for at in shown], rows, _COLOURS, ("ADDON", "VERSION", "NODE"))
     if any(marks):
         say("* `addonmgr rollback ADDON --to REVISION` can go back to it")
 
@@ -60,6 +64,7 @@ def _row(addon: str, entry: Json, *, is_target: bool) -> Row:
         addon,
         revision,
         entry["version"] or "-",
+        re.sub("(?<=^.{7})[0-9a-f]+", "", entry.get("commit", "")) or "-",
         entry["node"],
         changes or "-",
         _health(entry),
@@ -78,20 +83,6 @@ def _notes(entry: Json) -> Iterator[str]:
         who = f"automatic {command}" if by == ON_FAILURE else f"{command} by {by}"
         yield f"{who}: {reason}" if reason else who
     images = entry["images"]
-    yield from (_image(old, new) for old, new in images[:_IMAGES])
+    yield from (image_change(old, new) for old, new in images[:_IMAGES])
     if images[_IMAGES:]:
         yield f"and {count(len(images) - _IMAGES, 'more image')}"
-
-
-def _image(old: str, new: str) -> str:
-    """A digest is left to the JSON, unless it is all that changed."""
-    is_same = old.partition("@")[0] == new.partition("@")[0]
-    old, new = (_with_short_digest(each) if is_same else each.partition("@")[0] for each in (old, new))
-    if not (old and new):
-        return f"+{new}" if new else f"-{old}"
-    return f"{old} -> {new.removeprefix(f'{repository(old)}:')}"
-
-
-def _with_short_digest(image: str) -> str:
-    name, at, digest = image.partition("@")
-    return name + at + digest[:_DIGEST]

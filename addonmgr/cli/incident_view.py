@@ -55,7 +55,7 @@ def show_text(settings: Settings, report: Report, unready: Sequence[Outcome], is
     elif settings.preview:
         from addonmgr.cli.diff_view import show_diffs
 
-        show_diffs(report, fold=False)
+        show_diffs(report.outcomes, fold=False)
         sync_view.show_troubles(report)
     else:
         sync_view.show_text(report, unready, waited=settings.wait)
@@ -119,4 +119,6 @@ def show_json(
         "hooks": hooks,
     }
     document = sync_view.document(server, settings, report, report.outcomes)
-    print_json(result | (with_diffs(document, report) if dry_run else document) | {"directory": None})
+    print_json(
+        result | (with_diffs(document, report.outcomes) if dry_run else document) | {"directory": None}
+    )

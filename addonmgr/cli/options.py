@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from addonmgr.cli.service import with_service_settings
 from addonmgr.core.duration import parse_duration
+from addonmgr.core.model import PROFILE_NAME
 
 if TYPE_CHECKING:
     from addonmgr.kube.client import Client
@@ -61,6 +62,33 @@ def _check_path(_ctx: click.Context, _param: click.Parameter, path: str | None) 
     return path and os.path.abspath(path)
 
 
+def _split_profiles(
+    _ctx: click.Context, _param: click.Parameter, given: Sequence[str]
+) -> tuple[str, ...] | None:
+    """An empty value states that there is none. It differs from no option, which leaves that to the set."""
+    names = tuple(filter(None, (name.strip() for each in given for name in each.split(","))))
+    for name in names:
+        if not re.fullmatch(PROFILE_NAME, name):
+            raise click.BadParameter(f"{name!r} is no profile's name: give names with commas, as in prod,gpu")
+        if names.count(name) > 1:
+            raise click.BadParameter(f"{name} is given twice")
+    return names if given else None
+
+
+def _check_version(_ctx: click.Context, _param: click.Parameter, value: str | None) -> str | None:
+    found = re.fullmatch(r"v?1\.([1-9][0-9]{1,2})(\.[0-9]{1,3}([-+][-+.0-9A-Za-z]+)?)?", value or "")
+    if value is not None and not (found and int(found[1]) >= 29):
+        raise click.BadParameter(f"{value!r} is not a version of Kubernetes from 1.29 on, such as 1.34")
+    return found and f"v1.{found[1]}{found[2] or '.0'}"
+
+
+kube_version_option = option(
+    "--kube-version",
+    metavar="VERSION",
+    callback=_check_version,
+    help="The Kubernetes that charts see with no cluster. By default 1.34.",
+)
+
 cluster_options = group(
     option(
         "--kubeconfig",
@@ -96,6 +124,14 @@ directory_options = group(
         callback=_check_path,
         help="A YAML mapping of this cluster's variables, for folders with `substitute: true`.",
     ),
+    option(
+        "--profile",
+        "profiles",
+        metavar="NAMES",
+        multiple=True,
+        callback=_split_profiles,
+        help="The profiles to use, as in prod,gpu. A later one wins. With a cluster, by default the set's.",
+    ),
 )
 
 set_options = group(
@@ -117,6 +153,16 @@ set_options = group(
         is_flag=True,
         help="This directory is right: write and prune whatever other nodes have synced.",
     ),
+)
+
+delivery_options = group(
+    option(
+        "--release",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="A pipeline's build number, in place of the `release` key. A lower one changes nothing.",
+    ),
+    click.option("--change-profile", is_flag=True, help="Make those of --profile the set's profiles."),
 )
 
 sandbox_option = option(

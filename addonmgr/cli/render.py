@@ -2,17 +2,16 @@
 
 import sys
 from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from addonmgr.cli.options import directory_options
+from addonmgr.cli.options import directory_options, kube_version_option
 from addonmgr.cli.terminal import fail, say
 
 if TYPE_CHECKING:
     from addonmgr.core.model import Problem
-    from addonmgr.engine.offline import Contents
+    from addonmgr.engine.offline.contents import Contents
 
 _CODES = "\b\nExit codes: 0 done; 1 errors, so something is missing; 2 bad usage.\n\n"
 _RENDER = """\b
@@ -30,15 +29,16 @@ Examples, to fill the mirror that `images` names, and to check for gaps:
 @click.command(epilog=_CODES + _RENDER)
 @click.argument("addon", required=False)
 @directory_options
-def render(addon: str | None, addon_path: str, admission_path: str, vars_file: str | None) -> None:
+@kube_version_option
+def render(addon: str | None, **options: Any) -> None:
     """Print what would be sent, as YAML, with secret values hidden."""
     from addonmgr.cli.yaml_lines import yaml_lines
     from addonmgr.core.object.outcome import with_template
     from addonmgr.core.object.redact import hide_values
     from addonmgr.core.text import printable
 
-    contents = _read(addon, addon_path, admission_path, vars_file)
-    for ref, manifest, *_ in contents.objects:
+    contents = _read(addon, **options)
+    for ref, manifest, *_ in (*contents.objects, *contents.hooks):
         body = manifest.marked_body()
         if ref.namespace:
             body["metadata"]["namespace"] = ref.namespace
@@ -51,18 +51,12 @@ def render(addon: str | None, addon_path: str, admission_path: str, vars_file: s
 @click.command(epilog=_CODES + _IMAGES)
 @click.argument("addon", required=False)
 @directory_options
+@kube_version_option
 @click.option(
     "--mirrored", is_flag=True, help="List only what `images` rewrites: the original, then the mirror's."
 )
 @click.option("--unmirrored", is_flag=True, help="List only what no rule covers, and exit 1 if there is any.")
-def images(
-    addon: str | None,
-    addon_path: str,
-    admission_path: str,
-    vars_file: str | None,
-    mirrored: bool,
-    unmirrored: bool,
-) -> None:
+def images(addon: str | None, mirrored: bool, unmirrored: bool, **options: Any) -> None:
     """List each container image once, as the cluster would pull it."""
     from addonmgr.core.model import SECRET
     from addonmgr.source.settings.images import images_in
@@ -70,9 +64,9 @@ def images(
 
     if mirrored and unmirrored:
         raise click.UsageError("give either --mirrored or --unmirrored")
-    contents = _read(addon, addon_path, admission_path, vars_file)
+    contents = _read(addon, **options)
     lines: dict[str, str] = {}
-    for ref, manifest, *_ in contents.objects:
+    for ref, manifest, *_ in (*contents.objects, *contents.hooks):
         if mirrored:
             pairs = [(full_name(old), new) for old, new in manifest.mirrored]
             lines |= {f"{old} {new}": f"{old} {new}" for old, new in pairs if old != full_name(new)}
@@ -86,18 +80,21 @@ def images(
     _finish(contents.problems, failed=unmirrored and bool(lines))
 
 
-def _read(addon: str | None, addon_path: str, admission_path: str, vars_file: str | None) -> "Contents":
+def _read(addon: str | None, profiles: tuple[str, ...] | None, **where: Any) -> "Contents":
     from addonmgr.core.text import some
-    from addonmgr.engine.offline import read
+    from addonmgr.engine.offline.contents import Checkout
 
-    contents = read(Path(addon_path), Path(admission_path), Path(vars_file) if vars_file else None)
+    checkout = Checkout(**where)
+    if profiles is None and (named := checkout.named_profiles()):
+        say(f"note: this is with no profile; pick from {some(named, 20)} with --profile", stderr=True)
+    contents = checkout.read(profiles or ())
     if addon is None:
         return contents
     name = addon.removeprefix("./").rstrip("/")
     if name not in contents.addons:
         _tell(problem for problem in contents.problems if problem.error)
         known = some(sorted(contents.addons), 20) or "none"
-        fail(f"there is no addon {name!r} in {addon_path}: it has {known}")
+        fail(f"there is no addon {name!r} in {checkout.path}: it has {known}")
     return contents.only(name)
 
 

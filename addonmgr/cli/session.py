@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
@@ -25,6 +25,9 @@ from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.kubeconfig import Kubeconfig
 from addonmgr.store.sets import find_sets
+
+if TYPE_CHECKING:
+    from addonmgr.sandbox.plane import Sandbox
 
 
 @dataclass(frozen=True)
@@ -65,22 +68,17 @@ def open_session(
         vars_file=Path(vars_file) if vars_file else None,
         **more,
     )
+    if settings.change_profile and (settings.profiles is None or settings.only):
+        raise click.UsageError("--change-profile is for the whole set: give it --profile, and no ADDON")
     if not sandbox:
         kubeconfig, context, ignored = with_kubectl_opts(kubeconfig, context)
         notices = [f"ignored in KUBECTL_OPTS: {' '.join(ignored)}"] if ignored else []
         yield Session(settings, Kubeconfig.find(kubeconfig, context), notices, is_named=bool(name))
         return
 
-    from addonmgr.sandbox.plane import Sandbox, SandboxError
     from addonmgr.sandbox.programs import renderers_folder
-    from addonmgr.source.render import program
 
-    program.fetch = _fetch_renderers
-    with ExitStack() as stack:
-        try:
-            plane = stack.enter_context(Sandbox())
-        except SandboxError as error:
-            fail(error)
+    with open_sandbox() as plane:
         first = shlex.quote(f"{plane.kubectl.parent}:{Path(sys.argv[0]).absolute().parent}")
         hints = [
             "This sandbox ends with the command. Look around from another terminal:",
@@ -91,6 +89,20 @@ def open_session(
             f"    PATH={first}:$PATH:{shlex.quote(str(renderers_folder()))}",
         ]
         yield Session(settings, Kubeconfig((str(plane.kubeconfig),)), hints=hints)
+
+
+@contextmanager
+def open_sandbox(version: str = "", *, controllers: bool = True) -> Iterator["Sandbox"]:
+    from addonmgr.sandbox.plane import DEFAULT_VERSION, Sandbox, SandboxError
+    from addonmgr.source.render import program
+
+    program.fetch = _fetch_renderers
+    with ExitStack() as stack:
+        try:
+            plane = stack.enter_context(Sandbox(version or DEFAULT_VERSION, controllers))
+        except SandboxError as error:
+            fail(error)
+        yield plane
 
 
 def _fetch_renderers() -> Path:

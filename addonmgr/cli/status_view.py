@@ -182,6 +182,8 @@ def _object_row(folder: str, outcome: Outcome, *, is_explained: bool) -> Row:
 def _show_the_set(settings: Settings, report: Report, lease: Lease | None) -> None:
     if report.complete:
         say(f"leader: {_leader(lease)}")
+    if report.before.profiles:
+        say(f"profile: {','.join(report.before.profiles)}")
     for node in sorted(report.nodes, key=lambda node: node.name):
         lags = {
             "behind on": node.behind,

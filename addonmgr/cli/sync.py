@@ -5,7 +5,14 @@ from typing import Any
 
 import click
 
-from addonmgr.cli.options import DURATION, option, output_option, sandbox_option, set_options
+from addonmgr.cli.options import (
+    DURATION,
+    delivery_options,
+    option,
+    output_option,
+    sandbox_option,
+    set_options,
+)
 
 _EXAMPLES = """\b
 Exit codes: 0 converged; 1 something failed, or pruning was held; 2 bad usage.
@@ -15,6 +22,7 @@ Examples:
   addonmgr sync --addon-path ./addons
   addonmgr sync --wait --timeout 10m
   addonmgr sync dns --wait
+  addonmgr sync --addon-path ./addons --name production --profile prod --release 412
   addonmgr sync --sandbox --addon-path ./addons -o json
 """
 
@@ -22,6 +30,7 @@ Examples:
 @click.command(epilog=_EXAMPLES)
 @click.argument("addon", required=False)
 @set_options
+@delivery_options
 @sandbox_option
 @output_option
 @option("--wait", is_flag=True, help="Also wait until every object is healthy.")

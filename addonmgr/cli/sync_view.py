@@ -68,17 +68,22 @@ def _is(group: Sequence[Outcome]) -> str:
 
 
 def show_troubles(report: Report) -> None:
-    """On standard error: everything that is not as the directory asks, and why."""
+    show_problems(troubles(report))
+
+
+def troubles(report: Report) -> list[Problem]:
+    """Everything that is not as the directory asks, and why."""
     problems, outcomes = folded(report.problems, report.outcomes)
     for group in grouped(o for o in outcomes if o.state is State.FAILED or o.state in _WARNINGS):
         first = group[0]
         verb = "" if first.state in (State.FAILED, State.SKIPPED) else f" {_is(group)} {first.state}"
         is_error = first.state in (State.FAILED, State.BLOCKED)
         problems.append(Problem(place_of(group), 0, f"{subject(group)}{verb}: {first.message}", is_error))
-    show_problems(problems + server_warnings(report))
+    problems += server_warnings(report)
     if report.hold:
         held = [str(outcome.ref) for outcome in report.outcomes if outcome.state is State.HELD]
-        say(f"error: pruning is held, as {report.hold} (kept: {some(held)})", "red", stderr=True)
+        problems.append(Problem("", 0, f"pruning is held, as {report.hold} (kept: {some(held)})"))
+    return problems
 
 
 def place_of(group: Sequence[Outcome]) -> str:
@@ -123,6 +128,7 @@ def document(server: str, settings: Settings, report: Report, outcomes: Iterable
         "directory": str(settings.addon_path) if settings.has_files else None,
         "set": settings.me.set_name,
         "node": settings.me.node,
+        "profiles": report.after.profiles,
         "addons": [
             {
                 "name": each.name,
@@ -138,31 +144,33 @@ def document(server: str, settings: Settings, report: Report, outcomes: Iterable
             }
             for each in report.addons
         ],
-        "objects": [
-            {
-                "group": outcome.ref.group,
-                "kind": outcome.ref.kind,
-                "namespace": outcome.ref.namespace,
-                "name": outcome.ref.name,
-                "addon": outcome.addon or None,
-                "file": outcome.file,
-                "template": outcome.template or None,
-                "mode": outcome.mode,
-                "state": shown(outcome.state),
-                "action": outcome.action,
-                "health": outcome.health and outcome.health.condition,
-                "message": "; ".join(filter(None, (outcome.message, health_words(outcome)))),
-                "fields": outcome.fields,
-                "warnings": outcome.warnings,
-            }
-            for outcome in outcomes
-        ],
-        "problems": [
-            {"level": "error" if p.error else "warning", "file": p.file, "line": p.line, "message": p.message}
-            for p in (*report.problems, *map(_as_warning, _warned(report)))
-        ],
+        "objects": list(map(object_json, outcomes)),
+        "problems": as_json([*report.problems, *map(_as_warning, _warned(report))]),
         "pruningHeld": report.hold or None,
     }
+
+
+def object_json(outcome: Outcome) -> Json:
+    return {
+        **outcome.ref._asdict(),
+        "addon": outcome.addon or None,
+        "file": outcome.file,
+        "template": outcome.template or None,
+        "mode": outcome.mode,
+        "state": shown(outcome.state),
+        "action": outcome.action,
+        "health": outcome.health and outcome.health.condition,
+        "message": "; ".join(filter(None, (outcome.message, health_words(outcome)))),
+        "fields": outcome.fields,
+        "warnings": outcome.warnings,
+    }
+
+
+def as_json(problems: Iterable[Problem]) -> list[Json]:
+    return [
+        {"level": "error" if p.error else "warning", "file": p.file, "line": p.line, "message": p.message}
+        for p in problems
+    ]
 
 
 def show_json(server: str, settings: Settings, report: Report, *, converged: bool) -> None:

@@ -1,48 +1,92 @@
-"""`addonmgr validate` and `addonmgr schema`: the checks that need no cluster."""
+"""`addonmgr validate` and `addonmgr schema`: the checks that need no cluster of yours."""
 
 import os
 import sys
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from addonmgr.cli.options import directory_options
-from addonmgr.cli.terminal import print_json, say
+from addonmgr.cli.options import directory_options, kube_version_option
+from addonmgr.cli.terminal import fail, print_json, say
+
+if TYPE_CHECKING:
+    from addonmgr.core.model import Problem
+    from addonmgr.engine.offline.contents import Checkout, Contents
 
 _EXAMPLES = """\b
 Exit codes: 0 no errors; 1 errors; 2 bad usage.
 
 \b
-Example:
+Examples:
   addonmgr validate --addon-path ./addons
+  addonmgr validate --addon-path ./addons --profile prod --sandbox --kube-version 1.34
 """
 
 
 @click.command(epilog=_EXAMPLES)
 @directory_options
-def validate(addon_path: str, admission_path: str, vars_file: str | None) -> None:
-    """Check the directory without a cluster, for CI and pre-commit."""
+@kube_version_option
+@click.option("--sandbox", is_flag=True, help="Also have a throwaway API server judge every object.")
+def validate(profiles: tuple[str, ...] | None, sandbox: bool, **where: Any) -> None:
+    """Check the directory without a cluster, for CI and pre-commit: with no profile, and with each."""
+    from addonmgr.cli.profiles import in_words, merged, to_cover
+    from addonmgr.core.text import count
+    from addonmgr.engine.offline.contents import Checkout
+
+    checkout, found, objects = Checkout(**where, stands_in=True), {}, 0
+    for picks in to_cover(profiles, checkout.named_profiles()):
+        contents, refusals = _rehearse(checkout, picks) if sandbox else (checkout.read(picks), [])
+        found[picks], objects = [*_problems(contents), *refusals], max(objects, contents.declared)
+    problems = merged(found)
+    for problem in problems:
+        _tell(problem, where["addon_path"])
+    errors = sum(problem.error for problem in problems)
+    covered = f"with {in_words(list(found))}: {'up to ' * (len(found) > 1)}" if any(found) else ""
+    tally = count(objects, "object"), count(errors, "error"), count(len(problems) - errors, "warning")
+    say(covered + ", ".join(tally), stderr=True)
+    sys.exit(int(errors > 0))
+
+
+def _problems(contents: "Contents") -> "list[Problem]":
+    from addonmgr.core.model import Problem
+    from addonmgr.engine.offline.contents import without_key
+    from addonmgr.gpu.conflicts import competing_plugins
+
+    message = "not checked, as it is encrypted and nothing here opens it; the rest is checked with stand-ins"
+    stood_in = (
+        file for key, each in contents.sealed.items() if not contents.files[key].locked for file in each
+    )
+    notes = (Problem(file, 0, message, error=False) for file in stood_in)
+    return [*without_key(contents), *competing_plugins(contents.objects), *notes]
+
+
+def _rehearse(checkout: "Checkout", picks: tuple[str, ...]) -> "tuple[Contents, list[Problem]]":
+    """On a server of its own, which no other profile's CRDs have reached."""
+    from addonmgr.cli.session import open_sandbox
+    from addonmgr.engine.offline.rehearsal import Rehearsal
+    from addonmgr.kube.client import Client
+    from addonmgr.kube.errors import KubeError
+    from addonmgr.kube.kubeconfig import Kubeconfig
+
+    with open_sandbox(".".join(checkout.version[1:].split(".")[:2]), controllers=False) as plane:
+        try:
+            rehearsal = Rehearsal(Client(Kubeconfig((str(plane.kubeconfig),))))
+            contents = checkout.read(picks, install=rehearsal.install)
+            return contents, rehearsal.check(contents)
+        except KubeError as error:
+            fail(f"the sandbox has failed, so the directory is not checked: {error}")
+
+
+def _tell(problem: "Problem", addon_path: str) -> None:
+    """So that an editor or a CI annotation can open it."""
     from dataclasses import replace
     from pathlib import Path
 
-    from addonmgr.core.text import count
-    from addonmgr.engine.offline import check
-
-    objects, problems = check(Path(addon_path), Path(admission_path), Path(vars_file) if vars_file else None)
-    for problem in problems:
-        # So that an editor or a CI annotation can open it.
-        path = os.path.join(addon_path, problem.file)
-        path = os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
-        message = problem.message if problem.error else f"warning: {problem.message}"
-        say(
-            str(replace(problem, file=path, line=problem.line or 1, message=message)),
-            "red" if problem.error else "yellow",
-        )
-    errors = sum(problem.error for problem in problems)
-    say(
-        f"{count(objects, 'object')}, {count(errors, 'error')}, {count(len(problems) - errors, 'warning')}",
-        stderr=True,
-    )
-    sys.exit(int(errors > 0))
+    path = os.path.join(addon_path, problem.file)
+    path = os.path.relpath(path) if Path(path).is_relative_to(Path.cwd()) else path
+    message = problem.message if problem.error else f"warning: {problem.message}"
+    shown = replace(problem, file=path, line=problem.line or 1, message=message)
+    say(str(shown), "red" if problem.error else "yellow")
 
 
 @click.command(epilog="\b\nExample:\n  addonmgr schema > addonmgr.schema.json")

@@ -25,6 +25,7 @@ LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 FIELD_MANAGER = "addonmgr"
 GIST = 6
 SETTINGS_FILE = "addonmgr.yaml"
+PROFILE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 
 NAMESPACE: GroupKind = ("", "Namespace")
 SECRET: GroupKind = ("", "Secret")

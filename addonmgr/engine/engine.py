@@ -15,7 +15,7 @@ from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.addons.failures import Failures
 from addonmgr.engine.addons.proposer import Proposer
 from addonmgr.engine.addons.reader import Reader
-from addonmgr.engine.addons.requests import RequestEntry
+from addonmgr.engine.addons.requests import Declined, RequestEntry
 from addonmgr.engine.addons.rollouts import Rollouts
 from addonmgr.engine.addons.running import Running
 from addonmgr.engine.cluster.cache import Cache
@@ -89,6 +89,8 @@ class Engine:
     @property
     def obstacle(self) -> KubeError | None:
         """Why nothing can be done."""
+        if self.directory.refusal and not self.settings.daemon:
+            return Declined(self.directory.refusal)
         error = self.request.error or self.persistence.error
         return error if error and error.permanent else self.discovery.outage or error
 
@@ -193,6 +195,8 @@ class Engine:
         self.cache.keep_only(())
 
     def step(self, now: float) -> None:
+        if self.persistence.ready:
+            self.directory.select_profiles(self.store.state.state)
         if self.ready:
             self._follow(now)
         if self.request.is_pending:

@@ -97,6 +97,9 @@ def converge(
         if outcome.action or outcome.state is not State.GONE
     ]
     complete, found = engine.ready and not obstacle, engine.found or SetState()
+    hooks: dict[str, list[str]] = {}
+    for addon, _, names in engine.rollouts.hooks.previewed():
+        hooks.setdefault(addon.name, []).extend(names)
     report = Report(
         told,
         problems,
@@ -112,7 +115,7 @@ def converge(
         engine.running.state,
         {*engine.directory.addons, *(name for name, each in found.addons.items() if each.serial)} - {""},
         engine.request.left,
-        {addon.name for addon, *_ in engine.rollouts.hooks.previewed()},
+        hooks,
     )
     return report.only(settings.only) if settings.only and complete else report
 
@@ -132,7 +135,8 @@ def _drive(
         now = scheduler.now()
         engine.step(now)
         obstacle = engine.obstacle
-        if obstacle and engine.directory.is_read and (obstacle.permanent or settings.preview):
+        is_read = engine.directory.is_read or engine.directory.refusal
+        if obstacle and is_read and (obstacle.permanent or settings.preview):
             return
         own = (outcomes[ref] for ref in outcomes.progressing if settings.covers(outcomes[ref].addon))
         awaits_health = settings.wait and any(not each.is_put_off for each in own)
@@ -149,11 +153,7 @@ def _drive(
             history.step(now)
         if settings.wait or engine.idle:
             diagnoses.step(now)
-        if (
-            outcomes.progress != progress
-            or not engine.directory.is_read
-            or (settings.wait and (awaited or obstacle))
-        ):
+        if outcomes.progress != progress or not is_read or (settings.wait and (awaited or obstacle)):
             progress, progressed = outcomes.progress, now
         if now > progressed + PATIENCE or (
             now > started + timeout and (obstacle or engine.has_tried_everything)

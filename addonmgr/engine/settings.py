@@ -55,6 +55,11 @@ class Settings:
     max_prune: int | None = None
     """A prune that would delete more objects is held. 0 is no limit, and None that of the set's daemons."""
     vars_file: Path | None = None
+    profiles: tuple[str, ...] | None = None
+    """None stands for those of the set."""
+    change_profile: bool = False
+    release: int | None = None
+    """In place of the root's key."""
     has_files: bool = True
     """Otherwise no directory is read, and nothing is proposed."""
     only: str = ""

@@ -19,6 +19,12 @@ class Served:
     failing: frozenset[str] = frozenset()
     """Groups whose own API server does not answer, so that what they serve is unknown."""
 
+    @property
+    def apis(self) -> list[str]:
+        """As a chart's `.Capabilities` has them: both `apps/v1` and `apps/v1/Deployment`."""
+        resources = [each for versions in self.kinds.values() for each in versions.values()]
+        return sorted({api for e in resources for api in (e.api_version, f"{e.api_version}/{e.kind}")})
+
     def exactly(self, kind: GroupKind, api_version: str) -> Resource | None:
         return self.kinds.get(kind, {}).get(api_version)
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from addonmgr.core.addon.profiles import Selection
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import SETTINGS_FILE, Problem, SourceFile
 from addonmgr.source.files.digests import InputDigests, ReadDigests, input_digests
@@ -15,6 +16,7 @@ from addonmgr.source.files.reading import FileCache
 from addonmgr.source.files.tree import Look, Tree, Walk, is_ignored, is_manifest_name, is_settings_like, join
 from addonmgr.source.files.unnamed import is_marker, mark_unnamed
 from addonmgr.source.files.vanishing import Vanishing
+from addonmgr.source.files.vendored import tampered
 from addonmgr.source.interface import Origin, Parsed, Source, pending
 from addonmgr.source.manifests import unreadable
 from addonmgr.source.plain import PlainFile
@@ -38,13 +40,12 @@ class DirectoryScanner:
         *,
         admission: bool = False,
         vars_file: Path | None = None,
-        renders_charts: bool = True,
     ) -> None:
-        """Without `renders_charts`, a scan yields each chart as a ChartFile, for the caller to render."""
+        """A scan yields each chart as a ChartFile, for the caller to render."""
         self.vars_file = vars_file and vars_file.absolute()
-        self.renders_charts = renders_charts
         self.root = root.absolute()
         self.admission = admission
+        self.selection = Selection()
         self.files: dict[str, SourceFile] = {}
         self.inputs: InputDigests = {}
         """The digest of each addon's input files. A scan replaces this and `unsettled` whole."""
@@ -90,6 +91,12 @@ class DirectoryScanner:
             self._walk_until_still(busy)
         return self._publish()
 
+    def select(self, selection: Selection) -> None:
+        """For the next scan of everything. A directory that is refused counts as missing."""
+        if selection != self.selection:
+            self.selection = selection
+            self._settings.keep_only(())
+
     @property
     def writing(self) -> set[str]:
         """The real paths of files that a scan left unread because it found them open for writing."""
@@ -107,6 +114,8 @@ class DirectoryScanner:
 
     def hold(self) -> str:
         """Why pruning must be held, or ""."""
+        if self.selection.refusal:
+            return self.selection.refusal
         if self._unreadable == [str(self.root)] and not self._tree.scopes:
             state = "cannot be read" if os.path.exists(self.root) else "is missing"
             return f"the directory {self.root} {state}"
@@ -120,6 +129,11 @@ class DirectoryScanner:
     @property
     def release(self) -> int | None:
         return self._scopes.get("", Scope()).release
+
+    @property
+    def named_profiles(self) -> tuple[str, ...] | None:
+        """None while the root's settings are not known."""
+        return self._tree.profiles
 
     def paused(self, file: str) -> bool:
         """Whether this path, which may no longer exist, lies in a paused folder."""
@@ -202,7 +216,7 @@ class DirectoryScanner:
             if path in busy:
                 return self._settings.last(key)
             if path:
-                parse = partial(folder_settings, file=key, admission=self.admission)
+                parse = partial(folder_settings, file=key, admission=self.admission, profiles=profiles)
                 settings = self._settings.load(key, path, None, parse)
             else:
                 self._settings.forget(key)
@@ -217,7 +231,10 @@ class DirectoryScanner:
             return found or FolderSettings(problems=(Problem(file, 0, "it is being written: close it"),))
 
         self._has_vars = False
-        root, walk = str(self.root), Walk(load_settings, self.look, self._tree)
+        profiles, refusal = self.selection
+        if refusal:
+            return Tree(faults=[] if self.admission else [Problem("", 0, refusal)])
+        root, walk = str(self.root), Walk(load_settings, self.look, self._tree, profiles)
         if self.vars_file and (not self.admission or os.path.lexists(root)):
             walk.read_vars(str(self.vars_file), root, load_vars)
         key, scope = (root, Scope(namespace="default")) if self.admission else ("", Scope())
@@ -225,8 +242,10 @@ class DirectoryScanner:
 
     def _load(self, key: str, folder: str, path: str, busy: set[str]) -> Parsed | Source | None:
         def parse(data: bytes) -> Parsed | Source:
+            if fault := tampered(scope.locked, {key.rpartition("/")[2]: data}):
+                return unreadable(key, Unreadable(fault))
             source = PlainFile(Origin(key, scope, self.admission), data)
-            return source if source.is_encrypted else source.load()
+            return source if source.encrypted else source.load()
 
         scope = self._scopes[folder]
         is_unknown = scope.waiting or path in busy
@@ -256,9 +275,11 @@ class DirectoryScanner:
             return Parsed(file, frozenset(scope.rules))
         if not read:
             return self._parsed.get(key) or pending(origin)
+        files, error = read
+        error = error or tampered(scope.locked, files)
         if recipe.is_chart:
-            return ChartSource(origin, recipe, *read, offline=self.renders_charts, folder=inputs.folder)
-        return Kustomization(origin, recipe, *read, links=inputs.links)
+            return ChartSource(origin, recipe, files, error, inputs.folder)
+        return Kustomization(origin, recipe, files, error, inputs.links)
 
     def _files(self) -> tuple[dict[str, SourceFile], list[Rule], set[str]]:
         """What each file holds, the rules that match nothing, and the files that are left as they were."""
@@ -276,7 +297,7 @@ class DirectoryScanner:
         as_before = {key for rule in unseen.intersection(rules) - matched for key in suspects(files, rule)}
         files |= {key: self.files[key] for key in as_before if key in self.files}
         unmatched = [rule for rule in rules if rule not in matched and rule not in unseen]
-        if sources and not self.renders_charts:
+        if sources:
             from addonmgr.source.render.chart_file import hand_over
 
             unmatched = hand_over(files, unmatched)
@@ -332,6 +353,20 @@ class DirectoryScanner:
             [*faults, *self._dependency_problems, *map(unmatched_problem, unmatched), *own]
         )
         return delta
+
+
+def directories(
+    addon_path: Path, admission_path: Path | None, vars_file: Path | None = None
+) -> list[DirectoryScanner]:
+    addons = DirectoryScanner(addon_path, vars_file=vars_file)
+    # The same files twice would make every object an admission control, which is never pruned.
+    if (
+        not admission_path
+        or admission_path.is_relative_to(addon_path)
+        or addon_path.is_relative_to(admission_path)
+    ):
+        return [addons]
+    return [addons, DirectoryScanner(admission_path, admission=True, vars_file=vars_file)]
 
 
 def _lstat(path: str) -> os.stat_result | None:

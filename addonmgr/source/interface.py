@@ -1,5 +1,6 @@
 """The one interface by which an addon's inputs become objects and problems."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -62,6 +63,13 @@ class Source(Protocol):
     @property
     def names(self) -> frozenset[str]:
         """Those of its input files that have content. While these come and go, a copy is under way."""
+
+    @property
+    def encrypted(self) -> Mapping[str, bytes]:
+        """Those of its input files that are, by their keys."""
+
+    def holding(self, files: Mapping[str, bytes]) -> "Source":
+        """With other bytes in these input files."""
 
     def load(self) -> Parsed:
         """Raises Failed."""

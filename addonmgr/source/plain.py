@@ -1,5 +1,6 @@
 """The simplest source: one file of manifests."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from addonmgr.source.interface import Origin, Parsed
@@ -14,14 +15,16 @@ class PlainFile:
     names: frozenset[str] = frozenset()
 
     @property
-    def is_encrypted(self) -> bool:
-        return not self.origin.file.lower().endswith(".txt") and bool(
-            sops_format(self.data, self.origin.file)
-        )
+    def encrypted(self) -> Mapping[str, bytes]:
+        file = self.origin.file
+        return {file: self.data} if not file.lower().endswith(".txt") and sops_format(self.data, file) else {}
+
+    def holding(self, files: Mapping[str, bytes]) -> "PlainFile":
+        return replace(self, data=files[self.origin.file])
 
     def load(self) -> Parsed:
         file, scope, admission = self.origin.file, self.origin.scope, self.origin.admission
-        if not self.is_encrypted:
+        if not self.encrypted:
             return parse_file(self.data, file, scope, admission=admission)
         from addonmgr.source.render.sops import plaintext
 

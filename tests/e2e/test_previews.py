@@ -182,7 +182,11 @@ def test_diff_as_counts_as_json_and_for_one_addon(site):
     assert site.command("diff", "--stat", code=1).out.splitlines() == [
         "dns   1 created, 1 updated, 1 pruned",
         f"  pruned    ConfigMap {site.namespace}/old",
+        f"  created   ConfigMap {site.namespace}/new",
+        f"  updated   ConfigMap {site.namespace}/settings",
         "jobs  1 recreated",
+        "  version   1 -> 2",
+        "  image     app:1 -> 2",
         f"  recreated Job {site.namespace}/once",
         "4 objects in 2 addons would change",
     ]

@@ -31,7 +31,7 @@ def test_a_chart_sees_the_cluster_and_writes_nothing(cluster, namespace, group, 
 
     def render(templates, **how):
         files = chart(templates, f"namespace: {namespace}\nhelm: {{chart: chart}}")
-        (file,) = DirectoryScanner(write(tmp_path, files), renders_charts=False).scan().values()
+        (file,) = DirectoryScanner(write(tmp_path, files)).scan().values()
         made = parse(file.chart, helm.template(file.chart, target, **how)).file.manifests
         return next(each.body()["data"] for each in made if each.name == "seen")
 

@@ -2,10 +2,9 @@ import math
 import threading
 import time
 
-from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.files import reading
 from addonmgr.source.watcher import Watcher
-from tests.source.samples import by_name
+from tests.source.samples import by_name, rendering
 
 
 class Loop:
@@ -13,7 +12,7 @@ class Loop:
 
     def __init__(self, root, **options):
         self.woken = threading.Event()
-        self.directory = DirectoryScanner(root, **options)
+        self.directory = rendering(root, **options)
         self.watcher = Watcher(self.directory, self.woken.set)
         self.deltas = [self.watcher.rescan(time.monotonic())]
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from addonmgr.core.model import Manifest
 from addonmgr.source.directory import DirectoryScanner
+from addonmgr.source.render import helm
+from addonmgr.source.render.chart_objects import parse
 
 
 def manifest(name: str, rest: str = "", kind: str = "ConfigMap", api_version: str = "v1") -> str:
@@ -21,8 +23,21 @@ def write(root: Path, files: dict[str, str | bytes]) -> Path:
     return root
 
 
+def rendering(root: Path, **options) -> DirectoryScanner:
+    """Its scans render each chart too, which the product leaves to whoever knows the cluster."""
+
+    def load(source):
+        parsed = source.load()
+        chart = getattr(parsed.file, "chart", None)
+        return parse(chart, helm.template(chart)) if chart else parsed
+
+    directory = DirectoryScanner(root, **options)
+    directory.renderings.load = load
+    return directory
+
+
 def scanned(root: Path, files: dict[str, str] | None = None, *, admission: bool = False) -> DirectoryScanner:
-    directory = DirectoryScanner(write(root, files or {}), admission=admission)
+    directory = rendering(write(root, files or {}), admission=admission)
     directory.scan()
     return directory
 

@@ -71,7 +71,7 @@ def test_the_release_is_read_at_the_root(tmp_path, text, release):
         ("a/", "helm: {chart: c, releaseName: --debug}", "at most 53"),
         ("a/", "helm: {chart: c, valueFiles: []}", "did you mean 'valuesFiles'"),
         ("", "vars: {a-b: c}", "no name for a variable"),
-        ("", "vars: {A: [b]}", "not text"),
+        ("", "vars: {A: [.inf]}", "in quotes"),
         ("", "images: [{from: 'https://quay.io', to: m.example}]", "no scheme"),
         ("", "exclude: [{}]", "every object"),
     ],
@@ -183,9 +183,7 @@ def test_a_manifest_may_be_named_like_a_kustomization(tmp_path):
 def test_a_chart_is_read_but_not_rendered_for_the_engine(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     settings = "namespace: gpu\nhelm: {chart: chart, valuesFiles: [v.yaml], values: {b: 2}}\n"
-    directory = DirectoryScanner(
-        write(tmp_path, chart({"a.yaml": "a"}, settings) | {"app/v.yaml": "a: 1"}), renders_charts=False
-    )
+    directory = DirectoryScanner(write(tmp_path, chart({"a.yaml": "a"}, settings) | {"app/v.yaml": "a: 1"}))
     (file,) = directory.scan().values()
     assert (file.chart.release, file.chart.namespace, file.pending, file.manifests) == (
         "demo",
@@ -214,9 +212,7 @@ def test_a_chart_is_read_but_not_rendered_for_the_engine(tmp_path, monkeypatch):
 def test_a_stored_rendering_gets_the_present_settings(tmp_path):
     patches = "patches:\n- {target: {name: a}, patch: {data: {k: v}}}\n"
     patches += "- {target: {kind: ConfigMap, name: x}, patch: {}}"
-    directory = DirectoryScanner(
-        write(tmp_path, chart({}, f"helm: {{chart: chart}}\n{patches}")), renders_charts=False
-    )
+    directory = DirectoryScanner(write(tmp_path, chart({}, f"helm: {{chart: chart}}\n{patches}")))
     (file,) = directory.scan().values()
     parsed, rules = file.unpack(Rendering("", "", gzip.compress(manifest("a").encode()))), OpenRules()
     matches = {rule: rule in parsed.matched for rule in file.open_rules}

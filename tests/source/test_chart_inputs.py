@@ -60,7 +60,7 @@ RULES = [
 
 
 def unrendered(root, files=None):
-    directory = DirectoryScanner(write(root, files or {}), renders_charts=False)
+    directory = DirectoryScanner(write(root, files or {}))
     directory.scan()
     return directory
 

@@ -20,7 +20,7 @@ def keys(directory):
 
 
 def unrendered(root, files, **options):
-    directory = DirectoryScanner(write(root, files), renders_charts=False, **options)
+    directory = DirectoryScanner(write(root, files), **options)
     directory.scan()
     return directory
 

@@ -34,7 +34,7 @@ def as_archive(files, **how):
 
 
 def read(root, files):
-    return DirectoryScanner(write(root, files), renders_charts=False).scan()[KEY]
+    return DirectoryScanner(write(root, files)).scan()[KEY]
 
 
 @pytest.mark.parametrize("form", ["folder", "archive", "ignoring"])

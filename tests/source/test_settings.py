@@ -8,7 +8,7 @@ import yaml
 
 from addonmgr.core.block import BlockKind
 from addonmgr.core.model import Mode, Policy
-from addonmgr.engine import offline
+from addonmgr.engine.offline.contents import Checkout
 from addonmgr.source.settings.model import json_schema
 from tests.source.samples import by_name, manifest, scanned, write
 
@@ -95,10 +95,10 @@ def test_the_keys_for_failures_and_restarts_are_inherited(tmp_path):
         ("patches: []\npatches: []", "patches is repeated", 2),
         (manifest("a"), "rename this manifest", 1),
         (PATCH % ("knid: a", "{}"), "'knid' in patches[0].target: did you mean 'kind'?", 2),
-        (PATCH % ("", "hunter2"), "patches[0].patch must be a list of operations", 2),
-        (PATCH % ("", "[{op: add, path: a, value: hunter2}]"), "patch[0].path must be a JSON pointer", 2),
-        (PATCH % ("", "[{op: add, path: /a}]"), "add needs a `value`", 2),
-        (PATCH % ("", "[{op: move, path: /a, form: /b}]"), "did you mean 'from'?", 2),
+        (PATCH % ("", "hunter2"), "patches[0].patch must be a list of operations", 3),
+        (PATCH % ("", "[{op: add, path: a, value: hunter2}]"), "patch[0].path must be a JSON pointer", 3),
+        (PATCH % ("", "[{op: add, path: /a}]"), "add needs a `value`", 3),
+        (PATCH % ("", "[{op: move, path: /a, form: /b}]"), "did you mean 'from'?", 3),
         ("ignore: [{paths: [/a]}]", "ignore[0].target is missing", 1),
     ],
 )
@@ -245,5 +245,5 @@ def test_a_slip_in_the_namespace_key_leaves_the_namespace_that_was_last_read(tmp
 def test_a_missing_vars_file_is_not_also_an_error_for_each_variable(tmp_path):
     files = {"a.yaml": manifest("a", 'data: {k: "${K}"}'), "b.yaml": manifest("b-${K}")}
     root = write(tmp_path / "addons", files | {"addonmgr.yaml": "mode: Reconcile\nsubstitute: true"})
-    (problem,) = offline.check(root, None, tmp_path / "none.yaml")[1]
+    (problem,) = Checkout(root, None, tmp_path / "none.yaml").read().problems
     assert "does not exist" in problem.message and "this withholds ConfigMap a" in problem.message

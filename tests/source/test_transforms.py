@@ -5,11 +5,10 @@ import json
 import pytest
 import yaml
 
-from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.settings.images import images_in
 from addonmgr.source.settings.mirrors import mirrored, rewrite
 from tests.source.loop import Loop
-from tests.source.samples import bodies, by_name, manifest, scanned, write
+from tests.source.samples import bodies, by_name, manifest, rendering, scanned, write
 
 VARS = "substitute: true\n"
 VARS += 'vars: {A: a, N: 3, V: 1.10, ON: on, EMPTY: "", YAML: "a: b\\nkind: Secret", REF: "${A}"}\n'
@@ -175,7 +174,7 @@ def test_the_nearest_vars_win_and_the_watched_vars_file_wins_over_all(tmp_path):
 )
 def test_a_bad_vars_file_withholds_what_substitutes(tmp_path, name, text, message):
     files = {"x/addonmgr.yaml": VARS, "x/a.yaml": manifest("a"), "b.yaml": manifest("b")}
-    directory = DirectoryScanner(write(tmp_path / "addons", files), vars_file=tmp_path / name)
+    directory = rendering(write(tmp_path / "addons", files), vars_file=tmp_path / name)
     write(tmp_path, {} if text is None else {name: text})
     directory.scan()
     (problem,) = directory.problems()

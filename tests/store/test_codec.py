@@ -28,6 +28,9 @@ from tests.store.values import (
     TEMPLATED,
 )
 
+COMMITTED = replace(COMMANDED, commit="1b87480-dirty")
+PROFILED = replace(STATE, profiles=("prod", "gpu"))
+
 
 def as_stored(document):
     return json.loads(json.dumps(document))
@@ -41,8 +44,8 @@ def with_addon(**facts):
     "state",
     [
         SetState(),
-        STATE,
-        SetState(addons={"app": COMMANDED}, releases={"release": HOOKED}),
+        PROFILED,
+        SetState(addons={"app": COMMITTED}, releases={"release": HOOKED}),
         SetState(release=0),
         with_addon(release=0),
         with_addon(release=None),
@@ -85,7 +88,18 @@ def defaults_of(value):
 @pytest.mark.parametrize(
     "value",
     [
-        *(CREATED, GUARDED, TEMPLATED, NUMBERED, ADDON, COMMANDED, HOOKED, COMMAND, RELEASE.attempt, STATE),
+        *(
+            CREATED,
+            GUARDED,
+            TEMPLATED,
+            NUMBERED,
+            ADDON,
+            COMMITTED,
+            HOOKED,
+            COMMAND,
+            RELEASE.attempt,
+            PROFILED,
+        ),
         *(COMMANDED.revisions[0], ADDON_STATE.copies["b"], STATE.nodes["a"]),
     ],
     ids=lambda value: type(value).__name__,

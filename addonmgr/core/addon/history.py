@@ -27,6 +27,7 @@ class Change:
     time: str
     node: str
     version: str
+    commit: str = ""
     counts: Counter[str] = field(default_factory=Counter)
     images: dict[tuple[str, str], None] = field(default_factory=dict)
     health: str = ""
@@ -75,6 +76,7 @@ def add(addons: dict[str, list[Json]], changes: Iterable[Change]) -> bool:
 
 def _new_entry(change: Change) -> Json:
     entry: Json = dict.fromkeys(_TEXTS, "") | dict.fromkeys(COUNTS, 0) | {"images": []}
+    entry |= {"commit": change.commit} if change.commit else {}
     return entry | {key: getattr(change, key) for key in ("revision", "time", "node", "version")}
 
 
@@ -131,7 +133,7 @@ def checked(document: Json) -> Json:
 def _is_entry(entry: Json) -> bool:
     return (
         all(isinstance(entry[key], str) for key in _TEXTS)
-        and all(isinstance(entry.get(key, ""), str) for key in ("command", "by", "reason"))
+        and all(isinstance(entry.get(key, ""), str) for key in ("command", "by", "reason", "commit"))
         and all(isinstance(entry[key], int) for key in COUNTS)
         and all(len(pair) == 2 for pair in entry["images"])
     )

@@ -111,6 +111,8 @@ class AddonState:
     """The one that was taken last is last."""
     by: str = ""
     """The node that brought the wanted revision."""
+    commit: str = ""
+    """The git commit at which that node's directory was."""
     release: int | None = None
     inputs: Mapping[str, str] = field(default_factory=dict)
     """The digest of each input file of the wanted revision."""
@@ -257,6 +259,7 @@ class SetState:
     """Random. A revision that covers a Secret is keyed with it."""
     release: int | None = None
     uses_vars_file: bool = False
+    profiles: tuple[str, ...] = ()
     addons: Mapping[str, AddonState] = field(default_factory=dict)
     releases: Mapping[str, Release] = field(default_factory=dict)
     """By `Rendering.release`, so they stay when a folder is renamed."""

@@ -8,6 +8,7 @@ from addonmgr.core.model import Json, Manifest, SourceFile
 INJECTED_IMAGE = "auto"
 """Istio's injector replaces this exact word."""
 _LABEL = "app.kubernetes.io/version"
+_DIGEST = len("sha256:") + 12
 _MAIN_FIRST = ("DaemonSet", "Deployment", "StatefulSet", "ReplicaSet", "CronJob", "Job", "Pod")
 
 
@@ -61,7 +62,7 @@ def repository(image: str) -> str:
 
 def _tag(image: str) -> str:
     name, _, digest = image.partition("@")
-    return name.rpartition("/")[2].partition(":")[2] or digest[: len("sha256:") + 12] or "latest"
+    return name.rpartition("/")[2].partition(":")[2] or digest[:_DIGEST] or "latest"
 
 
 def changed_images(before: Iterable[str], after: Iterable[str]) -> tuple[tuple[str, str], ...]:
@@ -77,3 +78,17 @@ def changed_images(before: Iterable[str], after: Iterable[str]) -> tuple[tuple[s
     if len(gone) == len(come):
         return (*pairs, *zip(gone, come, strict=True))
     return (*pairs, *((old, "") for old in gone), *(("", new) for new in come))
+
+
+def image_change(old: str, new: str) -> str:
+    """A digest is left out, unless it is all that changed."""
+    is_same = old.partition("@")[0] == new.partition("@")[0]
+    old, new = (_with_short_digest(each) if is_same else each.partition("@")[0] for each in (old, new))
+    if not (old and new):
+        return f"+{new}" if new else f"-{old}"
+    return f"{old} -> {new.removeprefix(f'{repository(old)}:')}"
+
+
+def _with_short_digest(image: str) -> str:
+    name, at, digest = image.partition("@")
+    return name + at + digest[:_DIGEST]

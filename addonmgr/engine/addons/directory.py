@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
+from addonmgr.core.addon.profiles import Selection, select
 from addonmgr.core.addon.state import SetState
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Problem, Ref, SourceFile, within
@@ -44,6 +45,8 @@ class Directory:
         self.changed_addons: set[str] = set()
         self.changed_refs: list[Ref] = []
         self.is_news = False
+        self.selection: Selection | None = None
+        """None until the cluster has told the set's profiles."""
         self._settings, self._scheduler, self._store = settings, scheduler, store
         self._substituting: dict[str, SourceFile] = {}
         self._lacks_vars_file = False
@@ -56,7 +59,12 @@ class Directory:
 
     @property
     def is_read(self) -> bool:
-        return self.reading.walked[1] > -math.inf
+        """Under the profiles that count, as far as those are known."""
+        return self.reading.walked[1] > -math.inf and self.selection in (None, self.reading.selection)
+
+    @property
+    def refusal(self) -> str:
+        return self.selection.refusal if self.selection else ""
 
     @property
     def is_empty(self) -> bool:
@@ -91,6 +99,8 @@ class Directory:
         return min((job.work.due for job in self.charts.values()), default=math.inf)
 
     def problems(self) -> Iterator[Problem]:
+        if not self.is_read or (self.reading.named_profiles and not self._knows_profiles):
+            return
         yield from self.reading.problems
         withheld = {file.addon for file in self._substituting.values()} if self._lacks_vars_file else ()
         yield from (Problem(addon, 0, _NO_VARS_FILE) for addon in sorted(withheld))
@@ -101,6 +111,19 @@ class Directory:
                 yield Problem(
                     path, 0, takeover.notice(job.file.chart.release, job.file.namespace), error=False
                 )
+
+    @property
+    def _knows_profiles(self) -> bool:
+        return bool(self.selection) or self._settings.profiles is not None
+
+    def select_profiles(self, state: SetState) -> None:
+        """A daemon that is refused goes on without its files. A command goes no further."""
+        settings = self._settings
+        selection = select(state, settings.profiles, may_change=settings.change_profile)
+        self.selection = selection if settings.has_files else self.reader.selection
+        if self.selection != self.reader.selection and (settings.daemon or not self.refusal):
+            self.reader.selection = self.selection
+            self.reader.walk()
 
     def addon_at(self, path: str) -> str:
         """The addon that a file or a folder is in, or ""."""

@@ -182,6 +182,9 @@ class Proposer:
         stored = state.addon(name).copies.get(node)
         last = self._copies.get(name) or (Copy() if self.review and not stored else None)
         held = stored.held if stored else 0
+        if self._settings.change_profile:
+            # Whoever asks for another profile means it, also where that brings an earlier revision back.
+            return Copy(files, held=held, watched=True)
         if last and last.files != files and daemon:
             self._changed_at[name] = now
             return Copy(files, held=held, watched=last.position is Position.CURRENT or last.watched)
@@ -256,9 +259,16 @@ class Proposer:
             node = NodeState(self._presence.is_enabled, settings.max_prune or 0)
         if not node or node != state.nodes.get(me.node):
             state = retention.with_node(state, me.node, node or NodeState())
+        if directory.refusal:
+            return state
         if settings.vars_file and not state.uses_vars_file:
             state = replace(state, uses_vars_file=True)
+        profiles, named = directory.reading.selection.profiles, directory.reading.named_profiles
+        if profiles != state.profiles and named is not None and set(profiles) <= set(named):
+            state = replace(state, profiles=profiles)
         is_stated = me.authoritative or is_lower(state.release, me.release)
-        if is_stated and me.release != state.release and not (directory.hold or settings.only):
+        # The key may have come ahead of its files. A pipeline's number puts all earlier ones behind.
+        is_whole = settings.release is not None or not (directory.hold or settings.only)
+        if is_stated and is_whole and me.release != state.release:
             state = replace(state, release=me.release)
         return state

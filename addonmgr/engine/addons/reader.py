@@ -7,10 +7,12 @@ from collections.abc import Callable, Mapping, Set
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from addonmgr.core.addon.profiles import Selection
 from addonmgr.core.model import Problem, SourceFile
-from addonmgr.engine.offline import directories
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Settings
+from addonmgr.source.directory import directories
+from addonmgr.source.git import commit_of
 
 if TYPE_CHECKING:
     from addonmgr.source.watcher import Watcher
@@ -31,17 +33,24 @@ class Reading(NamedTuple):
     """By addon, the digest of each input file. An unchanged addon keeps the very same dict."""
     unsettled: Set[str] = frozenset()
     """The addons whose files may not correspond to `inputs` yet."""
+    selection: Selection = Selection()
+    named_profiles: tuple[str, ...] | None = None
+    """Those of the root's settings, if they are known."""
+    commit: str = ""
 
 
 class Reader:
     def __init__(
         self, settings: Settings, scheduler: Scheduler, deliver: Callable[[Changes, Reading], None]
     ) -> None:
-        self._scheduler = scheduler
+        self.selection = Selection(settings.profiles or ())
+        """For the next walk."""
+        self._settings, self._scheduler = settings, scheduler
+        self._commit = ""
         self._deliver = deliver
-        self._directories = directories(
-            settings.addon_path, settings.admission_path, settings.vars_file, renders_charts=False
-        )[: None if settings.has_files else 0]
+        self._directories = directories(settings.addon_path, settings.admission_path, settings.vars_file)[
+            : None if settings.has_files else 0
+        ]
         self._watchers: list[Watcher] = []
         self._wake = threading.Event()
         self._walk = True
@@ -79,16 +88,21 @@ class Reader:
         watchers, now = self._watchers, self._scheduler.now()
         if self._walk:
             self._walk = False
+            selection = self.selection
+            for directory in self._directories:
+                directory.select(selection)
             scans = [w.rescan(now) for w in watchers] or [d.scan() for d in self._directories]
             self._walked = now, self._scheduler.now()
         else:
             scans = [w.poll(now) for w in watchers]
         changes = {path: file for scan in scans for path, file in scan.items()}
+        if changes and not self._settings.preview:
+            self._commit = commit_of(self._settings.addon_path)
         self._scheduler.post(partial(self._deliver, changes, self._reading()))
 
     def _reading(self) -> Reading:
         if not self._directories:
-            return Reading([], "", "", self._walked)
+            return Reading([], "", "", self._walked, selection=self.selection)
         watchers, addons = self._watchers, self._directories[0]
         problems = [problem for directory in self._directories for problem in directory.problems()]
         problems += [Problem("", 0, w.problem, error=False) for w in watchers if w.problem]
@@ -97,4 +111,8 @@ class Reader:
         busy += [f"{folder or '.'}/" for d in self._directories if watchers for folder in d.undecided]
         inputs = {addon: own for d in self._directories for addon, own in d.inputs.items()}
         unsettled = {addon for d in self._directories for addon in d.unsettled}
-        return Reading(problems, hold, min(busy, default=""), self._walked, addons.release, inputs, unsettled)
+        release = addons.release if self._settings.release is None else self._settings.release
+        about = addons.selection, addons.named_profiles, self._commit
+        return Reading(
+            problems, hold, min(busy, default=""), self._walked, release, inputs, unsettled, *about
+        )

@@ -85,7 +85,7 @@ class RenderTask:
             version, kubeconfig = client.get("/version")["gitVersion"], client.kubeconfig
             number = self._number(helm_records, found)
             occasion = Occasion(
-                Cluster(version, _apis(served), kubeconfig.paths, kubeconfig.context or ""),
+                Cluster(version, served.apis, kubeconfig.paths, kubeconfig.context or ""),
                 number,
                 self._read_secret,
                 self._list_secrets,
@@ -130,10 +130,3 @@ class RenderTask:
         """A refusal is not taken for its absence, or the password would be replaced."""
         secret = self.store.client.find(SECRETS.path(namespace, name))
         return secret and {"kind": SECRETS.kind, "data": secret.get("data") or {}}
-
-
-def _apis(served: Served) -> list[str]:
-    resources = [each for versions in served.kinds.values() for each in versions.values()]
-    return sorted(
-        {api for each in resources for api in (each.api_version, f"{each.api_version}/{each.kind}")}
-    )

@@ -104,6 +104,7 @@ class Taking:
             after=after,
             leaving=case.lacking.keys(),
         )
+        stored = replace(stored, commit=self.directory.reading.commit)
         if is_supplied and not case.stored.has_run:
             # Nothing changes, so the nodes that held it before the migration still do.
             serial = stored.serial if case.lacking else case.stored.serial

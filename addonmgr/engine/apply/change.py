@@ -25,14 +25,14 @@ def describe(
     if before and act.drift:
         outcome = outcome._replace(editors=tuple(losers(before, after)))
     elif not (act.drift or manifest.sensitive or manifest.defines):
-        outcome = outcome._replace(images=_images(before or replaced, after))
+        outcome = outcome._replace(images=images_between(before or replaced, after))
     if not preview:
         return outcome
     shown = hide_values(before and content(before), content(after), sensitive=manifest.sensitive)
     return outcome._replace(state=State.DRIFTED if before else State.MISSING, before=shown[0], after=shown[1])
 
 
-def _images(before: Json | None, after: Json) -> tuple[tuple[str, str], ...]:
+def images_between(before: Json | None, after: Json) -> tuple[tuple[str, str], ...]:
     """Only a changed object is searched in full, which keeps a first sync quick."""
     if not before:
         return changed_images((), container_images(after))

@@ -134,8 +134,9 @@ class History:
         return self._add(addon, revision, self._addons.version(addon, revision))
 
     def _add(self, addon: str, revision: str, version: str) -> Change:
-        node = self._addons.stored(addon).by or self._me.node
-        change = Change(addon, revision, timestamp(self._store.client.server_time()), node, version)
+        stored, now = self._addons.stored(addon), timestamp(self._store.client.server_time())
+        commit = stored.commit if revision == stored.wanted else ""
+        change = Change(addon, revision, now, stored.by or self._me.node, version, commit)
         self._changes.append(change)
         if len(self._changes) > 2 * _BACKLOG:
             del self._changes[:_BACKLOG]

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 
+from addonmgr.core.addon.changes import AddonChanges
 from addonmgr.core.addon.state import SetState
 from addonmgr.core.addon.status import AddonStatus
 from addonmgr.core.model import Problem, Ref, within
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine.status import NodeStatus
+
+_NO_ADDON = "(left by kube-addon-manager)"
 
 
 @dataclass
@@ -34,8 +37,8 @@ class Report:
     """Every addon of the directory and of the cluster."""
     left: list[Ref] = field(default_factory=list)
     """The EnsureExists objects that a rollback has left as they are."""
-    would_run_hooks: set[str] = field(default_factory=set)
-    """Addons. Only `diff` fills it."""
+    would_run_hooks: dict[str, list[str]] = field(default_factory=dict)
+    """By addon. Only `diff` fills it."""
 
     @property
     def has_changes(self) -> bool:
@@ -44,6 +47,24 @@ class Report:
     @property
     def has_errors(self) -> bool:
         return any(p.error for p in self.problems) or any(o.state is State.FAILED for o in self.outcomes)
+
+    def changes(self) -> list[AddonChanges]:
+        """Of a preview, for each addon that has something to show."""
+        by_addon: dict[str, list[Outcome]] = {name: [] for name in self.would_run_hooks}
+        for each in self.outcomes:
+            if each.action or each.after:
+                by_addon.setdefault(each.addon, []).append(each)
+        return [
+            AddonChanges(name or _NO_ADDON, self._versions(name), each, self.would_run_hooks.get(name, ()))
+            for name, each in sorted(by_addon.items())
+        ]
+
+    def _versions(self, name: str) -> tuple[str, str]:
+        after = self.after.addon(name)
+        known = (each for each in (name, *reversed(after.former_names)) if each in self.before.addons)
+        before = self.before.addon(next(known, name))
+        old, new = before.stored(before.running), after.stored(after.target)
+        return old.version if old else "", new.version if new else ""
 
     def only(self, addon: str) -> "Report":
         """With the problems that are in no other addon."""
@@ -62,7 +83,7 @@ class Report:
             behind=[name for name in self.behind if name == addon],
             addons=[each for each in self.addons if each.name == addon],
             orphans=[],
-            would_run_hooks=self.would_run_hooks & {addon},
+            would_run_hooks={name: each for name, each in self.would_run_hooks.items() if name == addon},
         )
 
     @property

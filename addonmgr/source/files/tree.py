@@ -4,14 +4,18 @@ import errno
 import os
 import posixpath
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from addonmgr.core.model import SETTINGS_FILE, Problem
 from addonmgr.source.files.inputs import Inputs, list_inputs
-from addonmgr.source.files.reading import cannot_read
+from addonmgr.source.files.reading import cannot_read, peek
 from addonmgr.source.files.unnamed import CHART_FILE, CHART_FOLDERS, is_marker
+from addonmgr.source.files.vendored import lock_faults
+from addonmgr.source.settings.lock import LOCK_FILE, parse_lock
+from addonmgr.source.settings.profiles import unknown
 from addonmgr.source.settings.scope import FolderSettings, Recipe, Scope, withheld
+from addonmgr.source.yaml.documents import Unreadable
 
 MAX_FOLDER_DEPTH = 100
 MAX_NAMES = 100
@@ -66,7 +70,9 @@ class Tree:
     markers: list[str] = field(default_factory=list)
     """The files that show a chart or a kustomization which no key names."""
     set_aside: dict[str, str] = field(default_factory=dict)
-    """The files of such charts that look like manifests and are not read, each with its addon."""
+    """What looks like a manifest in such a chart, or in another profile's inputs, each with its addon."""
+    profiles: tuple[str, ...] | None = None
+    """Those that the root names. None while its settings are not known."""
 
 
 @dataclass(slots=True)
@@ -75,6 +81,8 @@ class Walk:
     """From a key, and a real path if there is a file. None while it is not known what they will be."""
     look: Look
     previous: Tree
+    profiles: Collection[str] = ()
+    """Those that are picked."""
     tree: Tree = field(default_factory=Tree)
     _claimed: set[str] = field(default_factory=set)
     _vars: FolderSettings = field(default_factory=FolderSettings)
@@ -115,8 +123,7 @@ class Walk:
         with os.scandir(real) as listing:
             entries = sorted((e for e in listing if not is_ignored(e.name)), key=lambda entry: entry.name)
         tree.folders.setdefault(real, []).append(key)
-        settings = [entry for entry in entries if is_settings_like(entry.name)]
-        scope, recipe = self._scope(key, real, settings, scope.entering(key) if above else scope)
+        scope, settings = self._scope(key, real, entries, scope.entering(key) if above else scope)
         if scope.substitute:
             scope = replace(scope, cluster_variables=self._vars.variables)
             if self._vars.problems and not scope.error:
@@ -126,18 +133,26 @@ class Walk:
         tree.scopes[key] = scope
         if not scope.enabled:
             return None
-        if recipe:
-            tree.inputs[key] = self._claim(key, real, recipe)
-        elif any(entry.name == CHART_FILE for entry in entries):
-            for name in CHART_FOLDERS:
-                found = self._claim(key, real, Recipe(True, name, 0)).files
-                tree.set_aside |= {join(key, f): scope.addon or name for f in found if is_manifest_name(f)}
+        self._take_inputs(key, real, settings, has_chart=any(entry.name == CHART_FILE for entry in entries))
         for entry in () if key in self._claimed else entries:
-            if entry not in settings and not (self._claimed and join(key, entry.name) in self._claimed):
+            if not is_settings_like(entry.name) and join(key, entry.name) not in self._claimed:
                 if is_marker(entry.name):
                     tree.markers.append(join(key, entry.name))
                 self._entry(key, entry, scope, (*above, real))
         return None
+
+    def _take_inputs(self, folder: str, real: str, settings: FolderSettings, *, has_chart: bool) -> None:
+        tree, recipe = self.tree, settings.recipe
+        unused = [*settings.all_inputs, *(CHART_FOLDERS if has_chart and not recipe else ())]
+        if recipe:
+            inputs = tree.inputs[folder] = self._claim(folder, real, recipe)
+            own = {*recipe.claims, posixpath.normpath(f"{recipe.path}/values.yaml")}
+            unused = [path for path in unused if path not in own and recipe.is_chart]
+            # Another profile's values may lie inside the chart, and an edit to them is no upgrade here.
+            inputs.files = {name: path for name, path in inputs.files.items() if name not in unused}
+        for path in unused:
+            found = filter(is_manifest_name, self._claim(folder, real, Recipe(True, path, 0)).files)
+            tree.set_aside |= {join(folder, name): tree.scopes[folder].addon or path for name in found}
 
     def _claim(self, folder: str, real: str, recipe: Recipe) -> Inputs:
         def enter(path: str) -> None:
@@ -149,27 +164,64 @@ class Walk:
 
     def _scope(
         self, folder: str, real: str, entries: list[os.DirEntry[str]], scope: Scope
-    ) -> tuple[Scope, Recipe | None]:
+    ) -> tuple[Scope, FolderSettings]:
         message = f"a folder's settings are read only from {SETTINGS_FILE}: rename this file"
-        faults = [Problem(join(folder, e.name), 0, message) for e in entries if e.name != SETTINGS_FILE]
+        misnamed = (e for e in entries if is_settings_like(e.name) and e.name != SETTINGS_FILE)
+        faults = [Problem(join(folder, each.name), 0, message) for each in misnamed]
         path = next((self._real_path(real, e) for e in entries if e.name == SETTINGS_FILE), None)
         self.tree.settings.add(key := join(folder, SETTINGS_FILE))
         settings = self.load_settings(key, path)
         if settings and not settings.problems:
-            scope, recipe = scope.under(settings) if path else scope, settings.recipe
+            scope = scope.under(settings) if path else scope
+            if typos := list(self._typos(key, settings, entries)):
+                # The profile that is misspelt may be the one that was to enable it.
+                scope, faults = replace(scope, enabled=True), faults + typos
+            scope = self._locked(folder, real, settings, {e.name for e in entries}, scope, faults)
         else:
             # Until the settings are known, the folder keeps its addon, its namespace and its inputs.
             before = self.previous.inputs.get(folder)
-            recipe = before.recipe if before else None
             was = self.previous.scopes.get(folder, scope)
             addon = folder if folder and was.addon == folder else scope.addon
             scope = replace(scope, addon=addon, namespace=was.namespace)
             scope = scope.under(settings) if settings else replace(scope, waiting=True)
             faults += settings.problems if settings else ()
+            settings = FolderSettings(recipe=before.recipe if before else None)
         if not faults or not scope.enabled:
-            return scope, recipe
+            return scope, settings
         self.tree.faults += faults
-        return scope.under(FolderSettings(problems=tuple(faults))), recipe
+        return scope.under(FolderSettings(problems=tuple(faults))), settings
+
+    def _typos(self, key: str, settings: FolderSettings, entries: Collection[object]) -> Iterator[Problem]:
+        """An empty directory names no profile, and has no use for one."""
+        names = settings.profiles
+        if key == SETTINGS_FILE:
+            self.tree.profiles, names = tuple(names), dict.fromkeys(self.profiles if entries else (), 0)
+        if (known := self.tree.profiles) is not None:
+            yield from (Problem(key, line, unknown(e, known)) for e, line in names.items() if e not in known)
+
+    def _locked(
+        self,
+        folder: str,
+        real: str,
+        settings: FolderSettings,
+        names: Collection[str],
+        scope: Scope,
+        faults: list[Problem],
+    ) -> Scope:
+        """Adds to the faults."""
+        if not (settings.all_downloads or LOCK_FILE in names):
+            return scope
+        path, lock, used = self._resolve(real, LOCK_FILE), {}, {each.file for each in settings.downloads}
+        try:
+            lock = parse_lock(peek(path)) if LOCK_FILE in names else {}
+            faults += lock_faults(folder, settings, lock, names)
+        except Unreadable as error:
+            faults.append(Problem(join(folder, LOCK_FILE), error.line, str(error)))
+        for name in {*lock, *(each.file for each in settings.all_downloads)}:
+            # So that its coming and going takes a walk.
+            self._resolve(real, name)
+            self._claimed |= set() if name in used else {join(folder, name)}
+        return replace(scope, locked=tuple(each for each in lock.items() if each[0] in used))
 
     def _entry(self, folder: str, entry: os.DirEntry[str], scope: Scope, above: tuple[str, ...]) -> None:
         key = join(folder, entry.name)

@@ -7,38 +7,33 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from addonmgr.core.model import Json
 from addonmgr.source.files.helmignore import HELMIGNORE, HelmIgnore
 from addonmgr.source.files.inputs import MAX_BYTES, is_clutter, list_inputs
 from addonmgr.source.files.reading import peek
 from addonmgr.source.interface import Failed, Parsed
-from addonmgr.source.render import helm, sops
+from addonmgr.source.render import sops
 from addonmgr.source.render.archive import check_subcharts, unpack
 from addonmgr.source.render.chart_file import ChartFile
-from addonmgr.source.render.chart_objects import parse
 from addonmgr.source.render.helm import Chart
 from addonmgr.source.render.rendered import Snapshot
 from addonmgr.source.settings.scope import RELEASE_NAME
 from addonmgr.source.settings.variables import Substitution
-from addonmgr.source.yaml.documents import Document, Unreadable, documents
+from addonmgr.source.yaml.documents import Document, Unreadable, documents, merged
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class ChartSource(Snapshot):
-    offline: bool = True
-    """Whether to render it here, with no cluster. If not, loading yields a ChartFile."""
     folder: str = field(default="", compare=False)
     """The real path of the addon's folder."""
 
     def load(self) -> Parsed:
-        chart = self._read()
-        if self.offline:
-            return parse(chart, helm.template(chart))
-        return Parsed(ChartFile.of(chart))
+        """What it renders depends on a cluster, so that is left to the caller."""
+        return Parsed(ChartFile.of(self._read()))
 
     def _read(self) -> Chart:
         if self.error:
@@ -61,9 +56,9 @@ class ChartSource(Snapshot):
         values: Json = {}
         for name in recipe.values_files:
             for document in _mappings(texts[name], self.key(name)):
-                values = _merged(values, self._filled(document.value, self.key(name), texts[name]))
+                values = merged(values, self._filled(document.value, self.key(name), texts[name]))
         inline = self._filled(json.loads(recipe.values), self.origin.file, recipe.settings)
-        values = _merged(values, inline)
+        values = merged(values, inline)
 
         found = _mappings(files["Chart.yaml"], self._chart_key("Chart.yaml"))
         about = found[0].value if found else {}
@@ -158,13 +153,6 @@ def _mappings(data: bytes, file: str) -> list[Document]:
     if other := next((document for document in found if not isinstance(document.value, dict)), None):
         raise Failed("it must be a mapping, with lines such as `key: value`", file, other.line)
     return found
-
-
-def _merged(base: Any, over: Any) -> Any:
-    """As helm merges values files. A null stays, so that it removes the chart's default."""
-    if not isinstance(base, dict) or not isinstance(over, dict):
-        return over
-    return base | {key: _merged(base.get(key), value) for key, value in over.items()}
 
 
 def _digest(release: str, namespace: str, values: bytes, files: Mapping[str, bytes]) -> str:

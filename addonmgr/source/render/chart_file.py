@@ -78,7 +78,7 @@ class ChartFile(SourceFile):
                 missing, offline = error, replace(occasion, cluster=replace(cluster, kubeconfig=None))
                 rendering = make(renderer := Renderer(self.chart, offline))
         except Failed as error:
-            if is_first and self.chart.asks_the_cluster and _unserved(crds := self._crds(), cluster):
+            if is_first and self.chart.asks_the_cluster and _unserved(crds := self.crds(), cluster):
                 return Rendered(crds, frozenset(self.open_rules), crds=crds)
             return self.failed(error)
         if not rendering:
@@ -114,7 +114,7 @@ class ChartFile(SourceFile):
         facts = ("inputs", "version", "depends_on", "may_have_pre_hooks")
         return replace(file, **{name: getattr(self, name) for name in facts})
 
-    def _crds(self) -> SourceFile:
+    def crds(self) -> SourceFile:
         """Those in crds/, which need no rendering."""
         files = (each for each in sorted(self.chart.files.items()) if re.fullmatch(_CRD_FILE, each[0]))
         texts = (f"\n---\n# Source: {name}\n".encode(errors="replace") + data for name, data in files)

@@ -53,6 +53,8 @@ class Renderer:
     occasion: Occasion
     notes: list[str] = field(default_factory=list)
     """For whoever asked for it."""
+    generated: list[Place] = field(default_factory=list)
+    """Where `refreshed` has found generated values."""
 
     def __post_init__(self) -> None:
         self._live = cache(self._read_live)
@@ -104,7 +106,7 @@ class Renderer:
         if first is not None or self.chart.mentions(GENERATES):
             samples = Samples(self.chart, self._run, first)
             text = samples.rewritten(samples.generated.unchanged(self._stored(samples, [old])))
-            raw = samples.text
+            raw, self.generated = samples.text, list(samples.generated.words)
         else:
             text = raw = self._run()
         text = output.with_missing(text, gzip.decompress(old.text), self.chart.namespace, stays)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Problem
@@ -14,6 +15,7 @@ from addonmgr.source.interface import Failed, Origin, Parsed
 from addonmgr.source.manifests import Builder
 from addonmgr.source.settings.scope import Recipe
 from addonmgr.source.yaml.documents import Document, Unreadable, documents
+from addonmgr.source.yaml.encrypted import sops_format
 
 _SOURCE = re.compile(rb"^---\n# Source: (\S+/(?:templates|crds)/.*)", re.MULTILINE)
 _QUOTED_VALUE = re.compile(r"""(?:(?<=^the name )|(?<=^the namespace ))['"].*['"](?= of this )""")
@@ -31,6 +33,15 @@ class Snapshot:
     @property
     def names(self) -> frozenset[str]:
         return frozenset(n for n, data in self.files.items() if data and not is_ignored(n.rpartition("/")[2]))
+
+    @property
+    def encrypted(self) -> Mapping[str, bytes]:
+        return {self.key(name): data for name, data in self.files.items() if sops_format(data, name)}
+
+    def holding(self, files: Mapping[str, bytes]) -> Self:
+        return replace(
+            self, files={name: files.get(self.key(name), data) for name, data in self.files.items()}
+        )
 
     def key(self, name: str) -> str:
         return join(self.origin.folder, name)

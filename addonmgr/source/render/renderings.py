@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from addonmgr.source.interface import Failed, Parsed, Source, failure, pending
@@ -38,6 +38,7 @@ class Renderings:
     def __init__(self) -> None:
         self.wake: Callable[[], None] | None = None
         """A watcher sets this. A scan then waits for no program, and this is called when one has finished."""
+        self.load: Callable[[Source], Parsed] = lambda source: source.load()
         self.unfinished: set[str] = set()
         """The folders of the sources for which the last `resolve` gave an old result, or none."""
         self.unfinished_keys: set[str] = set()
@@ -63,6 +64,12 @@ class Renderings:
             for job in self._jobs.values():
                 if job.retry_at <= time.monotonic():
                     job.start_at, job.retry_at = 0.0, math.inf
+
+    def reload(self, keys: Collection[str]) -> None:
+        """At the next `resolve`, although these have not changed."""
+        with self._lock:
+            for key in self._jobs.keys() & keys:
+                self._jobs[key].start_at = 0.0
 
     def resolve(self, sources: Mapping[str, Source]) -> dict[str, Parsed]:
         """What each source holds. Until it is loaded, that is what it held before."""
@@ -100,7 +107,7 @@ class Renderings:
         failed, started = None, time.monotonic()
         try:
             with self._slots:
-                result = source.load()
+                result = self.load(source)
         except Failed as error:
             failed = error
         except Exception as error:  # Nobody else would hear of it, and the addon would wait for ever.

@@ -3,33 +3,37 @@
 import json
 import posixpath
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from addonmgr.core.model import Problem
+from addonmgr.source.settings.lock import Download
+from addonmgr.source.settings.profiles import Layers
 from addonmgr.source.settings.scope import Dependency, FolderSettings, Recipe, Rule
 from addonmgr.source.settings.variables import as_variables
-from addonmgr.source.yaml.documents import Document, documents
+from addonmgr.source.yaml.documents import Unreadable
 
 if TYPE_CHECKING:
-    from addonmgr.source.settings.model import SettingsFile
+    from addonmgr.source.settings.model import Helm, SettingsFile
 
+_CHART_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 _STARTS_ADDON = re.compile(rb"""(?mi)(^|[{,] *|^\xef\xbb\xbf)["']?addon["']? *: *(true|yes|on|y)\b""")
 _NAMESPACE = re.compile(rb"""(?m)^(?:\xef\xbb\xbf)?namespace *: +["']?([a-z0-9-]{1,63})["']?(?=\s|$)""")
 
 
-def folder_settings(data: bytes, file: str, *, admission: bool) -> FolderSettings:
+def folder_settings(
+    data: bytes, file: str, *, admission: bool = False, profiles: Sequence[str] = ()
+) -> FolderSettings:
     from addonmgr.source.settings.model import parse_settings
 
     folder = posixpath.dirname(file)
     parsed = parse_settings(data, file)
     if not isinstance(parsed, list):
-        settings, document = parsed
-        if not (fault := _misplaced(settings, folder, admission)):
-            try:
-                return _as_folder_settings(settings, document, data, file)
-            except ValueError as error:
-                fault = "vars", str(error)
-        parsed = [Problem(file, document.line_of(fault[0]), fault[1])]
+        try:
+            return _as_folder_settings(replace(parsed, profiles=profiles), data, file, admission)
+        except Unreadable as error:
+            parsed = [Problem(file, error.line, str(error))]
     # A slip elsewhere in the file must not move its objects to another addon or namespace.
     nearest = {"addon": folder} if folder and _STARTS_ADDON.search(data) else {}
     if namespace := _NAMESPACE.search(data):
@@ -44,6 +48,8 @@ def _misplaced(settings: "SettingsFile", folder: str, admission: bool) -> tuple[
             "dependsOn",
             "the admission directory is applied first, so it can wait for nothing: remove dependsOn",
         )
+    if admission and settings.profiles:
+        return "profiles", "the admission directory is one cluster's own: remove profiles"
     if settings.release is not None and folder:
         return "release", "release is for the whole directory: move it to the addonmgr.yaml at its root"
     if settings.addon and not folder:
@@ -53,15 +59,69 @@ def _misplaced(settings: "SettingsFile", folder: str, admission: bool) -> tuple[
         )
     if settings.helm and settings.kustomize:
         return "kustomize", "a folder has either helm or kustomize: give each a folder of its own"
-    if (settings.helm or settings.kustomize) and not folder:
-        key = "helm" if settings.helm else "kustomize"
+    if (key := next((e for e in ("helm", "kustomize", "urls") if getattr(settings, e)), "")) and not folder:
         return key, f"the directory itself cannot be an addon: move `{key}` and its files to a folder"
+    if settings.helm and settings.enabled and (fault := _incomplete(settings.helm)):
+        return "helm", fault
     return None
 
 
-def _as_folder_settings(
-    settings: "SettingsFile", document: Document, data: bytes, file: str
-) -> FolderSettings:
+def _incomplete(helm: "Helm") -> str:
+    if not helm.chart:
+        return "helm.chart is missing"
+    if helm.repo and not helm.version:
+        return "helm.version is missing: a chart from a repo has one exact version"
+    if helm.version and not helm.repo:
+        return "helm.version picks a chart in a repo: add `repo`, or remove it"
+    if helm.repo and not _CHART_NAME.fullmatch(helm.chart):
+        return "with a repo, helm.chart is only the chart's name: move any path to the end of `repo`"
+    return ""
+
+
+def _downloads(layers: Layers) -> Iterator[Download]:
+    helm = layers.value("helm") or {}
+    chart = posixpath.normpath(helm.get("chart") or "")
+    if helm.get("repo") and helm.get("version") and _CHART_NAME.fullmatch(chart):
+        yield Download(helm["repo"], chart, helm["version"], layers.line_of("helm", "version"))
+    for index, url in enumerate(layers.value("urls") or ()):
+        yield Download(url, line=layers.line_of("urls", index))
+
+
+def _all_downloads(layers: Layers, each_profile: Sequence[Layers]) -> tuple[Download, ...]:
+    """`vendor` goes by these. Raises Unreadable unless they cover the profiles that are picked."""
+    by_file: dict[str, Download] = {}
+    for download in (download for each in each_profile for download in _downloads(each)):
+        if (first := by_file.setdefault(download.file, download)).source != download.source:
+            message = f"{download} would share {download.file} with that from {first.source}: use one repo"
+            raise Unreadable(message, download.line)
+    for download in _downloads(layers):
+        if download.file not in by_file or by_file[download.file].source != download.source:
+            raise Unreadable(
+                f"only together do the profiles {','.join(layers.profiles)} name {download}, so `vendor` "
+                "does not fetch it: give repo, chart and version in the last of them",
+                download.line,
+            )
+    return tuple(by_file.values())
+
+
+def _inputs(layers: Layers) -> Iterator[str]:
+    helm = layers.value("helm") or {}
+    chart = None if helm.get("repo") else helm.get("chart")
+    paths = filter(None, (chart, *(helm.get("valuesFiles") or ()), layers.value("kustomize")))
+    return (normal for path in paths if (normal := posixpath.normpath(path)) != ".")
+
+
+def _as_folder_settings(layers: Layers, data: bytes, file: str, admission: bool) -> FolderSettings:
+    """Raises Unreadable."""
+    from addonmgr.source.settings.model import picked
+
+    settings = picked(layers)
+    if fault := _misplaced(settings, posixpath.dirname(file), admission):
+        raise Unreadable(fault[1], layers.line_of(fault[0]))
+    try:
+        variables = as_variables(layers.as_text("vars")) if settings.vars else ()
+    except ValueError as error:
+        raise Unreadable(str(error), layers.line_of("vars")) from None
     nearest = {
         "addon": posixpath.dirname(file) if settings.addon else None,
         "release": settings.release,
@@ -80,7 +140,7 @@ def _as_folder_settings(
     rules = (
         Rule(
             file,
-            document.line_of(key, index),
+            line,
             index,
             tuple((name, value) for name, value in entry.get("target", entry).items() if value is not None),
             json.dumps(entry["patch"]) if "patch" in entry else "",
@@ -89,23 +149,30 @@ def _as_folder_settings(
             optional=entry.get("optional", False),
         )
         for key in ("exclude", "patches", "ignore")
-        for index, entry in enumerate(document.value.get(key) or ())
+        for index, line, entry in layers.entries(key)
     )
     depends_on = (
-        Dependency(posixpath.normpath(path.strip("/")), file, document.line_of("dependsOn", index))
-        for index, path in enumerate(settings.depends_on or ())
+        Dependency(posixpath.normpath(path.strip("/")), file, line)
+        for _, line, path in layers.entries("dependsOn")
     )
-    recipe = Recipe(False, settings.kustomize, document.line_of("kustomize")) if settings.kustomize else None
-    if helm := settings.helm:
+    downloads = tuple(_downloads(layers))
+    recipe = Recipe(False, settings.kustomize, layers.line_of("kustomize")) if settings.kustomize else None
+    if (helm := settings.helm) and helm.chart:
+        path = next((each.file for each in downloads if each.chart), helm.chart)
         files, values = tuple(helm.values_files or ()), json.dumps(helm.values or {}, sort_keys=True)
-        recipe = Recipe(
-            True, helm.chart, document.line_of("helm"), helm.release_name or "", files, values, data
-        )
+        line = layers.text.lines.get(("helm",)) or layers.line_of("helm")
+        recipe = Recipe(True, path, line, helm.release_name or "", files, values, data)
+    names = {name: layers.text.line_of("profiles", name) for name in settings.profiles or ()}
+    each_profile = [replace(layers, profiles=each) for each in ((), *zip(names))]
     return FolderSettings(
         {k: v for k, v in nearest.items() if v is not None},
         tuple(rules),
         tuple(depends_on),
-        variables=as_variables(next(documents(data, as_text=True)).value["vars"]) if settings.vars else (),
-        mirrors=tuple((each.source.rstrip("/"), each.to.rstrip("/")) for each in settings.images or ()),
+        variables=variables,
+        mirrors=tuple((e["from"].rstrip("/"), e["to"].rstrip("/")) for *_, e in layers.entries("images")),
         recipe=recipe,
+        downloads=downloads,
+        profiles=names,
+        all_downloads=_all_downloads(layers, each_profile),
+        all_inputs=tuple(sorted({path for each in each_profile for path in _inputs(each)})),
     )

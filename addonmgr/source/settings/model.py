@@ -2,7 +2,10 @@
 
 import difflib
 import posixpath
+import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -21,15 +24,19 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from addonmgr.core.duration import parse_duration
-from addonmgr.core.model import SETTINGS_FILE, Json, Mode, Problem
+from addonmgr.core.model import PROFILE_NAME, SETTINGS_FILE, Json, Mode, Problem
 from addonmgr.core.object.modes import parse_mode
+from addonmgr.source.settings.profiles import Layers
 from addonmgr.source.settings.scope import RELEASE_NAME
 from addonmgr.source.yaml.documents import Document, Unreadable, documents
 
 _POINTER = r"^(/([^/~]|~[01])*)+$"
 _DNS_LABEL = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
 _IMAGE_PREFIX = r"^[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]+)?(/[a-z0-9][a-z0-9._-]*)*/?$"
+_VERSION = r"^v?[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$"
 _PATTERN_MEANINGS = {
+    _VERSION: "must be one exact version, such as 1.19.6; `addonmgr outdated` tells of newer ones",
+    PROFILE_NAME: "must be at most 63 letters, digits, dots, dashes and underscores",
     RELEASE_NAME: "must be at most 53 lower-case letters, digits, dashes and dots",
     _IMAGE_PREFIX: "must be a registry or a repository such as quay.io/coreos, with no scheme and no tag",
     _POINTER: "must be a JSON pointer such as /spec/replicas, with ~1 for a / and ~0 for a ~ in a key",
@@ -44,18 +51,31 @@ _TYPE_MEANINGS = {
     "model_type": "must be a mapping",
     "string_type": "must be a string: put it in quotes",
 }
-_OPERATIONS, _MERGE = "<operations>", "<merge>"
+_OPERATIONS, _MERGE, _KEY = "<operations>", "<merge>", "[key]"
 
 Pointer = Annotated[str, Field(pattern=_POINTER)]
 
 
 def _inside(path: str) -> str:
     if "://" in path:
-        raise ValueError("nothing is downloaded: copy it into this folder, and give its path")
+        raise ValueError("nothing is downloaded from here: give a path in this folder, or a chart's `repo`")
     normal = posixpath.normpath(path)
     if not path or "\0" in path or normal.startswith("/") or normal.split("/")[0] == "..":
         raise ValueError("it must be a path inside this folder")
     return normal
+
+
+def _address(*schemes: str) -> AfterValidator:
+    def check(url: str) -> str:
+        """Neither this nor urllib's own words may be quoted, as a URL can hold a password."""
+        with suppress(ValueError):
+            parts = urlsplit(url)
+            if parts.scheme in schemes and parts.hostname and parts.port != 0 and re.fullmatch("[!-~]+", url):
+                return url
+        starts = " or ".join(f"{scheme}://" for scheme in schemes)
+        raise ValueError(f"it must be a URL that starts with {starts}, with special characters %-encoded")
+
+    return AfterValidator(check)
 
 
 def _seconds(value: object) -> float:
@@ -69,7 +89,7 @@ Duration = Annotated[
 ]
 Inside = Annotated[str, AfterValidator(_inside)]
 ImagePrefix = Annotated[str, Field(pattern=_IMAGE_PREFIX)]
-Text = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+Variable = Annotated[Any, WithJsonSchema({"type": ["string", "number", "boolean", "array", "object"]})]
 
 
 class _Model(BaseModel):
@@ -146,10 +166,14 @@ class Ignore(_Model):
 
 
 class Helm(_Model):
-    """A Helm chart in this folder."""
+    """A Helm chart."""
 
-    chart: Inside
-    """A folder or a .tgz. Nothing is downloaded."""
+    repo: Annotated[str, _address("https", "http", "oci")] | None = None
+    """The repository or OCI registry from which `addonmgr vendor` fetches it."""
+    chart: Inside | None = None
+    """Its name in `repo`. Without one, a folder or a .tgz in this folder."""
+    version: Annotated[str, Field(pattern=_VERSION)] | None = None
+    """Its exact version in `repo`."""
     release_name: Annotated[str, Field(pattern=RELEASE_NAME)] | None = None
     """The default is the chart's name."""
     values_files: list[Inside] | None = None
@@ -172,15 +196,9 @@ def _selects_some(target: Target) -> Target:
     return target
 
 
-class SettingsFile(_Model):
-    """Settings for a folder of addons and the folders below it."""
+class Profile(_Model):
+    """Settings that go over those of their file."""
 
-    model_config = ConfigDict(title=SETTINGS_FILE)
-
-    addon: bool = False
-    """This folder is an addon of its own, as each top-level folder is."""
-    release: Annotated[int, Field(ge=0)] | None = None
-    """At the root only: a higher number marks a later version of the whole directory."""
     mode: Annotated[Mode, BeforeValidator(parse_mode)] | None = None
     """The mode of objects that have no mode label."""
     namespace: Annotated[str, Field(pattern=_DNS_LABEL)] | None = None
@@ -189,9 +207,11 @@ class SettingsFile(_Model):
     """Render a Helm chart. Other manifests in the folder join it."""
     kustomize: Inside | None = None
     """Build the kustomization at this path. The rest of the folder is its input."""
+    urls: list[Annotated[str, _address("https", "http")]] | None = None
+    """Manifests that `addonmgr vendor` fetches into this folder."""
     substitute: bool | None = None
     """Fill in ${NAME} and ${NAME:=default}."""
-    vars: dict[str, Text] | None = None
+    vars: dict[str, Variable] | None = None
     """Values for ${NAME}. The nearest folder wins, and --vars-file wins over all."""
     images: list[Mirror] | None = None
     """Take images from a mirror."""
@@ -221,6 +241,19 @@ class SettingsFile(_Model):
     """With false, it is as if the folder were not there, so its objects are pruned."""
 
 
+class SettingsFile(Profile):
+    """Settings for a folder of addons and the folders below it."""
+
+    model_config = ConfigDict(title=SETTINGS_FILE)
+
+    addon: bool = False
+    """This folder is an addon of its own, as each top-level folder is."""
+    release: Annotated[int, Field(ge=0)] | None = None
+    """At the root only: a higher number marks a later version of the whole directory."""
+    profiles: dict[Annotated[str, Field(pattern=PROFILE_NAME)], Profile | None] | None = None
+    """Settings for the clusters that pick each with --profile. The root's file names them all."""
+
+
 _MODELS: dict[str | int, type[_Model]] = {
     "target": Target,
     "patch": Operation,
@@ -236,9 +269,10 @@ def json_schema() -> Json:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **SettingsFile.model_json_schema()}
 
 
-def parse_settings(data: bytes, file: str) -> tuple[SettingsFile, Document] | list[Problem]:
+def parse_settings(data: bytes, file: str) -> Layers | list[Problem]:
     try:
         document, *more = list(documents(data)) or [Document({}, 0)]
+        text = next((each for each in documents(data, as_text=True) if each.value != ""), document)
     except Unreadable as error:
         return [Problem(file, error.line, str(error))]
     if more:
@@ -246,23 +280,38 @@ def parse_settings(data: bytes, file: str) -> tuple[SettingsFile, Document] | li
     if isinstance(document.value, dict) and "kind" in document.value:
         message = f"the name {SETTINGS_FILE} is kept for a folder's settings: rename this manifest"
         return [Problem(file, document.line, message)]
-    if document.repeated:
+    # What is repeated deeper down is the business of a chart or a patch.
+    if repeated := [path for path in text.repeated if len(path) <= (3 if path[0] == "profiles" else 1)]:
         return [
-            Problem(file, document.line_of(key), f"{key} is repeated: join the two")
-            for key in document.repeated
+            Problem(file, text.line_of(*e), f"{_spell(list(e))} is repeated: join the two") for e in repeated
         ]
     try:
-        return SettingsFile.model_validate(document.value), document
+        settings = SettingsFile.model_validate(document.value)
     except ValidationError as invalid:
         errors = invalid.errors(include_input=False)
-        return [Problem(file, document.line_of(*error["loc"]), _explain(error)) for error in errors]
+        return [Problem(file, text.line_of(*error["loc"]), _explain(error)) for error in errors]
+    for name in text.value["profiles"] if settings.profiles else ():
+        if name not in (settings.profiles or ()):
+            line = text.line_of("profiles", name)
+            return [Problem(file, line, f"to YAML, the profile {name} is no text: put it in quotes")]
+    return Layers(document.value, text)
+
+
+def picked(layers: Layers) -> SettingsFile:
+    """Each list is that of the last layer, so take those that add up from `layers.entries`."""
+    keys = (str(field.alias) for field in SettingsFile.model_fields.values())
+    values = {key: layers.value(key) for key in keys}
+    return SettingsFile.model_validate({key: each for key, each in values.items() if each is not None})
 
 
 def _explain(error: ErrorDetails) -> str:
-    path = [part for part in error["loc"] if part not in (_OPERATIONS, _MERGE)]
+    path = [part for part in error["loc"] if part not in (_OPERATIONS, _MERGE, _KEY)]
     if error["type"] == "extra_forbidden":
         key = str(path.pop())
-        model = next((_MODELS[part] for part in reversed(path) if part in _MODELS), SettingsFile)
+        inside, top = (path[2:], Profile) if path[:1] == ["profiles"] else (path, SettingsFile)
+        if top is Profile and not inside and key in ("addon", "release", "profiles"):
+            return f"{key} is the same for every profile: move it out of {_spell(path)}"
+        model = next((_MODELS[part] for part in reversed(inside) if part in _MODELS), top)
         known = {str(field.alias).lower(): str(field.alias) for field in model.model_fields.values()}
         near = difflib.get_close_matches(key.lower(), known, n=1)
         hint = f"did you mean {known[near[0]]!r}?" if near else f"the keys are {', '.join(known.values())}"

@@ -1,12 +1,22 @@
 """What the settings of a folder and of those above it add up to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Mode, Problem, Ref, within
+from addonmgr.source.settings.lock import Download, Locked
 
-Variables = tuple[tuple[str, str], ...]
+
+@dataclass(frozen=True, slots=True)
+class Structure:
+    """A variable's list or mapping."""
+
+    json: str
+
+
+Variables = tuple[tuple[str, str | Structure], ...]
 Mirrors = tuple[tuple[str, str], ...]
 """Prefixes of images, each with what replaces it."""
 
@@ -63,7 +73,7 @@ class Recipe:
 
 @dataclass(frozen=True, slots=True)
 class FolderSettings:
-    """What one addonmgr.yaml says."""
+    """What one addonmgr.yaml says, under the profiles that are picked."""
 
     nearest: dict[str, Any] = field(default_factory=dict)
     """Those fields of Scope that it overrides."""
@@ -73,6 +83,13 @@ class FolderSettings:
     variables: Variables = ()
     mirrors: Mirrors = ()
     recipe: Recipe | None = None
+    downloads: tuple[Download, ...] = ()
+    profiles: Mapping[str, int] = field(default_factory=dict)
+    """The line of each that it names, picked or not."""
+    all_downloads: tuple[Download, ...] = ()
+    """Of the base and of every profile."""
+    all_inputs: tuple[str, ...] = ()
+    """The charts, values files and kustomizations that those name. None of them is a manifest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,9 +118,11 @@ class Scope:
     cluster_variables: Variables = ()
     """From the vars file."""
     mirrors: Mirrors = ()
+    locked: tuple[tuple[str, Locked], ...] = ()
+    """By name, the files of this very folder that `vendor` has fetched, and that are in use."""
 
     @property
-    def values(self) -> dict[str, str]:
+    def values(self) -> dict[str, str | Structure]:
         return dict(self.variables + self.cluster_variables)
 
     @property
@@ -114,7 +133,7 @@ class Scope:
         """What a folder inherits. Those that a parent waits for do not wait for themselves or each other."""
         files = {entry.file for entry in self.depends_on if entry.folder == folder}
         depends_on = tuple(entry for entry in self.depends_on if entry.file not in files)
-        return replace(self, addon=self.addon or folder, depends_on=depends_on)
+        return replace(self, addon=self.addon or folder, depends_on=depends_on, locked=())
 
     def under(self, settings: FolderSettings) -> "Scope":
         if settings.problems:
@@ -159,7 +178,8 @@ def _fault(folder: str, needed: str, scopes: dict[str, Scope], needs: dict[str, 
     if needed not in scopes:
         return f"dependsOn names {needed!r}, which is no folder: give its path from the directory's root"
     if not scopes[needed].enabled:
-        return f"dependsOn names {needed!r}, which has enabled: false: enable it, or remove this entry"
+        remedy = "enable it, or keep this entry only in the profiles that do"
+        return f"dependsOn names {needed!r}, which has enabled: false: {remedy}"
     routes, seen = [[needed]], {needed}
     for route in routes:
         if within(folder + "/", route[-1]):

@@ -1,5 +1,6 @@
-"""Fills ${NAME} into parsed values, so that a variable cannot change a document's structure."""
+"""Fills ${NAME} into parsed values, so that a variable's text cannot change a document's structure."""
 
+import json
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -8,8 +9,8 @@ from typing import Any
 
 from addonmgr.core.model import Problem
 from addonmgr.core.object.normalise import SUBSTITUTE_KEY, mappings_at
-from addonmgr.source.settings.scope import FolderSettings, Variables
-from addonmgr.source.yaml.documents import Unreadable, documents
+from addonmgr.source.settings.scope import FolderSettings, Structure, Variables
+from addonmgr.source.yaml.documents import Unreadable, documents, typed
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _START = re.compile(rf"\$\$\{{|\$\{{(?P<name>{NAME})(?::(?P<type>int|float|bool))?(?:\}}|(?P<default>:=))")
@@ -22,7 +23,7 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 class Substitution:
     """It leaves in place what it cannot fill, and notes why. No note quotes a value."""
 
-    def __init__(self, values: Mapping[str, str]) -> None:
+    def __init__(self, values: Mapping[str, str | Structure]) -> None:
         self._values = values
         self.faults: dict[str, str] = {}
         """What is wrong, by the reference as it is written."""
@@ -37,8 +38,13 @@ class Substitution:
             return filled
         if not isinstance(value, str) or "${" not in value:
             return value
-        if (whole := _START.match(value)) and whole["type"] and _end(whole) == len(value):
-            return self._typed(whole)
+        if (whole := _START.match(value)) and whole["name"] and _end(whole) == len(value):
+            if whole["type"]:
+                return self._typed(whole)
+            if isinstance(structure := self._values.get(whole["name"]), Structure):
+                return json.loads(structure.json)
+            if whole["default"] and not structure and _is_one_reference(default := value[whole.end() : -1]):
+                return self.fill(default)
         return self._text(value)
 
     @property
@@ -72,8 +78,13 @@ class Substitution:
                 parts.append(text[found.start() : stop])
             elif found["default"] and not self._values.get(name):
                 spans.append((found.end(), end - 1))
-            elif name in self._values:
-                parts.append(self._values[name])
+            elif isinstance(value := self._values.get(name), str):
+                parts.append(value)
+            elif value:
+                self.faults[found[0]] = (
+                    f"the variable {name} is a list or a mapping: make ${{{name}}} the whole value"
+                )
+                parts.append(found[0])
             else:
                 self.faults[found[0]] = (
                     f"the variable {name} is not set: "
@@ -106,6 +117,10 @@ def _end(reference: re.Match[str]) -> int | None:
     return None
 
 
+def _is_one_reference(text: str) -> bool:
+    return bool(re.fullmatch(rf"\$\{{{NAME}\}}", text))
+
+
 def opts_out(body: object) -> bool:
     """A mistyped value of our own key counts, so that the one error is about that value."""
     return any(
@@ -120,12 +135,13 @@ def as_variables(mapping: object) -> Variables:
     """From a mapping that was read as text, so that 1.10 and 0755 stay as written. Raises ValueError."""
     if not isinstance(mapping, dict):
         raise ValueError("variables are a mapping: write a line `NAME: value` for each")
-    for name, value in mapping.items():
+    for name in mapping:
         if not re.fullmatch(NAME, name):
             raise ValueError(f"{name!r} is no name for a variable: use letters, digits and _")
-        if not isinstance(value, str):
-            raise ValueError(f"the variable {name} is not text: put its value in quotes")
-    return tuple(mapping.items())
+    return tuple(
+        (name, str(value) if isinstance(value, str) else Structure(json.dumps(typed(value), sort_keys=True)))
+        for name, value in mapping.items()
+    )
 
 
 def parse_vars_file(data: bytes, file: str) -> FolderSettings:
@@ -134,8 +150,8 @@ def parse_vars_file(data: bytes, file: str) -> FolderSettings:
         if len(found) != 1 or found[0].value == "":
             raise ValueError("the vars file must hold one mapping: write {} if this cluster has no variables")
         if found[0].repeated:
-            name = found[0].repeated[0]
-            raise Unreadable(f"{name} is repeated: remove one", found[0].line_of(name))
+            path = found[0].repeated[0]
+            raise Unreadable(f"{path[-1]} is repeated: remove one", found[0].line_of(*path))
         if isinstance(found[0].value, dict) and isinstance(found[0].value.get("sops"), dict):
             raise ValueError(
                 "the vars file cannot be encrypted: put secrets in an encrypted manifest or values file"

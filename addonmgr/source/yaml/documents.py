@@ -53,12 +53,35 @@ class Document:
     value: Any
     line: int
     lines: dict[tuple[str | int, ...], int] = field(default_factory=dict)
-    """Where each top-level key stands, and each item of a list under one. JSON has none."""
-    repeated: tuple[str, ...] = ()
-    """Top-level keys that were given more than once."""
+    """Where each top-level key stands, and each item of a list under one. JSON has none.
+
+    A document that was read as text has every key and item."""
+    repeated: tuple[tuple[str | int, ...], ...] = ()
+    """Those of these keys that were given more than once."""
 
     def line_of(self, *path: str | int) -> int:
-        return self.lines.get(path[:2]) or self.lines.get(path[:1]) or self.line
+        known = (self.lines.get(path[:length]) for length in range(len(path), 0, -1))
+        return next(filter(None, known), self.line)
+
+
+class _Unquoted(str):
+    """A scalar that was read as text, and that may mean a number, a boolean or null."""
+
+
+def typed(value: Any) -> Any:
+    """What a value that was read as text would otherwise be. Raises BadScalar."""
+    if isinstance(value, dict):
+        return {key: typed(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(typed, value))
+    return plain(str(value)) if isinstance(value, _Unquoted) else value
+
+
+def merged(base: Any, over: Any) -> Any:
+    """As helm merges values files. A null stays, so that it removes a chart's default."""
+    if not isinstance(base, dict) or not isinstance(over, dict):
+        return over
+    return base | {key: merged(base.get(key), value) for key, value in over.items()}
 
 
 def documents(data: bytes, *, as_text: bool = False) -> Iterator[Document]:
@@ -156,15 +179,15 @@ class _YamlReader:
         self._next = CParser(data).get_event
         self._anchors: dict[str, Any] = {}
         self._lines: dict[tuple[str | int, ...], int] = {}
-        self._repeated: list[str] = []
-        self._top_key = ""
+        self._repeated: list[tuple[str | int, ...]] = []
+        self._path: list[str | int] = []
         self._aliased_values = self._aliased_text = 0
 
     def documents(self) -> Iterator[Document]:
         try:
             while event := self._next():
                 if isinstance(event, yaml.NodeEvent):
-                    self._anchors, self._lines, self._repeated = {}, {}, []
+                    self._anchors, self._lines, self._repeated, self._path = {}, {}, [], []
                     self._values = 0
                     if (value := self._value(event, 0)) is not None:
                         yield Document(value, _line(event), self._lines, tuple(self._repeated))
@@ -185,7 +208,7 @@ class _YamlReader:
         if kind is ScalarEvent:
             try:
                 if self._as_text:
-                    value = event.value
+                    value = event.value if event.style or event.tag else _Unquoted(event.value)
                 elif event.tag:
                     value = tagged(event.tag, event.value)
                 else:
@@ -209,10 +232,10 @@ class _YamlReader:
     def _sequence(self, depth: int) -> list[Any]:
         items: list[Any] = []
         while type(event := self._next()) is not SequenceEndEvent:
-            if depth == 1:
-                self._lines[self._top_key, len(items)] = _line(event)
+            if depth == 1 or self._as_text:
+                self._note(len(items), depth, event)
             items.append(item := self._value(event, depth + 1))
-            if depth == 1 and self._top_key == "items" and _has_name(item):
+            if depth == 1 and self._path[0] == "items" and _has_name(item):
                 self._values = 0
         return items
 
@@ -220,17 +243,20 @@ class _YamlReader:
         mapping: Json = {}
         while type(event := self._next()) is not MappingEndEvent:
             key = self._key(event, depth)
-            if not depth:
-                if (key,) in self._lines and key != "<<":
-                    self._repeated.append(key)
-                self._top_key = key
-                self._lines[key,] = _line(event)
+            if not depth or self._as_text:
+                self._note(key, depth, event)
             value = self._value(self._next(), depth + 1)
             if key == "<<" and type(event) is ScalarEvent and not event.style:
                 _merge(mapping, value, _line(event))
             else:
                 mapping[key] = value
         return mapping
+
+    def _note(self, step: str | int, depth: int, event: Any) -> None:
+        self._path[depth:] = [step]
+        if (path := tuple(self._path)) in self._lines and isinstance(step, str) and step != "<<":
+            self._repeated.append(path)
+        self._lines[path] = _line(event)
 
     def _key(self, event: Any, depth: int) -> str:
         if type(event) is ScalarEvent and not event.tag and not event.anchor:

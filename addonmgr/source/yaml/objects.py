@@ -33,7 +33,7 @@ class Unusable:
 
 
 def objects(document: Document) -> Iterator[Found | Unusable]:
-    if lost := {"kind", "metadata"}.intersection(document.repeated):
+    if lost := {key for key in ("kind", "metadata") if (key,) in document.repeated}:
         key = min(lost)
         message = f"{key} is repeated and the last one wins: put a line with --- between two objects"
         yield Unusable(message, document.line_of(key))

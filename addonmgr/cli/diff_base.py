@@ -1,0 +1,118 @@
+"""`addonmgr diff --base`: this directory against a git revision or another directory."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from addonmgr.cli import diff_view as view
+from addonmgr.cli.profiles import Picks, in_words, merged, to_cover
+from addonmgr.cli.session import addon_named
+from addonmgr.cli.sync_view import as_json, object_json
+from addonmgr.cli.terminal import fail
+from addonmgr.core.addon.changes import AddonChanges
+from addonmgr.core.model import SETTINGS_FILE, Json, Problem
+from addonmgr.engine.offline.compare import compare
+from addonmgr.engine.offline.contents import Checkout, Contents, without_key
+from addonmgr.source import git
+from addonmgr.source.interface import Failed
+
+
+class Comparison(NamedTuple):
+    by_profiles: Mapping[Picks, Sequence[AddonChanges]]
+    problems: list[Problem]
+
+    def sections(self) -> list[view.Section]:
+        """An addon that changes alike under several profiles has one."""
+        alike: list[tuple[AddonChanges, list[Picks]]] = []
+        for picks, addons in self.by_profiles.items():
+            for changes in addons:
+                if not (same := next((where for each, where in alike if each == changes), [])):
+                    alike.append((changes, same))
+                same.append(picks)
+        is_plain = not any(self.by_profiles)
+        sections = (view.Section(changes, "" if is_plain else in_words(where)) for changes, where in alike)
+        return sorted(sections, key=lambda each: each.changes.name)
+
+    def document(self, base: str) -> Json:
+        results = [
+            {
+                "profiles": picks,
+                "summary": {each.name: each.summary() for each in addons},
+                "objects": [
+                    object_json(outcome) | {"diff": view.as_text(outcome, base)}
+                    for each in addons
+                    for outcome in each.outcomes
+                ],
+            }
+            for picks, addons in self.by_profiles.items()
+        ]
+        changed = any(self.by_profiles.values())
+        return {"changed": changed, "base": base, "results": results, "problems": as_json(self.problems)}
+
+
+def against(base: str, addon: str | None, kube_version: str | None, options: Mapping[str, Any]) -> Comparison:
+    path, admission = Path(options["addon_path"]), Path(options["admission_path"])
+    if not path.is_dir():
+        fail(f"the directory {path} does not exist: give it with --addon-path", 2)
+    rest = options["vars_file"], kube_version
+    head = Checkout(path, admission, *rest, stands_in=True)
+    with _base_paths(base, path, admission) as (old_path, old_admission):
+        old = Checkout(old_path, old_admission, *rest, stands_in=True, cache=head.loader.cache)
+        had, has = old.named_profiles(), head.named_profiles()
+        changes, problems, known = {}, {}, set[str]()
+        for picks in to_cover(options["profiles"], has):
+            # No cluster has a profile that is new, so that is shown against none.
+            before = old.read([name for name in picks if name in had])
+            after = head.read(picks, before.charts)
+            changes[picks], known = compare(before, after), known | before.addons | after.addons
+            if addon is not None:
+                name = addon.removeprefix("./").rstrip("/")
+                changes[picks] = [each for each in changes[picks] if each.name == name]
+                before, after = before.only(name), after.only(name)
+            problems[picks] = list(_problems(before, after, changes[picks], options["allow_empty"]))
+    if addon is not None:
+        addon_named(addon, known, f"{path} or {base}")
+    gone = (name for name in had if name not in has and options["profiles"] is None)
+    message = "the profile {} is gone, so a cluster that uses it would take no more changes"
+    return Comparison(
+        changes, merged(problems) + [Problem(SETTINGS_FILE, 0, message.format(e), False) for e in gone]
+    )
+
+
+def _problems(
+    before: Contents, after: Contents, changes: Sequence[AddonChanges], allow_empty: bool
+) -> Iterator[Problem]:
+    """A change that mends the base must be able to pass."""
+    errors = [each for each in without_key(after) if each.error]
+    yield from without_key(after)
+    for each in without_key(before):
+        if each.error and each not in errors:
+            message = f"the base has an error here, so what this holds may be shown as new: {each.message}"
+            yield replace(each, message=message, error=False)
+    for outcome in (outcome for each in changes for outcome in each.outcomes):
+        yield from (
+            Problem(outcome.file, outcome.line, f"{outcome.ref}: {e}", False) for e in outcome.warnings
+        )
+    if before.declared and not (after.declared or after.problems or allow_empty):
+        yield Problem("", 0, "the directory holds no addons, so pruning would be held; pass --allow-empty")
+
+
+@contextmanager
+def _base_paths(base: str, path: Path, admission: Path) -> Iterator[list[Path]]:
+    if os.path.isdir(base):
+        if git.is_revision(path, base):
+            fail(f"{base} is both a directory and a git revision: write ./{base} or {base}^0", 2)
+        yield [Path(base).absolute(), admission]
+        return
+    with tempfile.TemporaryDirectory(prefix="addonmgr-") as folder:
+        try:
+            paths = git.export(base, [path, admission], Path(folder))
+        except Failed as error:
+            fail(error, 2)
+        # The directory itself may be new.
+        paths[0].mkdir(parents=True, exist_ok=True)
+        yield paths

@@ -1,0 +1,161 @@
+"""The first half of the engine's path, which needs no cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from addonmgr.core.addon.profiles import Selection
+from addonmgr.core.causes import folded
+from addonmgr.core.model import SETTINGS_FILE, Manifest, Problem, SourceFile, within
+from addonmgr.core.object.catalog import Catalog, Desired
+from addonmgr.core.object.outcome import Outcome, State, with_template
+from addonmgr.engine.offline.kinds import CLUSTER_SCOPED, built_in
+from addonmgr.engine.offline.loader import Loader, Made
+from addonmgr.source.directory import DirectoryScanner, directories
+from addonmgr.source.files.reading import peek
+from addonmgr.source.render.helm import OFFLINE_VERSION, Cluster
+from addonmgr.source.settings.folder import folder_settings
+
+if TYPE_CHECKING:
+    from addonmgr.engine.offline.loader import Cache
+
+Install = Callable[[Sequence[Manifest]], Cluster]
+"""Gives these CRDs to a server, and says how helm reaches that."""
+
+_ROUNDS = 4
+"""A chart may render a CRD because it sees another chart's."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What the directories ask for, with each chart rendered as if for a cluster that has only their CRDs."""
+
+    objects: list[Desired]
+    """Those that would be sent."""
+    hooks: list[Desired]
+    problems: list[Problem]
+    files: dict[str, SourceFile]
+    declared: int
+    """How many objects there are, with those that are skipped or withheld."""
+    charts: Mapping[str, Made] = field(default_factory=dict)
+    """By release."""
+    sealed: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)
+    """By source, the encrypted files that no key has opened."""
+
+    @property
+    def addons(self) -> set[str]:
+        return {file.addon for file in self.files.values()}
+
+    def addon_at(self, path: str) -> str:
+        if path in self.files:
+            return self.files[path].addon
+        return max((name for name in self.addons if within(f"{path}/", name)), key=len, default="")
+
+    def only(self, addon: str) -> Contents:
+        return replace(
+            self,
+            objects=[want for want in self.objects if want.manifest.addon == addon],
+            hooks=[want for want in self.hooks if want.manifest.addon == addon],
+            problems=[each for each in self.problems if self.addon_at(each.file) in ("", addon)],
+        )
+
+
+class Checkout:
+    """The directories, to be read under any profiles. What those have in common is read once."""
+
+    def __init__(
+        self,
+        addon_path: str | Path,
+        admission_path: str | Path | None = None,
+        vars_file: str | Path | None = None,
+        kube_version: str | None = None,
+        *,
+        stands_in: bool = False,
+        cache: Cache | None = None,
+    ) -> None:
+        """With `stands_in`, made-up values take the place of those that there is no key for."""
+        self.path, self.version = Path(addon_path), kube_version or OFFLINE_VERSION
+        self.loader = Loader(stands_in, {} if cache is None else cache)
+        others = (Path(each) if each else None for each in (admission_path, vars_file))
+        self.scanners = directories(self.path, *others)
+        for each in self.scanners:
+            each.renderings.load = self.loader
+
+    def named_profiles(self) -> list[str]:
+        data = peek(str(self.path / SETTINGS_FILE))
+        return (
+            list(folder_settings(data, SETTINGS_FILE).profiles)
+            if b"profiles" in data.replace(b"\0", b"")
+            else []
+        )
+
+    def read(
+        self, profiles: Sequence[str] = (), earlier: Mapping[str, Made] = {}, install: Install | None = None
+    ) -> Contents:
+        """A chart keeps the generated values of its release's `earlier` rendering."""
+        for each in self.scanners:
+            each.select(Selection(tuple(profiles)))
+            each.scan()
+        apis = [name for api, kind, _ in built_in(self.version) for name in (api, f"{api}/{kind}")]
+        for _ in range(_ROUNDS):
+            files = self._files()
+            crds = self.loader.crds(files, for_charts=not install)
+            cluster = install(crds) if install else Cluster(self.version, apis)
+            if not (changed := self.loader.show(files, cluster, crds, earlier)):
+                break
+            for each in self.scanners:
+                each.renderings.reload(changed)
+                each.scan(())
+        return self._contents()
+
+    def _files(self) -> dict[str, SourceFile]:
+        return {key: file for each in self.scanners for key, file in each.files.items()}
+
+    def _contents(self) -> Contents:
+        catalog, files, loader = Catalog(default_namespace=""), self._files(), self.loader
+        catalog.learn_scopes(CLUSTER_SCOPED)
+        catalog.update({path: file.manifests for path, file in files.items()})
+        wanted = sorted(filter(None, map(catalog.desired, catalog)), key=lambda want: want.manifest.file)
+        hooks = [Desired(catalog.locate(e.manifest), e.manifest) for f in files.values() for e in f.hooks]
+        return Contents(
+            [want for want in wanted if not want.problem],
+            [want for want in hooks if not want.problem],
+            _problems(self.scanners, [*wanted, *hooks]),
+            files,
+            len(catalog),
+            {made.rendering.release: made for key, made in loader.made.items() if key in files},
+            {key: sealed for key, sealed in loader.sealed.items() if key in files},
+        )
+
+
+def _problems(scanners: Sequence[DirectoryScanner], wanted: Sequence[Desired]) -> list[Problem]:
+    left_out = [
+        Outcome(
+            want.ref,
+            State.FAILED if p.error else State.SKIPPED,
+            p.message,
+            file=p.file,
+            line=p.line,
+            block=want.block,
+            template=want.manifest.template,
+        )
+        for want in wanted
+        if (p := want.problem)
+    ]
+    problems, rest = folded(list(dict.fromkeys(p for each in scanners for p in each.problems())), left_out)
+    for each in rest:
+        message = f"{with_template(str(each.ref), each.template)}: {each.message}"
+        problems.append(Problem(each.file, each.line, message, each.state is State.FAILED))
+    return sorted(problems)
+
+
+def without_key(contents: Contents) -> list[Problem]:
+    """Its problems as CI sees them, which has no key: what is encrypted gives a warning."""
+    locked = {problem for file in contents.files.values() if file.locked for problem in file.problems}
+    return [
+        replace(each, message=f"not checked, as {each.message}", error=False) if each in locked else each
+        for each in contents.problems
+    ]

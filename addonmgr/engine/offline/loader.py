@@ -1,0 +1,145 @@
+"""Loads the sources that need a program, with no cluster and perhaps with no key."""
+
+import gzip
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from re import compile as pattern
+from re import escape
+from typing import NamedTuple
+
+from addonmgr.core.generated.texts import Place
+from addonmgr.core.model import Manifest, Rendering, SourceFile, release_id
+from addonmgr.core.object.normalise import mappings_at
+from addonmgr.source.interface import Failed, Parsed, Source
+from addonmgr.source.render import helm
+from addonmgr.source.render.chart_file import ChartFile
+from addonmgr.source.render.helm import Chart, Cluster
+from addonmgr.source.render.release import Occasion, Renderer
+from addonmgr.source.render.stand_ins import MARK, encrypted_keys, with_stand_ins
+
+
+class Made(NamedTuple):
+    """A chart's rendering."""
+
+    chart: Chart
+    rendering: Rendering
+    generated: Sequence[Place] = ()
+    """These were given their earlier values, and a real upgrade may renew them."""
+
+
+class _Sight(NamedTuple):
+    """What a chart is rendered for."""
+
+    version: str
+    apis: tuple[str, ...]
+    earlier: Rendering | None
+
+
+Cache = dict[tuple[str, _Sight], Made]
+"""By render key. A chart that two profiles or two directories share is rendered once."""
+
+
+@dataclass
+class Loader:
+    """A chart is first loaded as a ChartFile. Once `show` has named it, it is loaded as what it renders."""
+
+    stands_in: bool = False
+    cache: Cache = field(default_factory=dict)
+    made: dict[str, Made] = field(default_factory=dict)
+    sealed: dict[str, Mapping[str, bytes]] = field(default_factory=dict)
+    """By source, the encrypted files that no key has opened."""
+    _cluster: Cluster = field(default_factory=lambda: Cluster(helm.OFFLINE_VERSION))
+    _charts: dict[str, tuple[Source, ChartFile]] = field(default_factory=dict)
+    _sights: dict[str, _Sight] = field(default_factory=dict)
+
+    def __call__(self, source: Source) -> Parsed:
+        """On a thread for each source. Raises Failed."""
+        key = source.origin.file
+        self.made.pop(key, None)
+        try:
+            if key in self._sights and self._charts[key][0] == source:
+                return self._render(self._charts[key][1], self._sights[key])
+            for known in (self._charts, self._sights, self.sealed):
+                known.pop(key, None)
+            parsed = self._load(source)
+        except Failed as error:
+            raise self._blamed(key, error) from None
+        if isinstance(parsed.file, ChartFile):
+            self._charts[key] = source, parsed.file
+        return parsed
+
+    def _load(self, source: Source) -> Parsed:
+        try:
+            return source.load()
+        except Failed as error:
+            if not (error.locked and self.stands_in):
+                raise
+        self.sealed[source.origin.file] = sealed = source.encrypted
+        return source.holding({file: with_stand_ins(data, file) for file, data in sealed.items()}).load()
+
+    def _blamed(self, key: str, error: Failed) -> Failed:
+        """A complaint about a value that we made up is no error in the files."""
+        sealed = self.sealed.get(key, {})
+        words = {MARK, *(word for data in sealed.values() for word in encrypted_keys(data))}
+        if sealed and not error.locked and any(pattern(rf"\b{escape(e)}").search(str(error)) for e in words):
+            message = f"there is no key for {min(sealed)}, and stand-ins for its values do not pass: {error}"
+            return Failed(message, error.file, error.line, locked=True)
+        return error
+
+    def crds(self, files: Mapping[str, SourceFile], *, for_charts: bool) -> list[Manifest]:
+        """With those in the crds/ of a chart that has yet to render, if some chart could tell."""
+        charts = {key: self._charts[key][1] for key in files if key in self._charts}
+        if for_charts and not any(each.chart.asks_the_cluster for each in charts.values()):
+            return []
+        known = (
+            charts[key].crds() if key in charts and file.unknown else file for key, file in files.items()
+        )
+        return [each for file in known for each in file.manifests if each.defines and each.mode]
+
+    def show(
+        self, keys: Iterable[str], cluster: Cluster, crds: Sequence[Manifest], earlier: Mapping[str, Made]
+    ) -> list[str]:
+        """Returns those of the charts among these sources that now see something else."""
+        self._cluster, old = cluster, dict(self._sights)
+        for key in filter(self._charts.__contains__, keys):
+            chart = self._charts[key][1].chart
+            apis = sorted({*cluster.apis, *_custom_apis(chart, crds)}) if chart.asks_the_cluster else ()
+            before = earlier.get(release_id(chart.namespace, chart.release))
+            self._sights[key] = _Sight(cluster.version, tuple(apis), before and before.rendering)
+        return [key for key, sight in self._sights.items() if sight != old.get(key)]
+
+    def _render(self, file: ChartFile, sight: _Sight) -> Parsed:
+        chart, alone = file.chart, self.cache.get((file.inputs, sight._replace(earlier=None)))
+        made = alone if alone and alone.rendering == sight.earlier else self.cache.get((file.inputs, sight))
+        if not made:
+            kubeconfig = self._cluster.kubeconfig if sight.apis else None
+            cluster = Cluster(sight.version, sight.apis, kubeconfig)
+            try:
+                made = _make(chart, cluster, sight.earlier)
+            except helm.KindsMissing:
+                # Each such object is reported when it is sent.
+                made = _make(chart, replace(cluster, kubeconfig=None), sight.earlier)
+        self.cache[file.inputs, sight] = made
+        self.made[chart.origin.file] = made._replace(chart=chart)
+        return Parsed(*file.unpack(made.rendering)[:2])
+
+
+def _make(chart: Chart, cluster: Cluster, earlier: Rendering | None) -> Made:
+    """Always as an install, so that two renderings differ only by their inputs."""
+    if not earlier:
+        text = gzip.compress(helm.template(chart, cluster), 1)
+        return Made(chart, Rendering(release_id(chart.namespace, chart.release), chart.inputs, text))
+    renderer = Renderer(chart, Occasion(cluster, 1, lambda *_: None, tuple))
+    return Made(chart, renderer.refreshed(earlier, lambda _: False), renderer.generated)
+
+
+def _custom_apis(chart: Chart, crds: Sequence[Manifest]) -> Iterator[str]:
+    """Not those of its own templates, which may make a CRD only while that is missing."""
+    own = {each.name for each in crds if each.file == chart.origin.file and not each.is_from_crds}
+    groups = {each.defines[0][0] for each in crds if each.defines}
+    named = {group for group in groups if chart.mentions(pattern(escape(group).encode()))}
+    for crd in crds:
+        if crd.defines and crd.name not in own and (group := crd.defines[0][0]) in named:
+            for version in mappings_at(crd.body(), "spec", "versions"):
+                if version.get("served"):
+                    yield from (api := f"{group}/{version.get('name')}", f"{api}/{crd.defines[0][1]}")
