@@ -15,8 +15,9 @@ from addonmgr.cli.run import run
 from addonmgr.cli.status import status
 from addonmgr.cli.sync import sync
 from addonmgr.cli.validate import schema, validate
+from addonmgr.cli.vendor import outdated, vendor
 
-_USUAL = run, sync, diff, status, history, validate, render, images, gpu, init, schema
+_USUAL = run, sync, diff, status, history, validate, render, images, vendor, outdated, gpu, init, schema
 _EXAMPLES = """\b
 Examples:
   addonmgr init addons                          start from the shipped addons

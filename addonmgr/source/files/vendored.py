@@ -25,7 +25,7 @@ def lock_faults(
     # To apply it could put one profile's manifest on every cluster, and to skip it could prune by a slip.
     for name in sorted(lock.keys() - {each.file for each in settings.all_downloads}):
         if name in names and not name.endswith(".tgz"):
-            remedy = f"{_RUN_VENDOR} to remove it, or rename it to keep it as a manifest of your own"
+            remedy = f"{_RUN_VENDOR} to remove it, or rename it if you have edited it or want to keep it"
             yield Problem(posixpath.join(folder, name), 0, f"`urls` no longer names it: {remedy}")
 
 

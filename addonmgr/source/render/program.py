@@ -35,15 +35,19 @@ _running: set[int] = set()
 class Exited(Failed):
     """The program refused its input."""
 
-    def __init__(self, said: str, code: int) -> None:
+    def __init__(self, said: str, code: int, output: bytes = b"") -> None:
         super().__init__(f"the program ended with status {code}: run it by hand to see why")
         self.said = said
         """Its own message, which may quote any value. Show it only through a Screen."""
-        self.code = code
+        self.code, self.output = code, output
 
 
 class Missing(Failed):
     """The program is not installed."""
+
+
+class OutOfMemory(Failed):
+    """The program has used up MAX_MEMORY."""
 
 
 def find(name: str) -> str:
@@ -82,9 +86,16 @@ def private_copy(
 
 
 def run(
-    name: str, arguments: Sequence[str], folder: Path, env: Mapping[str, str], stdin: bytes = b""
+    name: str,
+    arguments: Sequence[str],
+    folder: Path,
+    env: Mapping[str, str],
+    stdin: bytes = b"",
+    *,
+    timeout: float | None = None,
+    max_file: int | None = None,
 ) -> bytes:
-    """Its standard output. Raises Failed."""
+    """Its standard output. `max_file` limits the size of each file that it writes. Raises Failed."""
     command = [find(name), *arguments]
     with open(os.memfd_create("stdin"), "w+b") as source:
         source.write(stdin)
@@ -108,7 +119,9 @@ def run(
         try:
             with suppress(OSError):
                 resource.prlimit(process.pid, resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
-            output, errors = _collect(name, process)
+                if max_file:
+                    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (max_file, max_file))
+            output, errors = _collect(name, process, timeout or TIMEOUT)
         finally:
             if process.returncode is None:
                 _kill(process.pid)
@@ -120,7 +133,7 @@ def run(
     if process.returncode < 0:
         raise Failed(f"{name} was ended by signal {-process.returncode}: check the node's memory", retry=True)
     if process.returncode:
-        raise Exited(said or f"it ended with status {process.returncode}", process.returncode)
+        raise Exited(said or f"it ended with status {process.returncode}", process.returncode, output)
     return output
 
 
@@ -130,16 +143,18 @@ def _crashed(name: str, said: str) -> Failed:
         return Failed(f"{name} ran out of stack: look for a template or a value that includes itself")
     if _NO_MEMORY.search(said):
         limit = f"{MAX_MEMORY / (1 << 30):.2g} GiB"
-        return Failed(f"{name} ran out of memory, of which it may use {limit}: look for a loop in its input")
+        return OutOfMemory(
+            f"{name} ran out of memory, of which it may use {limit}: look for a loop in its input"
+        )
     cause = f" ({fault[1]})" if (fault := _GO_FAULT.search(said)) else ""
     return Failed(
         f"{name} crashed{cause}: check its input for empty or mistyped fields, or try a newer {name}"
     )
 
 
-def _collect(name: str, process: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
-    deadline = time.monotonic() + TIMEOUT
-    too_slow = Failed(f"{name} did not finish within {TIMEOUT:g} s, and was stopped", retry=True)
+def _collect(name: str, process: "subprocess.Popen[bytes]", timeout: float) -> tuple[bytes, bytes]:
+    deadline = time.monotonic() + timeout
+    too_slow = Failed(f"{name} did not finish within {timeout:g} s, and was stopped", retry=True)
     output, errors = bytearray(), bytearray()
     pipes: list[tuple[IO[bytes] | None, bytearray]] = [(process.stdout, output), (process.stderr, errors)]
     with selectors.DefaultSelector() as selector:

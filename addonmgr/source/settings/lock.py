@@ -1,5 +1,6 @@
 """What `addonmgr vendor` fetches into a folder, and the addonmgr.lock that vouches for each such file."""
 
+import codecs
 import hashlib
 import posixpath
 import re
@@ -16,6 +17,8 @@ LOCK_FILE = "addonmgr.lock"
 
 # `vendor` deletes what a lock names, so a lock can name only what `vendor` would write.
 _FILE = re.compile(r"\w[\w.+-]*(\.tgz|-[0-9a-f]{8}\.yaml)", re.ASCII)
+_GZIP = b"\x1f\x8b"
+_NO_UTF_8 = _GZIP, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
 _HEADER = "# `addonmgr vendor` writes this file. Commit it, with the files that it names.\n"
 _BROKEN = "restore the lock from version control, or delete it and run `addonmgr vendor`"
 
@@ -56,8 +59,14 @@ class Locked(NamedTuple):
     sha256: str
 
     def vouches_for(self, data: bytes) -> bool:
-        """git on Windows changes a manifest's line ends."""
-        return self.sha256 in (sha256(data), sha256(data.replace(b"\r\n", b"\n")))
+        return self.sha256 in (sha256(data), sha256(as_stored(data)))
+
+
+def as_stored(data: bytes) -> bytes:
+    """git and editors change a manifest's line ends and BOM, so those are no part of what is locked."""
+    if data.startswith(_NO_UTF_8):
+        return data
+    return data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
 
 
 def sha256(data: bytes) -> str:
