@@ -272,6 +272,21 @@ def test_what_was_created_by_hand_stays_at_an_adoption(site):
     assert "data" not in site.get("Secret", "addon")
 
 
+def test_a_field_of_kubeadms_goes_only_once_the_file_has_had_it(site):
+    limits = {"resources": {"limits": {"memory": "170Mi"}}}
+    made = deployment(container=limits, labels={"kubeadms": "own"}, namespace=site.namespace)
+    site.cluster.create(made, fieldManager="kubeadm")
+    site.write("a.yaml", deployment(container=limits))
+    site.sync()
+    assert site.get("Deployment", "web")["metadata"]["generation"] == 1
+
+    site.write("a.yaml", deployment())
+    assert site.command("diff", code=1).out.count("\n-") > 1
+    assert site.sync().actions == {"web": "updated"}
+    live = site.get("Deployment", "web")
+    assert not container_of(live)["resources"] and live["metadata"]["labels"]["kubeadms"] == "own"
+
+
 def test_a_recreated_stateful_set_adopts_its_pods_and_claims(site):
     def database(size):
         claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": size}}}

@@ -16,6 +16,7 @@ Choice = Callable[[Json, FieldPath], bool]
 """Whether to take this field from this `managedFields` entry."""
 
 _CREATORS = frozenset({"kubectl-client-side-apply", "kubectl-last-applied", "kubectl"})
+_KUBEADM = "kubeadm"
 _RESTART = "f:kubectl.kubernetes.io/restartedAt"
 
 
@@ -47,15 +48,18 @@ def inherited(obj: Json, *, from_helm: bool = False) -> Choice:
     """What an earlier manifest declared: in a write of ours that was no apply, or through kubectl or Helm.
 
     `kubectl create` is also how people make an object by hand. kube-addon-manager's have the mode label.
+    kubeadm also writes to objects such as Nodes, so of its fields only those count that we have declared too.
     """
     creators = {FIELD_MANAGER}
+    is_kubeadms = any(entry.get("manager") == _KUBEADM for entry in entries(obj))
+    shared = {path for path in owned(ours(obj) or {}) if path[-1] != "."} if is_kubeadms else set()
     if ours(obj) is None:
         is_addon = MODE_LABEL in (obj["metadata"].get("labels") or ())
         creators |= _CREATORS | ({"kubectl-create"} if is_addon else set())
         creators |= {"helm"} if from_helm else set()
 
     def choose(entry: Json, path: FieldPath) -> bool:
-        is_heir = entry.get("manager") in creators
+        is_heir = entry.get("manager") in creators or (path in shared and entry.get("manager") == _KUBEADM)
         return is_heir and not entry.get("subresource") and path[-1] != _RESTART
 
     return choose
