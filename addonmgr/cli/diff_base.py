@@ -33,9 +33,13 @@ class Comparison(NamedTuple):
                 if not (same := next((where for each, where in alike if each == changes), [])):
                     alike.append((changes, same))
                 same.append(picks)
-        is_plain = not any(self.by_profiles)
-        sections = (view.Section(changes, "" if is_plain else in_words(where)) for changes, where in alike)
+        sections = (view.Section(changes, self._in_words(where)) for changes, where in alike)
         return sorted(sections, key=lambda each: each.changes.name)
+
+    def _in_words(self, picks: Sequence[Picks]) -> str:
+        if not any(self.by_profiles):
+            return ""
+        return "every profile" if len(picks) == len(self.by_profiles) > 1 else in_words(picks)
 
     def document(self, base: str) -> Json:
         results = [

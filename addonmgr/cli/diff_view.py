@@ -77,7 +77,7 @@ def total(sections: Sequence[Section]) -> str:
 
 
 def show_stat(sections: Sequence[Section], *, full: bool) -> None:
-    width = max((len(each.title) for each in sections), default=0)
+    width = max((len(each.title) for each in sections if not each.profiles), default=0)
     for section in sections:
         say(f"{section.title:<{width}}  {section.changes.counts}")
         for topic, line in summary_lines(section.changes, None if full else _MOST):

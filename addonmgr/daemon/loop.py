@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from addonmgr.core.addon.profiles import in_words
 from addonmgr.core.model import Problem
 from addonmgr.core.object.outcome import Outcome
 from addonmgr.daemon import memory
@@ -139,6 +140,7 @@ class Daemon:
         resync_due = time.monotonic() + self.interval
         report_due = 0.0
         following, server = "", client.server
+        profiles: tuple[str, ...] = ()
         while not self._stopping:
             now = time.monotonic()
             self._follow_election(engine, not election or election.leads())
@@ -152,6 +154,9 @@ class Daemon:
                 self._resync(engine)
                 resync_due = now + self.interval
             engine.step(now)
+            if engine.store.state.state.profiles != profiles:
+                profiles = engine.store.state.state.profiles
+                self.log.info("notice", reason=f"the set uses {in_words(profiles)}")
             wake = report_due
             if now >= report_due:
                 report_due = now + _REPORT_EVERY
@@ -210,7 +215,7 @@ class Daemon:
         if election and election.error and not obstacle:
             problems.append(Problem("", 0, election.error))
         problems += status.why_not_taken(engine)
-        if not waiting_for and not self.settings.addon_path.exists():
+        if not (waiting_for or engine.directory.is_unused or self.settings.addon_path.exists()):
             waiting_for = engine.directory.reading.hold
         idle = engine.idle
         leader = election.other_leader if election else ""

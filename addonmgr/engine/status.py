@@ -1,11 +1,11 @@
 """How the set stands, as opposed to one object."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from addonmgr.core.addon.commands import rollback_words
 from addonmgr.core.addon.lifecycle import Phase
-from addonmgr.core.addon.state import AddonState, Position, SetState
+from addonmgr.core.addon.state import AddonState, Copy, Position, SetState, is_lower
 from addonmgr.core.block import BlockKind
 from addonmgr.core.model import SETTINGS_FILE, Problem
 from addonmgr.core.text import count, some
@@ -44,9 +44,14 @@ def problems(engine: Engine) -> Iterator[Problem]:
     if (
         settings.has_files
         and directory.is_read
-        and not (directory.reading.hold or directory.files or engine.hold)
+        and not (directory.reading.hold or directory.files or engine.hold or directory.is_unused)
     ):
         yield Problem("", 0, f"the directory {settings.addon_path} holds no addons", error=False)
+    if settings.release is not None and is_lower(settings.release, release := engine.running.state.release):
+        message = (
+            f"release {settings.release} has come too late: the cluster has {release}, and nothing is undone"
+        )
+        yield Problem("", 0, message, error=False)
     if addons := unrepaired(engine):
         message = (
             f"no node repairs {some(addons)}, as the cluster has not stored the revision that runs; "
@@ -94,7 +99,7 @@ def behind(engine: Engine) -> list[str]:
         is_own_trouble = case.waits_for and case.waits_for.kind is BlockKind.DIRECTORY
         return _lags(case.stored, me, Position.BLOCKED if is_own_trouble else case.position)
 
-    return sorted(case.local for case in engine.proposer.cases if lags(case))
+    return [] if engine.directory.is_unused else sorted(c.local for c in engine.proposer.cases if lags(c))
 
 
 def why_not_taken(engine: Engine) -> Iterator[Problem]:
@@ -149,14 +154,18 @@ def nodes(engine: Engine) -> list[NodeStatus]:
     """Those that run a daemon, as they have told the cluster."""
     state = engine.found or SetState()
 
+    def addons(node: str) -> Iterable[tuple[str, AddonState]]:
+        has_files = any(each.copies.get(node, Copy()).files for each in state.addons.values())
+        return state.addons.items() if has_files or not state.is_delivered else ()
+
     def at(node: str, position: Position) -> list[str]:
-        return sorted(name for name, addon in state.addons.items() if addon.position(node) is position)
+        return sorted(name for name, addon in addons(node) if addon.position(node) is position)
 
     return [
         NodeStatus(
             name,
             engine.presence.is_present(name),
-            sorted(addon for addon, each in state.addons.items() if _lags(each, name, each.position(name))),
+            sorted(addon for addon, each in addons(name) if _lags(each, name, each.position(name))),
             at(name, Position.BLOCKED),
             at(name, Position.LACKING),
         )

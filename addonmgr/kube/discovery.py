@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from addonmgr.core.model import GroupKind, Ref
+from addonmgr.core.object.order import is_custom
 from addonmgr.kube.client import JSON, Client
 from addonmgr.kube.errors import Refused
 from addonmgr.kube.resource import Resource
@@ -39,7 +40,7 @@ class Served:
             return f"the server does not serve {ref.kind} in {api_version} yet; see {crd}"
         others = [each for (_, kind), versions in self.kinds.items() if kind == ref.kind for each in versions]
         remedy = f"set apiVersion to {' or '.join(others[:3])}" if others else "check the spelling"
-        add = ", or add its CRD" if "." in ref.group else ""
+        add = ", or add its CRD" if "." in ref.group and is_custom(ref.group_kind) else ""
         return f"the server has no kind {ref.kind} in {api_version}; {remedy}{add}"
 
     def scopes(self) -> dict[GroupKind, bool]:

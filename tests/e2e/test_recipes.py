@@ -13,7 +13,12 @@ from tests.support.cluster import eventually
 from tests.support.objects import config_map, container_of
 
 RECIPES = Path(__file__).parents[2] / "docs" / "recipes.md"
-ON_THEIR_OWN = {"With rsync", "With Ansible", "Check a pull request"}
+ON_THEIR_OWN = {
+    "With rsync",
+    "With Ansible",
+    "Deliver from a pipeline",
+    "Check a pull request against a cluster",
+}
 # Each node is a folder of this machine. This stands in for ssh, and puts that folder in the paths.
 SSH = """#!{python}
 import os, re, subprocess, sys
@@ -152,7 +157,7 @@ def test_a_pull_request_check(site, tmp_path):
     node.sync()
     env = os.environ | site.variables | {"SET": site.name}
     del env["ADDONMGR_NAME"], env["ADDON_PATH"]
-    block = shell_blocks()["Check a pull request"]
+    block = shell_blocks()["Check a pull request against a cluster"]
 
     assert f"web  1 pruned\n  pruned    ConfigMap {site.namespace}/web\n" in run_block(block, tmp_path, env)
     assert "would be pruned" in (tmp_path / "addons.diff").read_text() and site.data("web")

@@ -29,7 +29,7 @@ from tests.store.values import (
 )
 
 COMMITTED = replace(COMMANDED, commit="1b87480-dirty")
-PROFILED = replace(STATE, profiles=("prod", "gpu"))
+PROFILED = replace(STATE, profiles=("prod", "gpu"), is_delivered=True)
 
 
 def as_stored(document):

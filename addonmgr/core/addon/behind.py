@@ -41,7 +41,12 @@ def why_behind(state: SetState, proposal: Proposal, me: ThisNode) -> Block | Non
     name, addon = proposal.name, state.addon(proposal.name)
     if is_lower(me.release, state.release) and not me.authoritative:
         ours = "none" if me.release is None else me.release
-        return behind(f"the cluster has release {state.release}, and this directory has {ours}")
+        reason = f"the cluster has release {state.release}, and this directory has {ours}"
+        return (
+            behind(reason, "if these files are right, give them a higher --release")
+            if state.is_delivered
+            else behind(reason)
+        )
     for undone in _undone(state, proposal):
         if block := _may_not_go_back(state.addon(undone), undone, proposal.copy, me):
             return block
@@ -64,8 +69,9 @@ def _doubt(addon: AddonState, proposal: Proposal) -> str:
     return f"lacks {min(lacked)}" if lacked else ""
 
 
-def behind(reason: str) -> Block:
-    remedy = "update the files here, or pass --authoritative if they are right"
+def behind(
+    reason: str, remedy: str = "update the files here, or pass --authoritative if they are right"
+) -> Block:
     return Block(BlockKind.BEHIND, f"this node is stale: {reason}; {remedy}")
 
 

@@ -71,7 +71,9 @@ class AddonChanges(NamedTuple):
 
 
 def is_version_only(outcome: Outcome) -> bool:
-    is_edit = outcome.fields and outcome.action is not Action.RECREATED and not outcome.drift
+    is_edit = (
+        outcome.fields and outcome.action is not Action.RECREATED and not (outcome.drift or outcome.warnings)
+    )
     return bool(is_edit) and all(map(_VERSION_LABEL.fullmatch, outcome.fields))
 
 

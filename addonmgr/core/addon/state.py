@@ -260,6 +260,8 @@ class SetState:
     release: int | None = None
     uses_vars_file: bool = False
     profiles: tuple[str, ...] = ()
+    is_delivered: bool = False
+    """Its release is a pipeline's, so a node needs no directory."""
     addons: Mapping[str, AddonState] = field(default_factory=dict)
     releases: Mapping[str, Release] = field(default_factory=dict)
     """By `Rendering.release`, so they stay when a folder is renamed."""

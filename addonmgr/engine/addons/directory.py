@@ -71,6 +71,12 @@ class Directory:
         return not (self.catalog.managed or any(file.unknown for file in self._doubted.values()))
 
     @property
+    def is_unused(self) -> bool:
+        """It is missing or empty, and that is no fault, as a pipeline brings the files."""
+        is_delivered = self._store.state.state.is_delivered and self._settings.daemon
+        return is_delivered and not (self.files or self.refusal)
+
+    @property
     def hold(self) -> str:
         """Why nothing that it lacks is taken for removed."""
         may_be_empty = self._settings.allow_empty or not self._settings.has_files
@@ -99,7 +105,7 @@ class Directory:
         return min((job.work.due for job in self.charts.values()), default=math.inf)
 
     def problems(self) -> Iterator[Problem]:
-        if not self.is_read or (self.reading.named_profiles and not self._knows_profiles):
+        if not self.is_read or self.is_unused or (self.reading.named_profiles and not self._knows_profiles):
             return
         yield from self.reading.problems
         withheld = {file.addon for file in self._substituting.values()} if self._lacks_vars_file else ()

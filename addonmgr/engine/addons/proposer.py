@@ -259,7 +259,7 @@ class Proposer:
             node = NodeState(self._presence.is_enabled, settings.max_prune or 0)
         if not node or node != state.nodes.get(me.node):
             state = retention.with_node(state, me.node, node or NodeState())
-        if directory.refusal:
+        if directory.refusal or (is_lower(me.release, state.release) and not me.authoritative):
             return state
         if settings.vars_file and not state.uses_vars_file:
             state = replace(state, uses_vars_file=True)
@@ -270,5 +270,5 @@ class Proposer:
         # The key may have come ahead of its files. A pipeline's number puts all earlier ones behind.
         is_whole = settings.release is not None or not (directory.hold or settings.only)
         if is_stated and is_whole and me.release != state.release:
-            state = replace(state, release=me.release)
+            state = replace(state, release=me.release, is_delivered=settings.release is not None)
         return state

@@ -1,0 +1,4 @@
+# Only prod has GPUs.
+enabled: false
+profiles:
+  prod: {enabled: true}

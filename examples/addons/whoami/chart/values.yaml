@@ -1,0 +1,5 @@
+name: whoami
+repository: docker.io/traefik/whoami
+tag: latest
+replicas: 1
+tolerations: []
