@@ -73,6 +73,7 @@ def test_a_missing_or_edited_file_is_an_error_until_it_is_back(app, download, na
     scanner.scan([str(path)])
     [problem] = scanner.problems()
     assert problem.error and said in problem.message and name not in usable(scanner)
+    assert scanner.hold() or (download.chart and scanner.files["app/addonmgr.yaml"].unknown)
     path.write_bytes(before)
     scanner.scan([str(path)])
     assert not scanner.problems() and usable(scanner) == ["1.0.0", "one"]
