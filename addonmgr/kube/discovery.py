@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from addonmgr.core.model import GroupKind, Ref
+from addonmgr.core.health.conditions import Condition, health
+from addonmgr.core.model import CRD, GroupKind, Ref
 from addonmgr.core.object.order import is_custom
-from addonmgr.kube.client import JSON, Client
-from addonmgr.kube.errors import Refused
-from addonmgr.kube.resource import Resource
+from addonmgr.kube.client import JSON, METADATA_LIST, Client
+from addonmgr.kube.errors import KubeError, Refused
+from addonmgr.kube.resource import CRDS, JOBS, Resource
 
 _AGGREGATED = ",".join(
     f"{JSON};g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList" for version in ("v2", "v2beta1")
@@ -67,3 +68,18 @@ def discover(client: Client) -> Served:
                         resource = Resource(name, version["version"], kind, entry["resource"], namespaced)
                         kinds.setdefault((name, kind), {}).setdefault(resource.api_version, resource)
     return Served(kinds, frozenset(failing))
+
+
+def discover_all(client: Client) -> Served:
+    """To count what a deletion takes with it. Raises KubeError if kinds are left out, as during a start."""
+    names = [each["metadata"]["name"] for each in client.items(CRDS.path(), accept=METADATA_LIST)]
+    served = discover(client)
+    listed = {f"{e.plural}.{e.group}" for versions in served.kinds.values() for e in versions.values()}
+    if JOBS.group_kind not in served.kinds:
+        raise KubeError("the server does not list all its kinds at the moment")
+    for name in (name for name in names if name not in listed):
+        crd = client.find(CRDS.path(name=name))
+        is_served = crd and any(each.get("served") for each in crd["spec"]["versions"])
+        if crd and is_served and health(CRD, crd).condition is Condition.HEALTHY:
+            raise KubeError(f"the server does not list {name} at the moment")
+    return served

@@ -8,6 +8,8 @@ from contextlib import suppress
 import pytest
 import yaml
 
+from addonmgr.kube.client import Client
+from addonmgr.kube.kubeconfig import Kubeconfig
 from tests.support.cluster import ApiError, eventually, never
 from tests.support.objects import MODE, config_map, crd, deployment, job, namespace_object, obj, widget
 from tests.support.proxy import PASS
@@ -238,6 +240,29 @@ def test_a_namespace_is_kept_for_as_long_as_something_in_it_is(pair):
     daemon = pair.daemon()
     pair.remove("c.yaml")
     daemon.wait_for("pruned", f"Namespace {inner}")
+
+
+def test_a_namespace_stays_while_discovery_leaves_out_what_it_holds(site, proxy, group):
+    """As a server that is starting may."""
+    (user,) = yaml.safe_load(site.kubeconfig.read_text())["users"]
+    proxy.headers = {"Authorization": f"Bearer {user['user']['token']}"}
+    inner = f"{site.namespace}-inner"
+    site.write("crd.yaml", crd(group))
+    site.write("app/ns.yaml", namespace_object(inner))
+    site.write("data.yaml", widget(group, namespace=inner, mode="EnsureExists"))
+    site.sync()
+    site.remove("data.yaml")
+    site.sync()
+    site.remove("app/ns.yaml")
+    accept = "application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList"
+    client = Client(Kubeconfig((str(site.cluster.kubeconfig),)))
+    groups = client.get("/apis", accept=f"{accept.replace('beta1', '')},{accept}")["items"]
+    answer = {"items": [each for each in groups if each["metadata"]["name"] != group]}
+    proxy.fault = lambda _, path: (200, answer, {}) if path == "/apis" else PASS
+
+    done = site.command("remove", "app", "--namespace", "--yes", code=None)
+    assert f"does not list widgets.{group}" in done.text
+    assert "deletionTimestamp" not in site.cluster.get("Namespace", inner)["metadata"]
 
 
 def test_moving_the_last_file_of_a_namespace_does_not_cost_the_namespace(pair):

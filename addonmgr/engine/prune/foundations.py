@@ -15,7 +15,7 @@ from addonmgr.engine.prune.context import holders
 from addonmgr.engine.prune.task import kept, outcome_of
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import METADATA, METADATA_LIST
-from addonmgr.kube.discovery import Served
+from addonmgr.kube.discovery import Served, discover_all
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.store.store import Store
 
@@ -79,14 +79,14 @@ class Foundations:
     def _inside(self, holder: Ref) -> Iterator[tuple[Ref, Json]]:
         """Without the addon's objects that go anyway, and without what Kubernetes makes of others."""
         going = {each.ref for each in self.outcomes if each.action is Action.PRUNED}
-        is_namespace = holder.group_kind == NAMESPACE
-        if is_namespace and self.served.failing:
-            raise KubeError(f"the API group {min(self.served.failing)} does not answer")
-        for kind in self.served.kinds:
-            resource, sample = self.served.preferred(kind), Ref(*kind, holder.name * is_namespace, "")
+        is_namespace, served = holder.group_kind == NAMESPACE, discover_all(self.store.client)
+        if is_namespace and served.failing:
+            raise KubeError(f"the API group {min(served.failing)} does not answer")
+        for kind in served.kinds:
+            resource, sample = served.preferred(kind), Ref(*kind, holder.name * is_namespace, "")
             if not resource or kind[1] in _DERIVED or (is_namespace and not resource.namespaced):
                 continue
-            if holder in holders(self.served, sample):
+            if holder in holders(served, sample):
                 for obj in self._list(resource.path(sample.namespace)):
                     ref, metadata = resource.ref_of(obj), obj["metadata"]
                     is_derived = (
