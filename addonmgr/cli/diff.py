@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 from click.core import ParameterSource
 
-from addonmgr.cli.options import delivery_options, kube_version_option, option, set_options
-from addonmgr.cli.terminal import print_json, say
+from addonmgr.cli.options import addon_named, delivery_options, kube_version_option, option, set_options
+from addonmgr.cli.terminal import print_json, say, show_problems
 
 if TYPE_CHECKING:
     from addonmgr.cli.diff_view import Section
@@ -100,7 +100,6 @@ def diff(
 
 def _against_a_base(base: str, addon: str | None, version: str | None, form: _Form, options: Any) -> int:
     from addonmgr.cli.diff_base import against
-    from addonmgr.cli.sync_view import show_problems
 
     found = against(base, addon, version, options)
     if form.output == "json":
@@ -117,8 +116,8 @@ def _against_a_base(base: str, addon: str | None, version: str | None, form: _Fo
 
 def _against_the_cluster(addon: str | None, form: _Form, *, refresh: bool, **options: Any) -> int:
     from addonmgr.cli import diff_view as view
-    from addonmgr.cli.session import addon_named, open_session, walk_once
-    from addonmgr.cli.sync_view import document, show_problems, troubles
+    from addonmgr.cli.session import open_session, walk_once
+    from addonmgr.cli.sync_view import document, troubles
     from addonmgr.core.text import count
     from addonmgr.engine.settings import Purpose, Renewal
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from addonmgr.cli import diff_view as view
+from addonmgr.cli.options import addon_named, as_addon_name
 from addonmgr.cli.profiles import Picks, in_words, merged, to_cover
-from addonmgr.cli.session import addon_named
 from addonmgr.cli.sync_view import as_json, object_json
 from addonmgr.cli.terminal import fail
 from addonmgr.core.addon.changes import AddonChanges
@@ -74,7 +74,7 @@ def against(base: str, addon: str | None, kube_version: str | None, options: Map
             after = head.read(picks, before.charts)
             changes[picks], known = compare(before, after), known | before.addons | after.addons
             if addon is not None:
-                name = addon.removeprefix("./").rstrip("/")
+                name = as_addon_name(addon)
                 changes[picks] = [each for each in changes[picks] if each.name == name]
                 before, after = before.only(name), after.only(name)
             problems[picks] = list(_problems(before, after, changes[picks], options["allow_empty"]))

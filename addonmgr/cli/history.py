@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from addonmgr.cli.options import output_option, set_options
+from addonmgr.cli.options import addon_named, output_option, set_options
 from addonmgr.cli.terminal import fail, say
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ Examples:
 def history(addon: str | None, output: str, **options: Any) -> None:
     """Show the last 20 revisions and commands of each addon, or of ADDON. It needs no files."""
     from addonmgr.cli import history_view as view
-    from addonmgr.cli.session import addon_named, connect, connect_without_files, lacks_files, open_session
+    from addonmgr.cli.session import connect, connect_without_files, lacks_files, open_session
     from addonmgr.engine.settings import Purpose
     from addonmgr.kube.errors import KubeError
     from addonmgr.store.documents import Documents

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from addonmgr.cli.options import DURATION, Duration, group, option, output_option, set_options
+from addonmgr.cli.options import (
+    DURATION,
+    Duration,
+    addon_named,
+    as_addon_name,
+    group,
+    option,
+    output_option,
+    set_options,
+)
 from addonmgr.cli.terminal import fail, say
 
 if TYPE_CHECKING:
@@ -165,7 +174,6 @@ def _carry_out(
 
 
 def _known(settings: "Settings", report: "Report") -> "Report":
-    from addonmgr.cli.session import addon_named
 
     if report.before.generation:
         names = [name for name, each in report.before.addons.items() if each.serial]
@@ -187,7 +195,7 @@ def _opened(
 ) -> Iterator[tuple["Settings", "Client"]]:
     from dataclasses import replace
 
-    from addonmgr.cli.session import as_addon_name, connect_without_files, open_session
+    from addonmgr.cli.session import connect_without_files, open_session
     from addonmgr.core.addon.state import Verb
     from addonmgr.engine.settings import Purpose, Request
     from addonmgr.kube.errors import KubeError

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 
 from addonmgr.cli import sync_view
-from addonmgr.cli.terminal import print_json, say
+from addonmgr.cli.terminal import print_json, say, show_problems
 from addonmgr.core.addon.state import AddonState, Verb
 from addonmgr.core.block import BlockKind
 from addonmgr.core.model import Json
@@ -51,7 +51,7 @@ def show_text(settings: Settings, report: Report, unready: Sequence[Outcome], is
     if report.complete:
         say(_headline(settings, report, is_done))
     if settings.request.verb is Verb.PAUSE or not report.complete:
-        sync_view.show_problems(report.problems)
+        show_problems(report.problems)
     elif settings.preview:
         from addonmgr.cli.diff_view import show_diffs
 

@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from addonmgr.cli.service import with_service_settings
+from addonmgr.cli.terminal import fail
 from addonmgr.core.duration import parse_duration
 from addonmgr.core.model import PROFILE_NAME
+from addonmgr.core.text import some
 
 if TYPE_CHECKING:
     from addonmgr.kube.client import Client
@@ -182,3 +184,18 @@ def connect(kubeconfig: str | None, context: str | None) -> "Client":
 
     kubeconfig, context, _ignored = with_kubectl_opts(kubeconfig, context)
     return Client(Kubeconfig.find(kubeconfig, context))
+
+
+def as_addon_name(argument: str) -> str:
+    """A shell's completion leaves a slash after a folder."""
+    if not (name := argument.removeprefix("./").rstrip("/")):
+        raise click.BadParameter("it is empty", param_hint="ADDON")
+    return name
+
+
+def addon_named(argument: str, known: Collection[str], where: str) -> str:
+    """One that is not known is bad usage."""
+    name = as_addon_name(argument)
+    if name not in known:
+        fail(f"there is no addon {name!r} in {where}: it has {some(sorted(known), 20) or 'none'}", 2)
+    return name

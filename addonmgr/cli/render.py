@@ -1,13 +1,12 @@
 """`addonmgr render` and `addonmgr images`: what the directory asks for, with no cluster."""
 
 import sys
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from addonmgr.cli.options import directory_options, kube_version_option
-from addonmgr.cli.terminal import fail, say
+from addonmgr.cli.options import as_addon_name, directory_options, kube_version_option
+from addonmgr.cli.terminal import fail, say, show_problems
 
 if TYPE_CHECKING:
     from addonmgr.core.model import Problem
@@ -90,20 +89,14 @@ def _read(addon: str | None, profiles: tuple[str, ...] | None, **where: Any) -> 
     contents = checkout.read(profiles or ())
     if addon is None:
         return contents
-    name = addon.removeprefix("./").rstrip("/")
+    name = as_addon_name(addon)
     if name not in contents.addons:
-        _tell(problem for problem in contents.problems if problem.error)
+        show_problems(problem for problem in contents.problems if problem.error)
         known = some(sorted(contents.addons), 20) or "none"
         fail(f"there is no addon {name!r} in {checkout.path}: it has {known}")
     return contents.only(name)
 
 
-def _tell(problems: "Iterable[Problem]") -> None:
-    for problem in problems:
-        level, colour = ("error", "red") if problem.error else ("warning", "yellow")
-        say(f"{level}: {problem}", colour, stderr=True)
-
-
 def _finish(problems: "list[Problem]", *, failed: bool = False) -> None:
-    _tell(problems)
+    show_problems(problems)
     sys.exit(int(failed or any(problem.error for problem in problems)))

@@ -218,18 +218,3 @@ def walk_once(
 ) -> tuple[Client, Report]:
     client = connect(session, json=json, error_code=error_code)
     return client, walk(session.settings, client, timeout)
-
-
-def as_addon_name(argument: str) -> str:
-    """A shell's completion leaves a slash after a folder."""
-    if not (name := argument.removeprefix("./").rstrip("/")):
-        raise click.BadParameter("it is empty", param_hint="ADDON")
-    return name
-
-
-def addon_named(argument: str, known: Collection[str], where: str) -> str:
-    """One that is not known is bad usage."""
-    name = as_addon_name(argument)
-    if name not in known:
-        fail(f"there is no addon {name!r} in {where}: it has {some(sorted(known), 20) or 'none'}", 2)
-    return name

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from addonmgr.cli.options import option, output_option, set_options
+from addonmgr.cli.options import addon_named, option, output_option, set_options
 
 _EXAMPLES = """\b
 Exit codes: 0 all is well, or still rolling out; 1 something is missing, drifted,
@@ -30,7 +30,7 @@ def status(addon: str | None, output: str, every_object: bool, **options: Any) -
     Without the files, it shows what the cluster runs.
     """
     from addonmgr.cli import status_view as view
-    from addonmgr.cli.session import addon_named, open_session
+    from addonmgr.cli.session import open_session
     from addonmgr.cli.status_sources import Source, look
     from addonmgr.engine.settings import Purpose
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from addonmgr.cli.status_sources import Found, Source
-from addonmgr.cli.sync_view import document, health_words, place_of, server_warnings, show_problems
-from addonmgr.cli.terminal import Row, print_json, say, table
+from addonmgr.cli.sync_view import document, health_words, place_of, server_warnings
+from addonmgr.cli.terminal import Row, print_json, say, show_problems, table
 from addonmgr.core.addon.status import PUT_OFF, WORST_FIRST, WRONG, AddonStatus, Wait, is_hook
 from addonmgr.core.causes import (
     folded,

@@ -7,6 +7,8 @@ import click
 
 from addonmgr.cli.options import (
     DURATION,
+    addon_named,
+    as_addon_name,
     delivery_options,
     option,
     output_option,
@@ -58,7 +60,7 @@ def sync(
     addon: str | None, output: str, timeout: float, refresh: bool, regenerate: bool, **options: Any
 ) -> None:
     """Apply and prune once, all addons or only ADDON, and say what changed."""
-    from addonmgr.cli.session import addon_named, as_addon_name, open_session, walk_once
+    from addonmgr.cli.session import open_session, walk_once
     from addonmgr.cli.sync_view import show_json, show_text
     from addonmgr.engine.settings import Purpose, Renewal
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from addonmgr.cli.terminal import print_json, say
+from addonmgr.cli.terminal import print_json, say, show_problems
 from addonmgr.core.addon.status import PUT_OFF, Wait
 from addonmgr.core.addon.status_json import what_waits
 from addonmgr.core.causes import folded, grouped, subject
@@ -109,15 +109,6 @@ def server_warnings(report: Report) -> list[Problem]:
 def _as_warning(outcome: Outcome) -> Problem:
     about = with_template(str(outcome.ref), outcome.template)
     return Problem(outcome.file, outcome.line, f"{about}: {outcome.message}", error=False)
-
-
-def show_problems(problems: Iterable[Problem]) -> None:
-    for problem in sorted(problems, key=lambda problem: problem.error):
-        say(
-            f"{'error' if problem.error else 'warning'}: {problem}",
-            "red" if problem.error else "yellow",
-            stderr=True,
-        )
 
 
 def document(server: str, settings: Settings, report: Report, outcomes: Iterable[Outcome]) -> Json:

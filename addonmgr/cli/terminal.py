@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
+    from addonmgr.core.model import Problem
+
 _NEVER_WRAP = 100_000
 _WIDTH, _NARROWEST = 120, 12
 _GAP, _INDENT = "  ", "    "
@@ -46,6 +48,15 @@ def text(words: str, style: str = "") -> "Text":
 def say(line: str, colour: str | None = None, *, stderr: bool = False) -> None:
     """One line, never wrapped, so that a command in it can be pasted."""
     click.echo(_styled(printable(line), colour), err=stderr)
+
+
+def show_problems(problems: Iterable["Problem"]) -> None:
+    for problem in sorted(problems, key=lambda problem: problem.error):
+        say(
+            f"{'error' if problem.error else 'warning'}: {problem}",
+            "red" if problem.error else "yellow",
+            stderr=True,
+        )
 
 
 class Row(NamedTuple):

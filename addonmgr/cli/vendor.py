@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from addonmgr.cli.options import Duration, directory_options, group, option, output_option
+from addonmgr.cli.options import Duration, as_addon_name, directory_options, group, option, output_option
 from addonmgr.cli.profiles import Picks, in_words, merged, to_cover
-from addonmgr.cli.terminal import Row, console, fail, print_json, say, table
+from addonmgr.cli.terminal import Row, console, fail, print_json, say, show_problems, table
 from addonmgr.core.model import SETTINGS_FILE, Json, Problem
 from addonmgr.core.text import count, printable, some
 
@@ -71,7 +71,9 @@ def vendor(addon: str | None, update: bool, timeout: float, plain_http: bool, **
     problems = _faults(found, lambda folder: folder.enabled or folder.path not in whole)
     folders = [] if problems else sorted(whole.values(), key=lambda folder: folder.key)
     plans = [plan_folder(folder, fetch, update=update) for folder in folders]
-    if _tell([*problems, *(each for plan in plans for each in plan.problems)]):
+    problems += (each for plan in plans for each in plan.problems)
+    show_problems(problems)
+    if any(each.error for each in problems):
         say("nothing was changed", stderr=True)
         sys.exit(1)
     try:
@@ -127,7 +129,8 @@ def outdated(
         table(("ADDON", "CHART", "FOR", "VERSION", "NEWER"), rows, colours, may_cut=("CHART", "FOR"))
     elif not problems:
         say("no chart comes from a repository: name one with `helm.repo`", stderr=True)
-    sys.exit(int(_tell(problems)))
+    show_problems(problems)
+    sys.exit(int(any(each.error for each in problems)))
 
 
 def _read(addon: str | None, profiles: Picks | None, where: dict[str, Any]) -> "dict[Picks, list[Folder]]":
@@ -141,31 +144,23 @@ def _read(addon: str | None, profiles: Picks | None, where: dict[str, Any]) -> "
             signal.signal(number, lambda number, _frame: sys.exit(128 + number))
     root, source = where["addon_path"], click.get_current_context().get_parameter_source
     # Work on a checkout must not write to this machine's own admission directory.
-    is_checkout = source("addon_path") is not ParameterSource.DEFAULT is source("admission_path")
+    given = {name for name in ("addon_path", "admission_path") if source(name) is not ParameterSource.DEFAULT}
+    is_checkout = given == {"addon_path"}
     _, *admission = directories(Path(root), None if is_checkout else Path(where["admission_path"]))
     more = [folder for each in admission for folder in read_folders(str(each.root), (), admission=True)]
     named = read_folders(root, ())[0].settings.profiles
     found = {picks: read_folders(root, picks) + more for picks in to_cover(profiles, named)}
     if addon is None:
         return found
-    name, known = addon.removeprefix("./").rstrip("/"), {e.addon for each in found.values() for e in each}
-    if not name or name not in known:
-        _tell(_faults(found, lambda folder: not folder.key))
+    name, known = as_addon_name(addon), {e.addon for each in found.values() for e in each}
+    if name not in known:
+        show_problems(_faults(found, lambda folder: not folder.key))
         fail(f"there is no addon {name!r} in {root}: it has {some(sorted(known - {''}), 20) or 'none'}")
     return {picks: [e for e in each if e.addon == name or not e.key] for picks, each in found.items()}
 
 
 def _faults(found: "dict[Picks, list[Folder]]", counts: "Callable[[Folder], bool]") -> list[Problem]:
     return merged({picks: [f for e in each if counts(e) for f in e.faults] for picks, each in found.items()})
-
-
-def _tell(problems: Iterable[Problem]) -> bool:
-    """Whether there is an error among them."""
-    problems = list(problems)
-    for problem in problems:
-        level, colour = ("error", "red") if problem.error else ("warning", "yellow")
-        say(f"{level}: {problem}", colour, stderr=True)
-    return any(problem.error for problem in problems)
 
 
 @contextmanager

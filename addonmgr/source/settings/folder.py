@@ -3,21 +3,20 @@
 import json
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from addonmgr.core.model import Problem
-from addonmgr.source.settings.lock import Download
+from addonmgr.source.settings.inputs import all_downloads, downloads_of, paths_of, why_incomplete
 from addonmgr.source.settings.profiles import Layers
 from addonmgr.source.settings.scope import Dependency, FolderSettings, Recipe, Rule
 from addonmgr.source.settings.variables import as_variables
 from addonmgr.source.yaml.documents import Unreadable
 
 if TYPE_CHECKING:
-    from addonmgr.source.settings.model import Helm, SettingsFile
+    from addonmgr.source.settings.model import SettingsFile
 
-_CHART_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 _STARTS_ADDON = re.compile(rb"""(?mi)(^|[{,] *|^\xef\xbb\xbf)["']?addon["']? *: *(true|yes|on|y)\b""")
 _NAMESPACE = re.compile(rb"""(?m)^(?:\xef\xbb\xbf)?namespace *: +["']?([a-z0-9-]{1,63})["']?(?=\s|$)""")
 
@@ -25,7 +24,7 @@ _NAMESPACE = re.compile(rb"""(?m)^(?:\xef\xbb\xbf)?namespace *: +["']?([a-z0-9-]
 def folder_settings(
     data: bytes, file: str, *, admission: bool = False, profiles: Sequence[str] = ()
 ) -> FolderSettings:
-    from addonmgr.source.settings.model import parse_settings
+    from addonmgr.source.settings.parsing import parse_settings
 
     folder = posixpath.dirname(file)
     parsed = parse_settings(data, file)
@@ -61,59 +60,14 @@ def _misplaced(settings: "SettingsFile", folder: str, admission: bool) -> tuple[
         return "kustomize", "a folder has either helm or kustomize: give each a folder of its own"
     if (key := next((e for e in ("helm", "kustomize", "urls") if getattr(settings, e)), "")) and not folder:
         return key, f"the directory itself cannot be an addon: move `{key}` and its files to a folder"
-    if settings.helm and settings.enabled and (fault := _incomplete(settings.helm)):
+    if settings.helm and settings.enabled and (fault := why_incomplete(settings.helm)):
         return "helm", fault
     return None
 
 
-def _incomplete(helm: "Helm") -> str:
-    if not helm.chart:
-        return "helm.chart is missing"
-    if helm.repo and not helm.version:
-        return "helm.version is missing: a chart from a repo has one exact version"
-    if helm.version and not helm.repo:
-        return "helm.version picks a chart in a repo: add `repo`, or remove it"
-    if helm.repo and not _CHART_NAME.fullmatch(helm.chart):
-        return "with a repo, helm.chart is only the chart's name: move any path to the end of `repo`"
-    return ""
-
-
-def _downloads(layers: Layers) -> Iterator[Download]:
-    helm = layers.value("helm") or {}
-    chart = posixpath.normpath(helm.get("chart") or "")
-    if helm.get("repo") and helm.get("version") and _CHART_NAME.fullmatch(chart):
-        yield Download(helm["repo"], chart, helm["version"], layers.line_of("helm", "version"))
-    for index, url in enumerate(layers.value("urls") or ()):
-        yield Download(url, line=layers.line_of("urls", index))
-
-
-def _all_downloads(layers: Layers, each_profile: Sequence[Layers]) -> tuple[Download, ...]:
-    """`vendor` goes by these. Raises Unreadable unless they cover the profiles that are picked."""
-    by_file: dict[str, Download] = {}
-    for download in (download for each in each_profile for download in _downloads(each)):
-        if (first := by_file.setdefault(download.file, download)).source != download.source:
-            message = f"{download} would share {download.file} with that from {first.source}: use one repo"
-            raise Unreadable(message, download.line)
-    for download in _downloads(layers):
-        if download.file not in by_file or by_file[download.file].source != download.source:
-            raise Unreadable(
-                f"only together do the profiles {','.join(layers.profiles)} name {download}, so `vendor` "
-                "does not fetch it: give repo, chart and version in the last of them",
-                download.line,
-            )
-    return tuple(by_file.values())
-
-
-def _inputs(layers: Layers) -> Iterator[str]:
-    helm = layers.value("helm") or {}
-    chart = None if helm.get("repo") else helm.get("chart")
-    paths = filter(None, (chart, *(helm.get("valuesFiles") or ()), layers.value("kustomize")))
-    return (normal for path in paths if (normal := posixpath.normpath(path)) != ".")
-
-
 def _as_folder_settings(layers: Layers, data: bytes, file: str, admission: bool) -> FolderSettings:
     """Raises Unreadable."""
-    from addonmgr.source.settings.model import picked
+    from addonmgr.source.settings.parsing import picked
 
     settings = picked(layers)
     if fault := _misplaced(settings, posixpath.dirname(file), admission):
@@ -155,7 +109,7 @@ def _as_folder_settings(layers: Layers, data: bytes, file: str, admission: bool)
         Dependency(posixpath.normpath(path.strip("/")), file, line)
         for _, line, path in layers.entries("dependsOn")
     )
-    downloads = tuple(_downloads(layers))
+    downloads = tuple(downloads_of(layers))
     recipe = Recipe(False, settings.kustomize, layers.line_of("kustomize")) if settings.kustomize else None
     if (helm := settings.helm) and helm.chart:
         path = next((each.file for each in downloads if each.chart), helm.chart)
@@ -173,6 +127,6 @@ def _as_folder_settings(layers: Layers, data: bytes, file: str, admission: bool)
         recipe=recipe,
         downloads=downloads,
         profiles=names,
-        all_downloads=_all_downloads(layers, each_profile),
-        all_inputs=tuple(sorted({path for each in each_profile for path in _inputs(each)})),
+        all_downloads=all_downloads(layers, each_profile),
+        all_inputs=tuple(sorted({path for each in each_profile for path in paths_of(each)})),
     )

@@ -1,6 +1,5 @@
 """The model of addonmgr.yaml. Importing pydantic takes time, so import this only when there is one."""
 
-import difflib
 import posixpath
 import re
 from contextlib import suppress
@@ -15,26 +14,22 @@ from pydantic import (
     Discriminator,
     Field,
     Tag,
-    ValidationError,
     WithJsonSchema,
     field_validator,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
-from pydantic_core import ErrorDetails
 
 from addonmgr.core.duration import parse_duration
-from addonmgr.core.model import PROFILE_NAME, SETTINGS_FILE, Json, Mode, Problem
+from addonmgr.core.model import PROFILE_NAME, SETTINGS_FILE, Json, Mode
 from addonmgr.core.object.modes import parse_mode
-from addonmgr.source.settings.profiles import Layers
 from addonmgr.source.settings.scope import RELEASE_NAME
-from addonmgr.source.yaml.documents import Document, Unreadable, documents
 
 _POINTER = r"^(/([^/~]|~[01])*)+$"
 _DNS_LABEL = r"^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$"
 _IMAGE_PREFIX = r"^[A-Za-z0-9][A-Za-z0-9._-]*(:[0-9]+)?(/[a-z0-9][a-z0-9._-]*)*/?$"
 _VERSION = r"^v?[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$"
-_PATTERN_MEANINGS = {
+PATTERN_MEANINGS = {
     _VERSION: "must be one exact version, such as 1.19.6; `addonmgr outdated` tells of newer ones",
     PROFILE_NAME: "must be at most 63 letters, digits, dots, dashes and underscores",
     RELEASE_NAME: "must be at most 53 lower-case letters, digits, dashes and dots",
@@ -42,16 +37,7 @@ _PATTERN_MEANINGS = {
     _POINTER: "must be a JSON pointer such as /spec/replicas, with ~1 for a / and ~0 for a ~ in a key",
     _DNS_LABEL: "must be at most 63 lower-case letters, digits and dashes",
 }
-_TYPE_MEANINGS = {
-    "bool_type": "must be true or false, without quotes",
-    "dict_type": "must be a mapping",
-    "int_type": "must be a whole number, without quotes",
-    "list_type": "must be a list",
-    "missing": "is missing",
-    "model_type": "must be a mapping",
-    "string_type": "must be a string: put it in quotes",
-}
-_OPERATIONS, _MERGE, _KEY = "<operations>", "<merge>", "[key]"
+_OPERATIONS, _MERGE = TAGS = "<operations>", "<merge>"
 
 Pointer = Annotated[str, Field(pattern=_POINTER)]
 
@@ -254,75 +240,5 @@ class SettingsFile(Profile):
     """Settings for the clusters that pick each with --profile. The root's file names them all."""
 
 
-_MODELS: dict[str | int, type[_Model]] = {
-    "target": Target,
-    "patch": Operation,
-    "patches": Patch,
-    "ignore": Ignore,
-    "exclude": Target,
-    "helm": Helm,
-    "images": Mirror,
-}
-
-
 def json_schema() -> Json:
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **SettingsFile.model_json_schema()}
-
-
-def parse_settings(data: bytes, file: str) -> Layers | list[Problem]:
-    try:
-        document, *more = list(documents(data)) or [Document({}, 0)]
-        text = next((each for each in documents(data, as_text=True) if each.value != ""), document)
-    except Unreadable as error:
-        return [Problem(file, error.line, str(error))]
-    if more:
-        return [Problem(file, more[0].line, "settings are one document: remove the --- before this one")]
-    if isinstance(document.value, dict) and "kind" in document.value:
-        message = f"the name {SETTINGS_FILE} is kept for a folder's settings: rename this manifest"
-        return [Problem(file, document.line, message)]
-    # What is repeated deeper down is the business of a chart or a patch.
-    if repeated := [path for path in text.repeated if len(path) <= (3 if path[0] == "profiles" else 1)]:
-        return [
-            Problem(file, text.line_of(*e), f"{_spell(list(e))} is repeated: join the two") for e in repeated
-        ]
-    try:
-        settings = SettingsFile.model_validate(document.value)
-    except ValidationError as invalid:
-        errors = invalid.errors(include_input=False)
-        return [Problem(file, text.line_of(*error["loc"]), _explain(error)) for error in errors]
-    for name in text.value["profiles"] if settings.profiles else ():
-        if name not in (settings.profiles or ()):
-            line = text.line_of("profiles", name)
-            return [Problem(file, line, f"to YAML, the profile {name} is no text: put it in quotes")]
-    return Layers(document.value, text)
-
-
-def picked(layers: Layers) -> SettingsFile:
-    """Each list is that of the last layer, so take those that add up from `layers.entries`."""
-    keys = (str(field.alias) for field in SettingsFile.model_fields.values())
-    values = {key: layers.value(key) for key in keys}
-    return SettingsFile.model_validate({key: each for key, each in values.items() if each is not None})
-
-
-def _explain(error: ErrorDetails) -> str:
-    path = [part for part in error["loc"] if part not in (_OPERATIONS, _MERGE, _KEY)]
-    if error["type"] == "extra_forbidden":
-        key = str(path.pop())
-        inside, top = (path[2:], Profile) if path[:1] == ["profiles"] else (path, SettingsFile)
-        if top is Profile and not inside and key in ("addon", "release", "profiles"):
-            return f"{key} is the same for every profile: move it out of {_spell(path)}"
-        model = next((_MODELS[part] for part in reversed(inside) if part in _MODELS), top)
-        known = {str(field.alias).lower(): str(field.alias) for field in model.model_fields.values()}
-        near = difflib.get_close_matches(key.lower(), known, n=1)
-        hint = f"did you mean {known[near[0]]!r}?" if near else f"the keys are {', '.join(known.values())}"
-        return f"unknown key {key!r}{f' in {_spell(path)}' if path else ''}: {hint}"
-    if error["type"] == "value_error":
-        return f"{_spell(path)}: {error['ctx']['error']}"
-    if error["type"] == "string_pattern_mismatch":
-        return f"{_spell(path)} {_PATTERN_MEANINGS[error['ctx']['pattern']]}"
-    meaning = _TYPE_MEANINGS.get(error["type"], error["msg"].replace("Input should", "must"))
-    return f"{_spell(path) or 'the file'} {meaning}"
-
-
-def _spell(path: list[str | int]) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
