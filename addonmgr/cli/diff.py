@@ -8,12 +8,11 @@ import click
 from click.core import ParameterSource
 
 from addonmgr.cli.options import addon_named, delivery_options, kube_version_option, option, set_options
-from addonmgr.cli.terminal import print_json, say, show_problems
+from addonmgr.cli.terminal import fail, print_json, say, show_problems
 
 if TYPE_CHECKING:
     from addonmgr.cli.diff_view import Section
     from addonmgr.core.model import Problem
-    from addonmgr.core.object.outcome import Outcome
     from addonmgr.engine.report.run import Report
     from addonmgr.engine.settings import Settings
     from addonmgr.kube.client import Client
@@ -95,7 +94,14 @@ def diff(
         raise click.BadParameter("it is empty", param_hint="--base")
     for name in (each for each in _FOR_A_CLUSTER if source(each) is ParameterSource.COMMANDLINE):
         raise click.UsageError(f"--{name.replace('_', '-')} needs a cluster, so it cannot go with --base")
-    sys.exit(_against_a_base(base, addon, kube_version, form, options))
+    try:
+        sys.exit(_against_a_base(base, addon, kube_version, form, options))
+    except KeyboardInterrupt:
+        fail("interrupted", 130)
+    except Exception:
+        # Python's own exit code would pass for "there are changes".
+        sys.excepthook(*sys.exc_info())
+        sys.exit(2)
 
 
 def _against_a_base(base: str, addon: str | None, version: str | None, form: _Form, options: Any) -> int:
@@ -107,11 +113,11 @@ def _against_a_base(base: str, addon: str | None, version: str | None, form: _Fo
     else:
         form.show(sections := found.sections(), found.problems, base)
         for section in sections if form.output == "text" and not form.stat else ():
-            for topic, words in (("encrypted", "encrypted:"), ("hook", "this hook would run:")):
+            for topic in ("hook", "encrypted", "settings"):
                 for line in section.changes.summary().get(topic, ()):
-                    say(f"note: {section.title}: {words} {line}", stderr=True)
+                    say(f"note: {section.title}: {topic}: {line}", stderr=True)
         show_problems(found.problems)
-    return 2 if any(each.error for each in found.problems) else int(any(found.by_profiles.values()))
+    return 2 if any(each.error for each in found.problems) else int(found.has_changes)
 
 
 def _against_the_cluster(addon: str | None, form: _Form, *, refresh: bool, **options: Any) -> int:
@@ -124,13 +130,13 @@ def _against_the_cluster(addon: str | None, form: _Form, *, refresh: bool, **opt
     with open_session(Purpose.DIFF, renewal=Renewal.REFRESH if refresh else None, **options) as session:
         client, report = walk_once(session, json=form.output == "json", error_code=2)
     settings = session.settings
-    if _left_out(report) and report.is_outsider:
+    if any(each.is_behind for each in report.outcomes) and report.is_outsider:
         report = _once_rolled_out(settings, client, report)
     if addon is not None and report.complete:
         report = report.only(
             addon_named(addon, [each.name for each in report.addons], str(settings.addon_path))
         )
-    changes, left_out = report.changes(), _left_out(report)
+    changes, left_out = report.changes(), [each for each in report.outcomes if each.is_behind]
     if form.output == "json":
         result = view.with_diffs(document(client.server, settings, report, report.outcomes), report.outcomes)
         summary = {each.name: each.summary() for each in changes}
@@ -152,14 +158,6 @@ def _against_the_cluster(addon: str | None, form: _Form, *, refresh: bool, **opt
             stderr=True,
         )
     return 2 if report.has_errors or report.hold else int(report.has_changes)
-
-
-def _left_out(report: "Report") -> "list[Outcome]":
-    """What is not changed or pruned only because of other nodes."""
-    from addonmgr.core.block import BlockKind
-
-    kinds = BlockKind.BEHIND, BlockKind.OTHER_NODES
-    return [each for each in report.outcomes if each.block and each.block.kind in kinds]
 
 
 def _refused_upgrades(report: "Report") -> list[str]:
@@ -186,5 +184,10 @@ def _once_rolled_out(settings: "Settings", client: "Client", report: "Report") -
     rolled_out = walk(replace(settings, me=replace(me, authoritative=True)), client)
     if report.has_lower_release:
         message = "its `release` is lower than the cluster's, so no node would apply these files"
-        rolled_out.problems.append(Problem(SETTINGS_FILE, 0, f"{message}; raise it, or pass --release"))
+        problem = Problem(SETTINGS_FILE, 0, f"{message}; raise it")
+        if report.before.is_delivered:
+            problem = Problem(
+                "", 0, f"a pipeline has delivered release {report.before.release}: pass a higher --release"
+            )
+        rolled_out.problems.append(problem)
     return rolled_out

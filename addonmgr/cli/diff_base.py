@@ -14,16 +14,23 @@ from addonmgr.cli.profiles import Picks, in_words, merged, to_cover
 from addonmgr.cli.sync_view import as_json, object_json
 from addonmgr.cli.terminal import fail
 from addonmgr.core.addon.changes import AddonChanges
+from addonmgr.core.addon.state import is_lower
 from addonmgr.core.model import SETTINGS_FILE, Json, Problem
-from addonmgr.engine.offline.compare import compare
+from addonmgr.core.object.outcome import State
+from addonmgr.engine.offline.addons import compare
 from addonmgr.engine.offline.contents import Checkout, Contents, without_key
 from addonmgr.source import git
+from addonmgr.source.directory import named_profiles
 from addonmgr.source.interface import Failed
 
 
 class Comparison(NamedTuple):
     by_profiles: Mapping[Picks, Sequence[AddonChanges]]
     problems: list[Problem]
+
+    @property
+    def has_changes(self) -> bool:
+        return any(each.is_sent for addons in self.by_profiles.values() for each in addons)
 
     def sections(self) -> list[view.Section]:
         """An addon that changes alike under several profiles has one."""
@@ -54,19 +61,23 @@ class Comparison(NamedTuple):
             }
             for picks, addons in self.by_profiles.items()
         ]
-        changed = any(self.by_profiles.values())
-        return {"changed": changed, "base": base, "results": results, "problems": as_json(self.problems)}
+        return {
+            "changed": self.has_changes,
+            "base": base,
+            "results": results,
+            "problems": as_json(self.problems),
+        }
 
 
 def against(base: str, addon: str | None, kube_version: str | None, options: Mapping[str, Any]) -> Comparison:
     path, admission = Path(options["addon_path"]), Path(options["admission_path"])
     if not path.is_dir():
         fail(f"the directory {path} does not exist: give it with --addon-path", 2)
-    rest = options["vars_file"], kube_version
-    head = Checkout(path, admission, *rest, stands_in=True)
-    with _base_paths(base, path, admission) as (old_path, old_admission):
-        old = Checkout(old_path, old_admission, *rest, stands_in=True, cache=head.loader.cache)
-        had, has = old.named_profiles(), head.named_profiles()
+    vars_file = options["vars_file"] and Path(options["vars_file"])
+    head = Checkout(path, admission, vars_file, kube_version, stands_in=True)
+    with _base_paths(base, path, admission, vars_file) as where:
+        old = Checkout(*where, kube_version, stands_in=True, is_running=True, cache=head.loader.cache)
+        had, has = named_profiles(old.path), named_profiles(path)
         changes, problems, known = {}, {}, set[str]()
         for picks in to_cover(options["profiles"], has):
             # No cluster has a profile that is new, so that is shown against none.
@@ -98,25 +109,35 @@ def _problems(
             message = f"the base has an error here, so what this holds may be shown as new: {each.message}"
             yield replace(each, message=message, error=False)
     for outcome in (outcome for each in changes for outcome in each.outcomes):
+        if outcome.state is State.FAILED:
+            yield Problem(outcome.file, outcome.line, f"{outcome.ref}: {outcome.message}")
         yield from (
             Problem(outcome.file, outcome.line, f"{outcome.ref}: {e}", False) for e in outcome.warnings
         )
-    if before.declared and not (after.declared or after.problems or allow_empty):
+    if is_lower(after.release, before.release):
+        yield Problem(
+            SETTINGS_FILE, 0, "its `release` is lower than the base's, so no node would apply these files"
+        )
+    if before.declared and not (after.declared or allow_empty or any(f.doubt for f in after.files.values())):
         yield Problem("", 0, "the directory holds no addons, so pruning would be held; pass --allow-empty")
 
 
 @contextmanager
-def _base_paths(base: str, path: Path, admission: Path) -> Iterator[list[Path]]:
+def _base_paths(
+    base: str, path: Path, admission: Path, vars_file: Path | None
+) -> Iterator[tuple[Path, Path, Path | None]]:
     if os.path.isdir(base):
         if git.is_revision(path, base):
             fail(f"{base} is both a directory and a git revision: write ./{base} or {base}^0", 2)
-        yield [Path(base).absolute(), admission]
+        yield Path(base).absolute(), admission, vars_file
         return
     with tempfile.TemporaryDirectory(prefix="addonmgr-") as folder:
         try:
-            paths = git.export(base, [path, admission], Path(folder))
+            addons, controls, *more = git.export(
+                base, [path, admission, *filter(None, [vars_file])], Path(folder)
+            )
         except Failed as error:
             fail(error, 2)
         # The directory itself may be new.
-        paths[0].mkdir(parents=True, exist_ok=True)
-        yield paths
+        addons.resolve().mkdir(parents=True, exist_ok=True)
+        yield addons, controls, next(filter(os.path.exists, more), vars_file)

@@ -10,6 +10,7 @@ from addonmgr.core.addon.changes import DELETIONS, AddonChanges
 from addonmgr.core.model import CRD, Json
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import count
+from addonmgr.source.render import stand_ins
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _LONG = 100
@@ -34,17 +35,19 @@ def has_a_diff(outcome: Outcome) -> bool:
 def heading(outcome: Outcome) -> str:
     if outcome.action:
         return f"# {outcome.ref} would be {outcome.action}: {outcome.message}"
+    if outcome.state is State.GONE:
+        return f"# {outcome.ref} is a hook, and is {outcome.message}"
     if outcome.state is State.PAUSED:
         return f"# {outcome.ref} is paused, and ending the pause would do this:"
-    return f"# {outcome.ref} {'is kept' if outcome.state is State.KEPT else 'changes'}: {outcome.message}"
+    what = "is kept" if outcome.state is State.KEPT else "would be refused"
+    return f"# {outcome.ref} {what}: {outcome.message}"
 
 
 def unified(outcome: Outcome, base: str = "cluster") -> list[str]:
     old = f"{base}: {outcome.ref}" if outcome.before else "/dev/null"
     new = f"{outcome.source}: {outcome.ref}" if outcome.after else "/dev/null"
-    return list(
-        difflib.unified_diff(yaml_lines(outcome.before), yaml_lines(outcome.after), old, new, lineterm="")
-    )
+    lines = difflib.unified_diff(yaml_lines(outcome.before), yaml_lines(outcome.after), old, new, lineterm="")
+    return list(map(stand_ins.named, lines))
 
 
 def is_whole_crd(outcome: Outcome) -> bool:
@@ -73,6 +76,8 @@ def summary_lines(
 def total(sections: Sequence[Section]) -> str:
     objects = {each.ref for section in sections for each in section.changes.outcomes if each.action}
     addons = {section.changes.name for section in sections}
+    if not objects:
+        return f"no object would be written, but there are changes to {count(len(addons), 'addon')}"
     return f"{count(len(objects), 'object')} in {count(len(addons), 'addon')} would change"
 
 

@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import signal
+import sys
 
 import click
 
@@ -38,6 +40,8 @@ def main() -> None:
     # A short command makes many objects and few cycles. Collecting, now or at exit, would only revisit them.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # So that a command clears away its temporary files and processes.
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
 
 
 @main.command(epilog='\b\nExample, for ~/.bashrc:\n  eval "$(addonmgr completion bash)"')

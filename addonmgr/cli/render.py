@@ -82,9 +82,10 @@ def images(addon: str | None, mirrored: bool, unmirrored: bool, **options: Any) 
 def _read(addon: str | None, profiles: tuple[str, ...] | None, **where: Any) -> "Contents":
     from addonmgr.core.text import some
     from addonmgr.engine.offline.contents import Checkout
+    from addonmgr.source.directory import named_profiles
 
     checkout = Checkout(**where)
-    if profiles is None and (named := checkout.named_profiles()):
+    if profiles is None and (named := named_profiles(checkout.path)):
         say(f"note: this is with no profile; pick from {some(named, 20)} with --profile", stderr=True)
     contents = checkout.read(profiles or ())
     if addon is None:

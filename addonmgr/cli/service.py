@@ -101,7 +101,7 @@ def _take_option(ctx: click.Context, param: click.Parameter, values: Mapping[str
     if param.name and (variable := next(filter(values.get, spellings), None)):
         value = _absolute(values[variable]) if isinstance(param.type, click.Path) else values[variable]
         try:
-            ctx.params[param.name] = param.process_value(ctx, [value] if param.multiple else value)
+            ctx.params[param.name] = param.process_value(ctx, value.split() if param.multiple else value)
         except click.BadParameter as error:
             fail(f"{file}: {variable}: {error.message}", 2)
         ctx.set_parameter_source(param.name, ParameterSource.ENVIRONMENT)

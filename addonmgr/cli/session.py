@@ -2,7 +2,6 @@
 
 import math
 import shlex
-import signal
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -68,7 +67,9 @@ def open_session(
         vars_file=Path(vars_file) if vars_file else None,
         **more,
     )
-    if settings.change_profile and (settings.profiles is None or settings.only):
+    if settings.change_profile and (
+        settings.only or _source_of("profiles") is not ParameterSource.COMMANDLINE
+    ):
         raise click.UsageError("--change-profile is for the whole set: give it --profile, and no ADDON")
     if not sandbox:
         kubeconfig, context, ignored = with_kubectl_opts(kubeconfig, context)
@@ -105,6 +106,10 @@ def open_sandbox(version: str = "", *, controllers: bool = True) -> Iterator["Sa
         yield plane
 
 
+def _source_of(option: str) -> ParameterSource | None:
+    return click.get_current_context().get_parameter_source(option)
+
+
 def _fetch_renderers() -> Path:
     from addonmgr.sandbox.errors import SandboxError
     from addonmgr.sandbox.programs import fetch_renderers
@@ -117,7 +122,6 @@ def _fetch_renderers() -> Path:
 
 
 def _client(session: Session, error_code: int) -> Client:
-    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         return Client(session.kubeconfig)
     except KubeError as error:
@@ -152,7 +156,7 @@ def lacks_files(session: Session) -> bool:
             return False
         why = "is empty"
     except FileNotFoundError:
-        if click.get_current_context().get_parameter_source("addon_path") is ParameterSource.DEFAULT:
+        if _source_of("addon_path") is ParameterSource.DEFAULT:
             return True
         why = "does not exist"
     except OSError as error:

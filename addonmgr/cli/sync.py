@@ -60,7 +60,8 @@ def sync(
     addon: str | None, output: str, timeout: float, refresh: bool, regenerate: bool, **options: Any
 ) -> None:
     """Apply and prune once, all addons or only ADDON, and say what changed."""
-    from addonmgr.cli.session import open_session, walk_once
+    from addonmgr.cli.guards import refuse_a_second_set, refuse_old_files
+    from addonmgr.cli.session import connect, open_session, walk
     from addonmgr.cli.sync_view import show_json, show_text
     from addonmgr.engine.settings import Purpose, Renewal
 
@@ -72,7 +73,10 @@ def sync(
     only = "" if addon is None else as_addon_name(addon)
     with open_session(Purpose.SYNC, only=only, renewal=renewal, **options) as session:
         wait = session.settings.wait
-        client, report = walk_once(session, json=output == "json", timeout=timeout)
+        client = connect(session, json=output == "json")
+        refuse_a_second_set(session, client)
+        refuse_old_files(session, client)
+        report = walk(session.settings, client, timeout)
     if only and report.complete:
         addon_named(only, report.known, str(session.settings.addon_path))
     unhealthy = report.unready if wait else []
@@ -80,5 +84,8 @@ def sync(
     if output == "json":
         show_json(client.server, session.settings, report, converged=converged)
     else:
+        if session.settings.release is not None and report.has_lower_release:
+            # One warning says so.
+            report.outcomes = [each for each in report.outcomes if not each.is_behind]
         show_text(report, unhealthy, waited=wait)
     sys.exit(0 if converged else 1)

@@ -120,6 +120,7 @@ def document(server: str, settings: Settings, report: Report, outcomes: Iterable
         "set": settings.me.set_name,
         "node": settings.me.node,
         "profiles": report.after.profiles,
+        "release": report.after.release,
         "addons": [
             {
                 "name": each.name,

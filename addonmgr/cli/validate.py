@@ -32,11 +32,12 @@ def validate(profiles: tuple[str, ...] | None, sandbox: bool, **where: Any) -> N
     from addonmgr.cli.profiles import in_words, merged, to_cover
     from addonmgr.core.text import count
     from addonmgr.engine.offline.contents import Checkout
+    from addonmgr.source.directory import named_profiles
 
     checkout, found, objects = Checkout(**where, stands_in=True), {}, 0
-    for picks in to_cover(profiles, checkout.named_profiles()):
+    for picks in to_cover(profiles, named_profiles(checkout.path)):
         contents, refusals = _rehearse(checkout, picks) if sandbox else (checkout.read(picks), [])
-        found[picks], objects = [*_problems(contents), *refusals], max(objects, contents.declared)
+        found[picks], objects = [*_problems(contents), *refusals], max(objects, len(contents.declared))
     problems = merged(found)
     for problem in problems:
         _tell(problem, where["addon_path"])
@@ -53,9 +54,7 @@ def _problems(contents: "Contents") -> "list[Problem]":
     from addonmgr.gpu.conflicts import competing_plugins
 
     message = "not checked, as it is encrypted and nothing here opens it; the rest is checked with stand-ins"
-    stood_in = (
-        file for key, each in contents.sealed.items() if not contents.files[key].locked for file in each
-    )
+    stood_in = (file for key in contents.stood_in for file in contents.encrypted[key])
     notes = (Problem(file, 0, message, error=False) for file in stood_in)
     return [*without_key(contents), *competing_plugins(contents.objects), *notes]
 

@@ -89,7 +89,7 @@ class Engine:
     @property
     def obstacle(self) -> KubeError | None:
         """Why nothing can be done."""
-        if self.directory.refusal and not self.settings.daemon:
+        if self.directory.is_declined:
             return Declined(self.directory.refusal)
         error = self.request.error or self.persistence.error
         return error if error and error.permanent else self.discovery.outage or error

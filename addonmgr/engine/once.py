@@ -135,7 +135,7 @@ def _drive(
         now = scheduler.now()
         engine.step(now)
         obstacle = engine.obstacle
-        is_read = engine.directory.is_read or engine.directory.refusal
+        is_read = engine.directory.is_read or engine.directory.is_declined
         if obstacle and is_read and (obstacle.permanent or settings.preview):
             return
         own = (outcomes[ref] for ref in outcomes.progressing if settings.covers(outcomes[ref].addon))

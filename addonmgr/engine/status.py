@@ -99,7 +99,7 @@ def behind(engine: Engine) -> list[str]:
         is_own_trouble = case.waits_for and case.waits_for.kind is BlockKind.DIRECTORY
         return _lags(case.stored, me, Position.BLOCKED if is_own_trouble else case.position)
 
-    return [] if engine.directory.is_unused else sorted(c.local for c in engine.proposer.cases if lags(c))
+    return sorted(case.local for case in engine.proposer.cases if lags(case))
 
 
 def why_not_taken(engine: Engine) -> Iterator[Problem]:

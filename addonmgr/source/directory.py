@@ -12,7 +12,7 @@ from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import SETTINGS_FILE, Problem, SourceFile
 from addonmgr.source.files.digests import InputDigests, ReadDigests, input_digests
 from addonmgr.source.files.inputs import Inputs
-from addonmgr.source.files.reading import FileCache
+from addonmgr.source.files.reading import FileCache, peek
 from addonmgr.source.files.tree import Look, Tree, Walk, is_ignored, is_manifest_name, is_settings_like, join
 from addonmgr.source.files.unnamed import is_marker, mark_unnamed
 from addonmgr.source.files.vanishing import Vanishing
@@ -367,6 +367,11 @@ def directories(
     ):
         return [addons]
     return [addons, DirectoryScanner(admission_path, admission=True, vars_file=vars_file)]
+
+
+def named_profiles(directory: Path) -> list[str]:
+    data = peek(str(directory / SETTINGS_FILE))
+    return list(folder_settings(data, SETTINGS_FILE).profiles) if data else []
 
 
 def _lstat(path: str) -> os.stat_result | None:

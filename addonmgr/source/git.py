@@ -10,6 +10,9 @@ from pathlib import Path
 from addonmgr.source.interface import Failed
 from addonmgr.source.render import program
 
+_SETTINGS = ("core.fsmonitor=false", f"core.hooksPath={os.devnull}", "status.relativePaths=true")
+_LINK, _SUBMODULE = b"120000", b"160000"
+_MOST_LINKS = 1000
 _JUST_NOW = 0.5
 """`git pull` writes the files, then its index, and last moves HEAD."""
 
@@ -48,8 +51,12 @@ def _git(folder: Path, *arguments: str, **env: str) -> bytes:
     """Without the variables by which a git hook points at its own index. Raises Failed."""
     config = (name for name in os.environ if name.startswith("GIT_CONFIG_"))
     env |= {"HOME": os.devnull} | program.inherited("HOME", "XDG_CONFIG_HOME", "PATH", "TMPDIR", *config)
-    options = ["--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=false"]
-    return program.run("git", [*options, "-c", "status.relativePaths=true", *arguments], folder, env)
+    options = [
+        "--no-optional-locks",
+        "--literal-pathspecs",
+        *(word for each in _SETTINGS for word in ("-c", each)),
+    ]
+    return program.run("git", [*options, *arguments], folder, env)
 
 
 def is_revision(directory: Path, name: str) -> bool:
@@ -62,20 +69,23 @@ def export(revision: str, paths: Sequence[Path], into: Path) -> list[Path]:
     """Writes these directories as a revision has them, and returns their places. Raises Failed.
 
     The first one says which checkout. One that lies outside it is returned as it is."""
-    real = [each.resolve() for each in paths]
     try:
-        top = Path(os.fsdecode(_git(real[0], "rev-parse", "--show-toplevel").removesuffix(b"\n")))
+        top = Path(os.fsdecode(_git(paths[0], "rev-parse", "--show-toplevel").removesuffix(b"\n")))
     except program.Exited as error:
         raise Failed(f"{revision} is no directory, and git says of {paths[0]}: {error.said}") from None
-    commit, copy = _resolved(top, revision), into / "checkout"
+    commit, copy, inside = _resolved(top, revision), into / "checkout", [_inside(top, each) for each in paths]
     copy.mkdir()
-    todo, done = {each.relative_to(top) for each in real if each.is_relative_to(top)}, set[Path]()
-    while todo := {each for each in todo if not any(map(each.is_relative_to, done))}:
-        links = {link for each in todo for link in _write(top, commit, each, copy)}
-        # A link may lead to another part of the repository.
-        targets = (Path(os.path.normpath(link.parent / (copy / link).readlink())) for link in links)
-        todo, done = {e for e in targets if not (e.is_absolute() or ".." in e.parts)}, done | todo
-    return [copy / each.relative_to(top) if each.is_relative_to(top) else each for each in real]
+    try:
+        _write(top, commit, list(filter(None, inside)), copy)
+    except program.Exited as error:
+        raise Failed(f"git cannot give the files of {revision}: {error.said}") from None
+    return [copy / name if name else path for path, name in zip(paths, inside, strict=True)]
+
+
+def _inside(top: Path, path: Path) -> Path | None:
+    """Its links in the checkout are not followed, as they may lead elsewhere in another revision."""
+    ways = ((above, each) for each in (path, path.resolve()) for above in (*reversed(each.parents), each))
+    return next((each.relative_to(above) for above, each in ways if above.resolve() == top), None)
 
 
 def _resolved(folder: Path, revision: str) -> str:
@@ -90,16 +100,24 @@ def _resolved(folder: Path, revision: str) -> str:
         raise Failed(f"{revision} is neither a directory nor a revision that git has: {remedy}") from None
 
 
-def _write(top: Path, commit: str, path: Path, copy: Path) -> list[Path]:
-    """As a checkout would, which `git archive` does not. Returns the links in it."""
-    try:
-        listed = _git(top, "ls-tree", "-rz", commit, "--", str(path)).split(b"\0")[:-1]
-        modes = {Path(os.fsdecode(each.partition(b"\t")[2])): each.partition(b" ")[0] for each in listed}
-        if submodule := next((name for name, mode in modes.items() if mode == b"160000"), None):
+def _write(top: Path, commit: str, todo: list[Path], copy: Path) -> None:
+    """As a checkout would, which `git archive` does not, and with all that their links lead to."""
+    listed = (each.partition(b"\t") for each in _git(top, "ls-tree", "-rz", commit).split(b"\0")[:-1])
+    modes = {Path(os.fsdecode(name)): about.partition(b" ")[0] for about, _, name in listed}
+    done: set[Path] = set()
+    while todo and len(done) < _MOST_LINKS:
+        path = todo.pop()
+        if path in done or path.is_absolute() or ".." in path.parts:
+            continue
+        done.add(path)
+        start = next((each for each in reversed(path.parents) if each in modes), path)
+        if not (files := [name for name in modes if name.parts[: len(start.parts)] == start.parts]):
+            continue
+        if submodule := next((name for name in files if modes[name] == _SUBMODULE), None):
             raise Failed(f"{submodule} is a submodule: check the base out with it, and give that directory")
-        if modes:
-            restore = [f"--work-tree={copy}", "restore", f"--source={commit}", "--overlay", "--", str(path)]
-            _git(top, *restore, GIT_INDEX_FILE=str(copy.parent / "index"))
-    except program.Exited as error:
-        raise Failed(f"git cannot give {path} at {commit[:7]}: {error.said}") from None
-    return [name for name in modes if (copy / name).is_symlink()]
+        restore = [f"--work-tree={copy}", "restore", f"--source={commit}", "--overlay", "--", str(start)]
+        _git(top, *restore, GIT_INDEX_FILE=str(copy.parent / "index"))
+        for link in (name for name in files if modes[name] == _LINK and (copy / name).is_symlink()):
+            todo.append(
+                Path(os.path.normpath(link.parent / (copy / link).readlink() / path.relative_to(start)))
+            )

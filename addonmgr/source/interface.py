@@ -1,6 +1,6 @@
 """The one interface by which an addon's inputs become objects and problems."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -52,6 +52,8 @@ class Failed(Exception):
         self.retry = retry
         """The cause lies outside the inputs, so the same inputs may work later."""
         self.locked = locked
+        self.invalid_values: Collection[str] = ()
+        """The last key of each value that a chart's schema refuses."""
 
 
 class Source(Protocol):

@@ -1,7 +1,10 @@
 """Which sets a cluster has."""
 
+from contextlib import suppress
+
 from addonmgr.kube.client import METADATA_LIST, Client
-from addonmgr.store.documents import LABEL, Documents
+from addonmgr.store.codec import decode_state
+from addonmgr.store.documents import LABEL, Corrupt, Documents
 from addonmgr.store.state import NAME
 
 
@@ -12,3 +15,10 @@ def find_sets(client: Client) -> dict[str, bool]:
         name = secret["metadata"]["labels"][LABEL]
         found[name] = found.get(name) or secret["metadata"]["name"] == f"addonmgr.{name}.{NAME}"
     return found
+
+
+def profiles_of(client: Client, set_name: str) -> tuple[str, ...]:
+    with suppress(Corrupt):
+        state, _ = Documents(client, set_name).read(NAME, decode_state)
+        return state.profiles if state else ()
+    return ()

@@ -85,8 +85,34 @@ def test_a_pipeline_that_fails_halfway_still_puts_earlier_ones_behind(site):
     late.write("broken/a.yaml", "kind: [")
 
     late.sync("--release", 2, "--profile", "b", code=1)
-    early.sync("--release", 1, "--profile", "a", "--change-profile")
+    early.sync("--release", 1, "--profile", "b")
+    for release in (["--release", 1], []):
+        assert "has release 2" in early.sync(*release, "--profile", "a", "--change-profile", code=1).text
     assert site.levels() == {"settings": 2} and stored_state(site)["profiles"] == ["b"]
+
+
+def test_a_run_that_has_nothing_to_deliver_takes_no_release(site):
+    site.write("dns/a.yaml", level(1))
+    site.sync("--release", 1)
+    site.command("sync", "dsn", "--release", 8, code=2)
+    shutil.rmtree(site.path)
+    assert site.sync("--release", 9, code=1).json["release"] == 1
+
+
+def test_a_daemon_that_had_files_neither_holds_a_deletion_up_nor_misses_them(site):
+    runner = site.other_node("runner")
+    for each in (site, runner):
+        each.write("dns/a.yaml", level(1))
+    site.write("old/a.yaml", *(level(1, name) for name in MANY))
+    daemon = site.daemon("--listen", "127.0.0.1:0")
+    runner.sync("--release", 1)
+    assert site.levels() == {"settings": 1}
+
+    shutil.rmtree(site.path)
+    address = f"http://127.0.0.1:{daemon.logged('listening')[0]['port']}/metrics"
+    quiet = {f"addonmgr_{name} 0.0" for name in ("stale", "errors", "pruning_held")}
+    eventually(lambda: quiet <= set(urlopen(address).read().decode().splitlines()))
+    eventually(lambda: not runner.status().json["nodes"][0]["behind"])
 
 
 def test_the_history_has_the_commit_that_a_daemon_has_pulled(site, tmp_path):

@@ -6,6 +6,7 @@ from tests.support.cluster import eventually, never
 from tests.support.helm import put_chart
 from tests.support.nodes import stored_state
 from tests.support.objects import config_map, container_of, deployment, level
+from tests.support.site import addonmgr
 
 LEVELS = {"dev": 2, "prod": 3, "gpu": 4}
 
@@ -65,6 +66,47 @@ def test_a_change_of_profile_there_and_back(site):
         assert site.levels() == levels and site.sync().actions == {}
     site.command("sync", "--change-profile", code=2)
     site.command("sync", "dns", "--profile", "dev", "--change-profile", code=2)
+
+
+def test_any_machine_with_the_clusters_files_can_change_the_profile_and_none_with_older_ones(site):
+    stale = fill(site.other_node("stale"))
+    stale.sync("--profile", "dev")
+    for node, profile, levels in [("b", "dev", {"debug": 1}), ("c", "prod", {}), ("d", "dev", {"debug": 1})]:
+        other = fill(site.other_node(node))
+        other.write("web/a.yaml", level(1, "web"))
+        other.sync("--profile", profile, "--change-profile")
+        assert site.levels() == {"settings": LEVELS[profile], "web": 1} | levels
+
+    assert (
+        "web are not the cluster's" in stale.command("sync", "--profile=prod", "--change-profile", code=1).err
+    )
+    stale.command("sync", "--change-profile", env={"ADDONMGR_PROFILE": "prod"}, code=2)
+    assert site.levels() == {"settings": 2, "web": 1, "debug": 1}
+
+
+def test_a_checkouts_own_path_starts_no_second_set(lone_site):
+    fill(lone_site).sync("--profile", "prod")
+    places = "--addon-path", lone_site.path, "--admission-path", lone_site.admission
+    done = addonmgr("sync", *places, "--kubeconfig", lone_site.kubeconfig, "--profile", "dev", code=1)
+    assert "--name lone" in done.err and lone_site.levels() == {"settings": 3}
+
+
+def test_a_set_that_has_lost_its_state_does_not_fall_back_to_the_base(site):
+    fill(site).sync("--profile", "dev")
+    site.cluster.delete("Secret", f"addonmgr.{site.name}.state", "kube-system")
+    assert "state them with --profile" in site.sync(code=1).text
+    site.sync("--profile", "dev")
+    assert site.levels() == {"settings": 2, "debug": 1} and not site.sync().actions
+
+
+def test_a_daemon_without_files_gives_a_new_set_its_profile(site):
+    bare = site.other_node("bare")
+    bare.remove("addonmgr.yaml")
+    bare.daemon("--profile", "prod").wait_for("notice", "profile prod")
+    assert "the set uses profile prod" in fill(site).sync("--profile", "dev", "--release", 1, code=1).text
+    site.sync("--profile", "prod", "--release", 1)
+    assert "profile: prod" in (said := site.command("status", "--profile", "dev", code=1).text)
+    assert "dns" in said and "this node states profile dev" in said
 
 
 def test_a_typo_is_an_error_and_is_not_remembered(site):

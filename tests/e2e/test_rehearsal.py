@@ -102,6 +102,12 @@ def test_nothing_is_called_or_run_and_it_says_what_that_leaves_unchecked(repo, t
             "d.yaml", encrypted(yaml.safe_dump(pull), new_key(tmp_path / "key"), "--encrypted-regex=^data$")
         )
         put_chart(repo, {"a.yaml": level(1), "b.yaml": hook("migrate", "pre-install")})
+        sealed = service("sealed", {"type": "NodePort", "ports": [{"port": 80, "nodePort": 30080}]})
+        sized = deployment(container={"resources": {"limits": {"memory": "1Gi"}}}, namespace="nowhere")
+        text = yaml.safe_dump_all([sealed, sized])
+        repo.write(
+            "e.yaml", encrypted(text, new_key(tmp_path / "other"), "--encrypted-regex=^(nodePort|memory)$")
+        )
 
         done = repo.command("validate", "--sandbox")
         listener.setblocking(False)
@@ -112,6 +118,7 @@ def test_nothing_is_called_or_run_and_it_says_what_that_leaves_unchecked(repo, t
         "is not checked: Job migrate",
         "foreign: not checked, as no CRD",
         "dns: its addresses are not checked",
+        "nowhere/web: no file creates its namespace",
         "pull: not checked, as a stand-in",
     ):
         assert words in done.out

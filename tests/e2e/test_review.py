@@ -1,11 +1,12 @@
 """`diff --base`, and what a chart sees with no cluster."""
 
+import json
 import shutil
 
 import pytest
 import yaml
 
-from tests.source.samples import encrypted, new_key
+from tests.source.samples import encrypted, new_key, repoint
 from tests.support.git import commit, git
 from tests.support.helm import put_chart
 from tests.support.objects import config_map, crd, deployment, job, level, namespace_object, obj, secret
@@ -79,7 +80,8 @@ def test_bad_usage_and_errors(repo):
     repo.write("dns/a.yaml", "kind: [")
     repo.remove("web/a.yaml")
     done = repo.diff("-o", "markdown", code=2)
-    assert "1 error" in done.out and "dns/a.yaml:" in done.out and "pruned" not in done.out
+    assert "1 error" in done.out and "dns/a.yaml:" in done.out and "`dns`" not in done.out
+    assert "pruned    ConfigMap ns/web" in repo.diff("web", "--stat").out
     repo.commit()
     repo.write("dns/a.yaml", level(1))
     assert "the base has an error here" in repo.diff().err
@@ -184,10 +186,10 @@ def test_what_a_cluster_would_keep_is_not_shown_as_pruned(repo, programs):
     repo.settings("e", ignore=[{"target": {"name": "ignored"}, "paths": ["/data/level"]}])
     repo.write("e/a.yaml", level(1, "moves"), level(2, "ignored"), job(image="app:2"))
 
-    done = repo.diff("-o", "json")
+    done = repo.diff("-o", "json", code=2)
     found = {each["name"]: each["action"] or each["state"] for each in done.json["results"][0]["objects"]}
     kept = dict.fromkeys(("data", "marked", "ensured", "blanked", "guarded"), "kept")
-    assert found == kept | {"goes": "pruned", "once": "updated"}
+    assert found == kept | {"goes": "pruned", "once": "failed"}
     assert "set `recreate: true`" in done.json["problems"][0]["message"]
 
 
@@ -254,10 +256,114 @@ def test_a_chart_with_an_encrypted_password_is_reviewed_in_full_without_the_key(
 
     fill(2, **{"bad.yaml": '{{ fail "a real fault" }}'})
     assert "a real fault" in repo.command("validate", code=1).out
-    fill(
-        2, **{"bad.yaml": '{{ if lt (len .Values.password) 30 }}{{ fail "the password is short" }}{{ end }}'}
+    fill(2, **{"bad.yaml": "{{ .Values.auth.password }}"})
+    assert "with stand-ins for the values of app/secret.yaml" in repo.command("validate", code=1).out
+
+
+@pytest.mark.parametrize("programs", ["3", "4"], indirect=True)
+def test_a_schema_that_refuses_only_a_stand_in_is_no_error(repo, programs, tmp_path):
+    def fill(replicas):
+        chart = put_chart(repo, {"a.yaml": level(1)})
+        tier = {"properties": {"tier": {"enum": ["gold"]}}}
+        schema = {"properties": {"db": tier, "replicas": {"type": "integer"}}}
+        (chart / "values.schema.json").write_text(json.dumps(schema))
+        repo.settings(
+            "app", helm={"chart": "chart", "valuesFiles": ["s.yaml"], "values": {"replicas": replicas}}
+        )
+
+    fill(1)
+    repo.write("app/s.yaml", encrypted("db: {tier: gold}", new_key(tmp_path / "key")))
+    assert "not checked, as there is no key" in repo.command("validate").out
+    repo.commit()
+    repo.diff(code=0)
+    fill(2)
+    assert "app has changed, and cannot be rendered without its key" in repo.diff("--stat").out
+    fill("two")
+    assert "replicas" in repo.command("validate", code=1).out
+
+
+def test_a_decrypted_value_that_a_chart_would_keep_is_not_shown(repo, programs, tmp_path):
+    password = "{{ $p := .Values.password | default (randAlphaNum 20) }}\n"
+    login = yaml.safe_dump(obj("v1", "Secret", "login", stringData={"password": "{{ $p }}"}))
+    put_chart(repo, {"a.yaml": password + login})
+    repo.settings("app", helm={"chart": "chart", "valuesFiles": ["s.yaml"]})
+    repo.write("app/s.yaml", encrypted("password: hunter2hunter2", new_key(key := tmp_path / "key")))
+    repo.commit()
+    repo.remove("app/s.yaml")
+    put_chart(
+        repo,
+        {"a.yaml": f"{password}{login}---\n" + yaml.safe_dump(config_map(data={"url": "u:{{ $p }}@db"}))},
     )
-    assert "stand-ins for its values do not pass" in repo.command("validate").out
+
+    done = repo.diff(env={"SOPS_AGE_KEY_FILE": str(key)})
+    assert "+  url: (hidden)" in done.out and "hunter2" not in done.text
+
+
+def test_a_file_that_cannot_be_opened_hides_no_other_deletion(repo, programs, tmp_path):
+    text = encrypted(yaml.safe_dump(secret("whole", {"a": "b"})), new_key(tmp_path / "key"))
+    repo.write("app/whole.yaml", text)
+    repo.write("app/a.yaml", level(1), level(1, "old"))
+    repo.commit()
+    repo.write("app/whole.yaml", "\ufeff" + text.replace("\n", "\r\n"))
+    repo.write("app/a.yaml", level(1))
+    assert repo.diff("--stat").out.splitlines()[:-1] == ["app  1 pruned", "  pruned    ConfigMap ns/old"]
+
+
+def test_a_chart_is_compared_as_an_upgrade_and_so_are_its_hooks(repo, programs):
+    web = deployment()
+    web["spec"]["template"]["metadata"]["annotations"] = {"revision": "{{ .Release.Revision }}"}
+    upgrading = "{{ if .Release.IsUpgrade }}\n" + yaml.safe_dump(hook("migrate", "pre-upgrade")) + "{{ end }}"
+
+    def fill(verb, **more):
+        rules = [{"apiGroups": [""], "resources": ["pods"], "verbs": [verb]}]
+        role = obj(RBAC, "ClusterRole", "wipe", rules=rules, annotations={"helm.sh/hook": "pre-delete"})
+        put_chart(repo, {"web.yaml": web, "migrate.yaml": upgrading, "role.yaml": role} | more)
+
+    fill("get", **{"backup.yaml": hook("backup", "pre-upgrade")})
+    repo.commit()
+    repo.diff(code=0)
+    repo.remove("app/chart/templates/backup.yaml")
+    fill("*")
+    assert repo.diff("--stat").out.splitlines()[1:-1] == [
+        "  restarts  Deployment ns/web",
+        "  hook      Job migrate (pre-upgrade)",
+        "  hook      Job ns/backup (a hook, gone)",
+        "  rbac      ClusterRole wipe (a hook, changed)",
+        "  updated   Deployment ns/web",
+    ]
+
+
+def test_no_deletion_is_made_up_and_settings_are_told(repo):
+    repo.settings(namespace=None, release=2)
+    repo.write("a/a.yaml", level(1, "stays"), level(1) | {"metadata": {"name": "paused", "finalizers": 3}})
+    repo.write("b/a.yaml", level(1, "homed"))
+    repo.commit()
+    repo.settings("a", paused=True)
+    repo.settings("b", namespace="default")
+    assert "settings  paused: false -> true" in repo.diff("--stat", code=0).out
+    repo.write("a/a.yaml", level(1, "stays"))
+    assert "paused    ConfigMap paused" in repo.diff("--stat").out
+    for root, code in (("release: 2", 1), ("mod: Reconcile", 2), ("{mode: Reconcile, release: 1}", 2)):
+        repo.write("addonmgr.yaml", root)
+        assert "pruned" not in repo.diff("--stat", code=code).out
+
+
+def test_the_base_has_its_own_links_and_vars_file_and_runs_no_git_hook(repo):
+    top = repo.path.parent
+    repo.settings(substitute=True)
+    for number in (1, 2):
+        repo.write(f"../shared/v{number}/a.yaml", config_map(data={"level": f"{number}", "word": "${WORD}"}))
+    (top / "shared/current").symlink_to("v1")
+    (repo.path / "a.yaml").symlink_to("../shared/current/a.yaml")
+    repo.write("../vars.yaml", "WORD: one")
+    repo.commit()
+    repo.write("../.git/hooks/post-checkout", "#!/bin/sh\nexit 1\n").chmod(0o755)
+    repo.diff("--vars-file", "vars.yaml", code=0)
+
+    repoint(top / "shared/current", "v2")
+    repo.write("../vars.yaml", "WORD: two")
+    (result,) = repo.diff("--vars-file", "vars.yaml", "-o", "json").json["results"]
+    assert result["objects"][0]["fields"] == ["/data/level", "/data/word"]
 
 
 @pytest.mark.parametrize("programs", ["3", "4"], indirect=True)

@@ -5,7 +5,6 @@ from copy import deepcopy
 import jsonpointer
 import pytest
 
-from addonmgr.core.object.drift import changed_fields
 from addonmgr.core.object.immutable import immutable_fields
 from addonmgr.engine.offline.kinds import built_in
 from addonmgr.kube.client import Client
@@ -60,8 +59,13 @@ def test_the_kinds(fresh_cluster):
         (service(), "/spec/clusterIP", "None"),
         (config_map(immutable=True), "/data/level", "2"),
         (config_map(), "/data/level", "2"),
+        (secret(data={"a": "b"}), "/type", "Opaque"),
+        (stateful_set(), "/spec/podManagementPolicy", "OrderedReady"),
+        (service(spec={"clusterIP": "10.96.0.77"}), "/spec", service()["spec"]),
+        (obj("scheduling.k8s.io/v1", "PriorityClass", "a", value=1), "/preemptionPolicy", "Never"),
+        (obj("storage.k8s.io/v1", "CSIDriver", "a", spec={}), "/spec/attachRequired", False),
     ],
-    ids=lambda value: value["kind"] if isinstance(value, dict) else str(value)[:30],
+    ids=lambda value: value.get("kind") if isinstance(value, dict) else str(value)[:30],
 )
 def test_the_immutable_fields(cluster, namespace, before, pointer, value):
     before = before | {"metadata": {"name": namespace}}
@@ -79,4 +83,4 @@ def test_the_immutable_fields(cluster, namespace, before, pointer, value):
         assert refused, refusal
     finally:
         client.delete(path, uid)
-    assert bool(immutable_fields(before, changed_fields(before, after))) == bool(refused)
+    assert bool(immutable_fields(before, after)) == bool(refused)

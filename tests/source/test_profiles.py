@@ -74,6 +74,15 @@ def test_a_later_profile_wins(profiles, namespace, kinds):
     assert (found.nearest["namespace"], "".join(e.target[0][1] for e in found.rules)) == (namespace, kinds)
 
 
+def test_a_key_with_no_value_wipes_nothing():
+    blank = "  empty:\n    vars:\n    mode:\n    helm:\n      values:\n      valuesFiles:\n"
+    assert settings(FILE + blank, "empty") == settings(FILE + blank)
+    local = (
+        "helm: {repo: 'https://a', chart: b, version: 1.2.3}\nprofiles: {own: {helm: {repo: , version: }}}"
+    )
+    assert settings(local, "own").recipe.path == "b"
+
+
 @pytest.mark.parametrize(
     ("text", "message", "line"),
     [

@@ -1,9 +1,10 @@
+import base64
 import json
 
 import pytest
 import yaml
 
-from addonmgr.source.render.stand_ins import MARK, encrypted_keys, with_stand_ins
+from addonmgr.source.render.stand_ins import STAND_IN, encrypted_keys, with_stand_ins
 from addonmgr.source.yaml.encrypted import sops_format
 from tests.source.samples import encrypted, manifest, new_key
 
@@ -25,8 +26,9 @@ def test_each_value_keeps_its_type(seal, kind, saved):
         seal(f"# hunter2\n{yaml.safe_dump(VALUES)}" if kind == "yaml" else json.dumps(VALUES), kind=kind)
     )
     found = yaml.safe_load(with_stand_ins(data, f"v.{kind}"))
-    assert found.pop("password").startswith(MARK) and found.pop("list")[0].startswith(MARK)
-    assert found == {"port": 1, "ratio": 1, "yes1": True, "no1": False}
+    assert STAND_IN.fullmatch(word := found.pop("password")) and STAND_IN.fullmatch(found.pop("list")[0])
+    assert base64.b64decode(word, validate=True).isalpha()
+    assert found == {"port": 1000, "ratio": 100, "yes1": True, "no1": False}
     assert encrypted_keys(data) == VALUES.keys() - {"list"}
 
 
@@ -36,7 +38,7 @@ def test_each_value_keeps_its_type(seal, kind, saved):
 )
 def test_the_other_formats(seal, kind, text, start):
     found = with_stand_ins(seal(text, kind=kind), "file").decode()
-    assert found.startswith(start + MARK) and "sops" not in found
+    assert STAND_IN.match(found.removeprefix(start)) and "sops" not in found
 
 
 def test_a_manifest_needs_its_name_in_the_clear(seal):

@@ -21,9 +21,10 @@ class ThisNode(NamedTuple):
     """Those that may be, as we have only just reached the API server ourselves."""
     was_watching: Callable[[str], bool] = lambda _addon: True
     """Whether its daemon has seen all that became of an addon's files since they were current."""
+    changes_profile: bool = False
 
     def outranks(self, addon: AddonState) -> bool:
-        return self.authoritative or is_lower(addon.release, self.release)
+        return self.authoritative or self.changes_profile or is_lower(addon.release, self.release)
 
 
 class Proposal(NamedTuple):

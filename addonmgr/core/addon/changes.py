@@ -16,6 +16,7 @@ _ROLLING = {("apps", "Deployment"), ("apps", "DaemonSet"), ("apps", "StatefulSet
 _VERSION_LABEL = re.compile(
     r"(/spec/jobTemplate)?(/spec/template)?/metadata/labels/(helm\.sh~1chart|chart|([^/]+~1)?version)"
 )
+_IMAGE = re.compile(r".*[cC]ontainers/\d+/image")
 DELETIONS = (Action.PRUNED.value, Action.RECREATED.value)
 
 
@@ -24,13 +25,19 @@ class AddonChanges(NamedTuple):
     versions: tuple[str, str]
     """Before and after."""
     outcomes: Sequence[Outcome]
-    """Each has something to show. One without an action is paused, is kept as it is, or is a hook."""
+    """Each has something to show. One without an action is paused, kept or refused, or is a hook (`GONE`)."""
     hooks: Sequence[str] = ()
     """Those that would run."""
     encrypted: Sequence[str] = ()
     """What has become of each encrypted file that cannot be read."""
     restarts: Sequence[str] = ()
     """The workloads that restart although no outcome shows it."""
+    settings: Sequence[str] = ()
+
+    @property
+    def is_sent(self) -> bool:
+        """More than settings differ."""
+        return bool(self.outcomes or self.hooks or self.encrypted or self.restarts)
 
     @property
     def counts(self) -> str:
@@ -44,21 +51,24 @@ class AddonChanges(NamedTuple):
         acts = [each for each in self.outcomes if each.action]
         deleted = [each for each in acts if each.action in DELETIONS]
         real = [each for each in acts if each not in deleted and not is_version_only(each)]
-        rbac = [each for each in real if each.ref.group == _RBAC]
-        crds = [each for each in real if each.ref.group_kind == CRD]
+        hooks = [e for e in self.outcomes if e.state is State.GONE and not (e.action or is_version_only(e))]
+        rbac = [each for each in (*real, *hooks) if each.ref.group == _RBAC]
+        crds = [each for each in (*real, *hooks) if each.ref.group_kind == CRD]
         others = [each for each in real if each.ref.group != _RBAC and each.ref.group_kind != CRD]
-        images = (pair for each in self.outcomes if each.action or self._runs(each) for pair in each.images)
+        images = (line for each in (*acts, *hooks) for line in _images(each))
         old, new = self.versions
         labelled = len(acts) - len(deleted) - len(real)
         lines = {
             "version": [f"{old or '(none)'} -> {new or '(none)'}"] if old != new else [],
-            "image": list(dict.fromkeys(image_change(*pair) for pair in images)),
+            "image": list(dict.fromkeys(images)),
             **{action: _names(e for e in deleted if e.action == action) for action in DELETIONS},
             "restarts": sorted({*_names(filter(_restarts, acts)), *self.restarts}),
-            "hook": list(self.hooks),
-            "rbac": [f"{each.ref} ({each.action})" for each in rbac],
-            "crd": [f"{each.ref.name} ({each.action})" for each in crds],
+            "hook": [*self.hooks, *(f"{e.ref} ({_what(e)})" for e in hooks if not (e in rbac or e in crds))],
+            "rbac": [f"{each.ref} ({_what(each)})" for each in rbac],
+            "crd": [f"{each.ref.name} ({_what(each)})" for each in crds],
             "encrypted": list(self.encrypted),
+            "settings": list(self.settings),
+            "refused": _names(each for each in self.outcomes if each.state is State.FAILED),
             "kept": _names(each for each in self.outcomes if each.state is State.KEPT),
             "paused": _names(each for each in self.outcomes if each.state is State.PAUSED),
             **{a.value: _names(e for e in others if e.action is a) for a in Action if a not in DELETIONS},
@@ -66,15 +76,22 @@ class AddonChanges(NamedTuple):
         }
         return {topic: each for topic, each in lines.items() if each}
 
-    def _runs(self, outcome: Outcome) -> bool:
-        return any(each.startswith(f"{outcome.ref.kind} {outcome.ref.name} (") for each in self.hooks)
-
 
 def is_version_only(outcome: Outcome) -> bool:
     is_edit = (
         outcome.fields and outcome.action is not Action.RECREATED and not (outcome.drift or outcome.warnings)
     )
     return bool(is_edit) and all(map(_VERSION_LABEL.fullmatch, outcome.fields))
+
+
+def _what(outcome: Outcome) -> str:
+    return outcome.action or f"a hook, {outcome.message}"
+
+
+def _images(outcome: Outcome) -> list[str]:
+    """An object that an encrypted file has flowed into tells none."""
+    is_hidden = not outcome.images and any(map(_IMAGE.fullmatch, outcome.fields)) and not outcome.drift
+    return [f"(hidden) in {outcome.ref}"] if is_hidden else [image_change(*pair) for pair in outcome.images]
 
 
 def _names(outcomes: Iterable[Outcome]) -> list[str]:

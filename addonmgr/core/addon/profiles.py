@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from addonmgr.core.addon.state import SetState
 
+_LOST = "the set has lost its state, and so which profiles it uses; state them with --profile, or '' for none"
+
 
 class Selection(NamedTuple):
     profiles: tuple[str, ...] = ()
@@ -11,17 +13,25 @@ class Selection(NamedTuple):
     """Why the directory is not to be read at all."""
 
 
-def select(state: SetState, stated: tuple[str, ...] | None, *, may_change: bool) -> Selection:
-    """A set that has neither a profile nor an addon yet takes what the first node states."""
-    is_new = not (state.profiles or any(addon.serial or addon.added for addon in state.addons.values()))
+def is_new(state: SetState) -> bool:
+    """It has neither a profile nor an addon yet. Those of an admission directory have its absolute path."""
+    addons = (each for name, each in state.addons.items() if not name.startswith("/"))
+    return not (state.profiles or any(each.serial or each.added for each in addons))
+
+
+def select(
+    state: SetState, stated: tuple[str, ...] | None, *, may_change: bool = False, is_lost: bool = False
+) -> Selection:
+    """A new set takes what the first node states."""
     if stated is None:
-        return Selection(state.profiles)
-    if stated == state.profiles or may_change or is_new:
+        return Selection(refusal=_LOST) if is_lost else Selection(state.profiles)
+    if stated == state.profiles or may_change or is_new(state):
         return Selection(stated)
+    release = " --release=N" if state.is_delivered else ""
     return Selection(
         refusal=f"the set uses {in_words(state.profiles)}, but this node states {in_words(stated)}, so its "
         "files are not taken; check the kubeconfig and --profile, or change the set with "
-        f"`addonmgr sync --profile={','.join(stated)} --change-profile`"
+        f"`addonmgr sync --profile={','.join(stated)} --change-profile{release}`"
     )
 
 

@@ -92,3 +92,12 @@ def with_node(state: SetState, name: str, node: NodeState) -> SetState:
         for each, addon in state.addons.items()
     }
     return replace(state, nodes=nodes, addons=addons)
+
+
+def without_copies(state: SetState, node: str) -> SetState:
+    for name, addon in state.addons.items():
+        if node in addon.copies:
+            state = state.with_addon(
+                name, replace(addon, copies={n: e for n, e in addon.copies.items() if n != node})
+            )
+    return state

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
-from addonmgr.core.addon.profiles import Selection, select
+from addonmgr.core.addon.profiles import Selection, is_new, select
 from addonmgr.core.addon.state import SetState
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Problem, Ref, SourceFile, within
@@ -15,7 +15,7 @@ from addonmgr.engine.addons import takeover
 from addonmgr.engine.addons.charts import ChartJob, Gate, clash
 from addonmgr.engine.addons.reader import Changes, Reader, Reading
 from addonmgr.engine.runtime.scheduler import Scheduler
-from addonmgr.engine.settings import Settings
+from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.source.interface import Failed
 from addonmgr.source.open_rules import OpenRules
 from addonmgr.store.store import Store
@@ -48,6 +48,7 @@ class Directory:
         self.selection: Selection | None = None
         """None until the cluster has told the set's profiles."""
         self._settings, self._scheduler, self._store = settings, scheduler, store
+        self._may_change, self._has_profiles = settings.change_profile, False
         self._substituting: dict[str, SourceFile] = {}
         self._lacks_vars_file = False
         self._chart_files: dict[str, ChartFile] = {}
@@ -65,6 +66,10 @@ class Directory:
     @property
     def refusal(self) -> str:
         return self.selection.refusal if self.selection else ""
+
+    @property
+    def is_declined(self) -> bool:
+        return bool(self.refusal) and self._settings.purpose in (Purpose.SYNC, Purpose.DIFF)
 
     @property
     def is_empty(self) -> bool:
@@ -123,11 +128,16 @@ class Directory:
         return bool(self.selection) or self._settings.profiles is not None
 
     def select_profiles(self, state: SetState) -> None:
-        """A daemon that is refused goes on without its files. A command goes no further."""
-        settings = self._settings
-        selection = select(state, settings.profiles, may_change=settings.change_profile)
+        """A daemon that is refused goes on without its files, and so does `status`. Other commands end."""
+        settings, reading = self._settings, self.reading
+        # The consent is for one change, or two commands could undo each other without end.
+        self._may_change &= state.profiles != settings.profiles
+        self._has_profiles |= bool(reading.named_profiles)
+        records = self._store.inventory.records().values() if self._has_profiles and is_new(state) else ()
+        is_lost = any(not each.admission for each in records)
+        selection = select(state, settings.profiles, may_change=self._may_change, is_lost=is_lost)
         self.selection = selection if settings.has_files else self.reader.selection
-        if self.selection != self.reader.selection and (settings.daemon or not self.refusal):
+        if self.selection != self.reader.selection and not self.is_declined:
             self.reader.selection = self.selection
             self.reader.walk()
 

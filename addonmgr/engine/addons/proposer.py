@@ -94,13 +94,17 @@ class Proposer:
     def step(self, now: float, leader: str | None) -> None:
         """`leader` is None unless this is a follower."""
         directory, state = self._directory, self._running.state
+        # This may be a later state than that for which the directory was read.
+        directory.select_profiles(state)
+        if not directory.is_read:
+            return
         refs, directory.changed_refs = directory.changed_refs, []
         claims = (claim for ref in refs for claim in directory.catalog.claims(ref))
         self.track(refs, {*directory.changed_addons, *(claim.addon for claim in claims)}, now)
         directory.changed_addons = set()
         present, unheard = self._presence.others(state, now)
         unsaved = self._presence.unsaved(state)
-        seen = present, unheard, unsaved, leader, self._store.write_error, directory.hold
+        seen = present, unheard, unsaved, leader, self._store.write_error, directory.hold, directory.is_unused
         is_same = self.review and self.review.state is state and seen == self._seen
         if is_same and not (self._dirty or directory.is_news or now >= self.due):
             return
@@ -114,7 +118,13 @@ class Proposer:
             return
         me = self._settings.me
         judged = ThisNode(
-            me.node, me.authoritative, directory.reading.release, present, unheard, self._was_watching
+            me.node,
+            me.authoritative,
+            directory.reading.release,
+            present,
+            unheard,
+            self._was_watching,
+            self._settings.change_profile,
         )
         names = {*self._dirty, *self.removals.by_addon, *unsaved}
         names |= {name for case in self.cases for name in (case.name, case.local)}
@@ -126,7 +136,7 @@ class Proposer:
     def _decide(self, review: Review, names: set[str], leader: str | None, now: float) -> None:
         state, taking = review.state, Taking(review.me, self._directory, self._store, self._token)
         only = self._settings.only
-        review.open(names if self._settings.has_files else ())
+        review.open(names if self._settings.has_files and not self._directory.is_unused else ())
         if only:
             review.leave_out(only)
         self._due = math.inf
@@ -182,9 +192,6 @@ class Proposer:
         stored = state.addon(name).copies.get(node)
         last = self._copies.get(name) or (Copy() if self.review and not stored else None)
         held = stored.held if stored else 0
-        if self._settings.change_profile:
-            # Whoever asks for another profile means it, also where that brings an earlier revision back.
-            return Copy(files, held=held, watched=True)
         if last and last.files != files and daemon:
             self._changed_at[name] = now
             return Copy(files, held=held, watched=last.position is Position.CURRENT or last.watched)
@@ -259,16 +266,21 @@ class Proposer:
             node = NodeState(self._presence.is_enabled, settings.max_prune or 0)
         if not node or node != state.nodes.get(me.node):
             state = retention.with_node(state, me.node, node or NodeState())
+        if directory.is_unused:
+            return retention.without_copies(state, me.node)
         if directory.refusal or (is_lower(me.release, state.release) and not me.authoritative):
             return state
         if settings.vars_file and not state.uses_vars_file:
             state = replace(state, uses_vars_file=True)
-        profiles, named = directory.reading.selection.profiles, directory.reading.named_profiles
-        if profiles != state.profiles and named is not None and set(profiles) <= set(named):
-            state = replace(state, profiles=profiles)
+        if (stated := settings.profiles) is not None and stated != state.profiles:
+            # A daemon with no files speaks for its cluster all the same. A typo is not remembered.
+            named = directory.reading.named_profiles
+            if settings.daemon if named is None else set(stated) <= set(named):
+                state = replace(state, profiles=stated)
         is_stated = me.authoritative or is_lower(state.release, me.release)
         # The key may have come ahead of its files. A pipeline's number puts all earlier ones behind.
-        is_whole = settings.release is not None or not (directory.hold or settings.only)
+        has_files = settings.only in directory.addons if settings.only else bool(directory.addons)
+        is_whole = not (directory.hold or settings.only) or (settings.release is not None and has_files)
         if is_stated and is_whole and me.release != state.release:
             state = replace(state, release=me.release, is_delivered=settings.release is not None)
         return state

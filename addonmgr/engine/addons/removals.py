@@ -189,7 +189,8 @@ class Removals:
     def _wait(self, case: Case, me: ThisNode, leader: str | None, is_large: bool, now: float) -> None:
         """For the delay, for the other nodes, and for one more look at the directory."""
         settings, refs = self._settings, case.dropped
-        others = [] if me.authoritative else [*me.present, *me.unheard]
+        # A pipeline's checkout is whole, and a node with an older directory could never catch up with it.
+        others = [] if me.authoritative or settings.release is not None else [*me.present, *me.unheard]
         leaders = [] if leader is None or me.authoritative else [leader] if leader else others
         has_held_it = case.is_current or case.copy.held == case.stored.serial
 

@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from addonmgr.core.addon.profiles import Selection
 from addonmgr.core.causes import folded
-from addonmgr.core.model import SETTINGS_FILE, Manifest, Problem, SourceFile, within
+from addonmgr.core.model import Manifest, Problem, Ref, SourceFile, within
 from addonmgr.core.object.catalog import Catalog, Desired
 from addonmgr.core.object.outcome import Outcome, State, with_template
 from addonmgr.engine.offline.kinds import CLUSTER_SCOPED, built_in
 from addonmgr.engine.offline.loader import Loader, Made
 from addonmgr.source.directory import DirectoryScanner, directories
-from addonmgr.source.files.reading import peek
 from addonmgr.source.render.helm import OFFLINE_VERSION, Cluster
-from addonmgr.source.settings.folder import folder_settings
 
 if TYPE_CHECKING:
     from addonmgr.engine.offline.loader import Cache
@@ -38,12 +36,24 @@ class Contents:
     hooks: list[Desired]
     problems: list[Problem]
     files: dict[str, SourceFile]
-    declared: int
-    """How many objects there are, with those that are skipped or withheld."""
-    charts: Mapping[str, Made] = field(default_factory=dict)
+    declared: list[Ref]
+    """Also those that are skipped or withheld."""
+    inputs: Mapping[str, Mapping[str, str]]
+    """By addon, the digest of each of its files."""
+    release: int | None
+    is_paused: Callable[[str], bool]
+    """Whether a path lies in a paused folder, until the checkout is read again."""
+    charts: Mapping[str, Made]
     """By release."""
-    sealed: Mapping[str, Mapping[str, bytes]] = field(default_factory=dict)
-    """By source, the encrypted files that no key has opened."""
+    encrypted: Mapping[str, Mapping[str, bytes]]
+    """By source, its encrypted files."""
+    sealed: Set[str]
+    """The sources with such a file that no key has opened."""
+
+    @property
+    def stood_in(self) -> list[str]:
+        """The sources that were read with stand-ins."""
+        return sorted(key for key in self.sealed if not self.files[key].locked)
 
     @property
     def addons(self) -> set[str]:
@@ -74,23 +84,18 @@ class Checkout:
         kube_version: str | None = None,
         *,
         stands_in: bool = False,
+        is_running: bool = False,
         cache: Cache | None = None,
     ) -> None:
-        """With `stands_in`, made-up values take the place of those that there is no key for."""
+        """With `stands_in`, made-up values take the place of those that there is no key for.
+
+        `is_running` says that a cluster has these charts already, so they are rendered as upgrades."""
         self.path, self.version = Path(addon_path), kube_version or OFFLINE_VERSION
-        self.loader = Loader(stands_in, {} if cache is None else cache)
+        self.loader = Loader(stands_in, is_running, {} if cache is None else cache)
         others = (Path(each) if each else None for each in (admission_path, vars_file))
         self.scanners = directories(self.path, *others)
         for each in self.scanners:
             each.renderings.load = self.loader
-
-    def named_profiles(self) -> list[str]:
-        data = peek(str(self.path / SETTINGS_FILE))
-        return (
-            list(folder_settings(data, SETTINGS_FILE).profiles)
-            if b"profiles" in data.replace(b"\0", b"")
-            else []
-        )
 
     def read(
         self, profiles: Sequence[str] = (), earlier: Mapping[str, Made] = {}, install: Install | None = None
@@ -125,9 +130,13 @@ class Checkout:
             [want for want in hooks if not want.problem],
             _problems(self.scanners, [*wanted, *hooks]),
             files,
-            len(catalog),
+            list(catalog),
+            {addon: inputs for each in self.scanners for addon, inputs in each.inputs.items()},
+            self.scanners[0].release,
+            self.scanners[0].paused,
             {made.rendering.release: made for key, made in loader.made.items() if key in files},
-            {key: sealed for key, sealed in loader.sealed.items() if key in files},
+            {key: each for key, each in loader.encrypted.items() if key in files},
+            loader.sealed & files.keys(),
         )
 
 

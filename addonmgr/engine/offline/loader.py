@@ -1,21 +1,23 @@
 """Loads the sources that need a program, with no cluster and perhaps with no key."""
 
 import gzip
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from re import compile as pattern
-from re import escape
 from typing import NamedTuple
 
 from addonmgr.core.generated.texts import Place
 from addonmgr.core.model import Manifest, Rendering, SourceFile, release_id
 from addonmgr.core.object.normalise import mappings_at
+from addonmgr.core.text import some
 from addonmgr.source.interface import Failed, Parsed, Source
 from addonmgr.source.render import helm
 from addonmgr.source.render.chart_file import ChartFile
 from addonmgr.source.render.helm import Chart, Cluster
-from addonmgr.source.render.release import Occasion, Renderer
-from addonmgr.source.render.stand_ins import MARK, encrypted_keys, with_stand_ins
+from addonmgr.source.render.release import KNOWS_AN_INSTALL, Occasion, Renderer
+from addonmgr.source.render.stand_ins import encrypted_keys, with_stand_ins
+
+_REVISION = re.compile(rb"Release\.Revision\b")
 
 
 class Made(NamedTuple):
@@ -32,7 +34,11 @@ class _Sight(NamedTuple):
 
     version: str
     apis: tuple[str, ...]
-    earlier: Rendering | None
+    number: int
+    """`.Release.Revision`."""
+    earlier: Rendering | None = None
+    is_sensitive: bool = False
+    """The earlier one was made from decrypted values, which it may pass on."""
 
 
 Cache = dict[tuple[str, _Sight], Made]
@@ -44,10 +50,11 @@ class Loader:
     """A chart is first loaded as a ChartFile. Once `show` has named it, it is loaded as what it renders."""
 
     stands_in: bool = False
+    is_running: bool = False
     cache: Cache = field(default_factory=dict)
     made: dict[str, Made] = field(default_factory=dict)
-    sealed: dict[str, Mapping[str, bytes]] = field(default_factory=dict)
-    """By source, the encrypted files that no key has opened."""
+    encrypted: dict[str, Mapping[str, bytes]] = field(default_factory=dict)
+    sealed: set[str] = field(default_factory=set)
     _cluster: Cluster = field(default_factory=lambda: Cluster(helm.OFFLINE_VERSION))
     _charts: dict[str, tuple[Source, ChartFile]] = field(default_factory=dict)
     _sights: dict[str, _Sight] = field(default_factory=dict)
@@ -59,8 +66,10 @@ class Loader:
         try:
             if key in self._sights and self._charts[key][0] == source:
                 return self._render(self._charts[key][1], self._sights[key])
-            for known in (self._charts, self._sights, self.sealed):
+            for known in (self._charts, self._sights):
                 known.pop(key, None)
+            self.encrypted[key] = source.encrypted
+            self.sealed.discard(key)
             parsed = self._load(source)
         except Failed as error:
             raise self._blamed(key, error) from None
@@ -74,17 +83,20 @@ class Loader:
         except Failed as error:
             if not (error.locked and self.stands_in):
                 raise
-        self.sealed[source.origin.file] = sealed = source.encrypted
+        self.sealed.add(source.origin.file)
+        sealed = self.encrypted[source.origin.file]
         return source.holding({file: with_stand_ins(data, file) for file, data in sealed.items()}).load()
 
     def _blamed(self, key: str, error: Failed) -> Failed:
-        """A complaint about a value that we made up is no error in the files."""
-        sealed = self.sealed.get(key, {})
-        words = {MARK, *(word for data in sealed.values() for word in encrypted_keys(data))}
-        if sealed and not error.locked and any(pattern(rf"\b{escape(e)}").search(str(error)) for e in words):
-            message = f"there is no key for {min(sealed)}, and stand-ins for its values do not pass: {error}"
-            return Failed(message, error.file, error.line, locked=True)
-        return error
+        """A value that we made up may not fit the chart's schema, and that is no error in the files."""
+        if error.locked or key not in self.sealed:
+            return error
+        words = f"with stand-ins for the values of {some(sorted(self.encrypted[key]))}, {error}"
+        made_up = {word for data in self.encrypted[key].values() for word in encrypted_keys(data)}
+        is_ours = bool(error.invalid_values) and made_up.issuperset(error.invalid_values)
+        return Failed(
+            f"there is no key, and {words}" if is_ours else words, error.file, error.line, locked=is_ours
+        )
 
     def crds(self, files: Mapping[str, SourceFile], *, for_charts: bool) -> list[Manifest]:
         """With those in the crds/ of a chart that has yet to render, if some chart could tell."""
@@ -105,39 +117,50 @@ class Loader:
             chart = self._charts[key][1].chart
             apis = sorted({*cluster.apis, *_custom_apis(chart, crds)}) if chart.asks_the_cluster else ()
             before = earlier.get(release_id(chart.namespace, chart.release))
-            self._sights[key] = _Sight(cluster.version, tuple(apis), before and before.rendering)
+            sight = _Sight(cluster.version, tuple(apis), 1)
+            if (before or self.is_running) and any(map(chart.mentions, (KNOWS_AN_INSTALL, _REVISION))):
+                sight = sight._replace(number=3 if before and before.chart.inputs != chart.inputs else 2)
+            if before:
+                sight = sight._replace(earlier=before.rendering, is_sensitive=before.chart.origin.sensitive)
+            self._sights[key] = sight
         return [key for key, sight in self._sights.items() if sight != old.get(key)]
 
     def _render(self, file: ChartFile, sight: _Sight) -> Parsed:
-        chart, alone = file.chart, self.cache.get((file.inputs, sight._replace(earlier=None)))
+        if sight.is_sensitive:
+            file = replace(file, chart=replace(file.chart, origin=replace(file.chart.origin, sensitive=True)))
+        chart, alone = file.chart, self.cache.get((file.inputs, _Sight(*sight[:3])))
         made = alone if alone and alone.rendering == sight.earlier else self.cache.get((file.inputs, sight))
-        if not made:
-            kubeconfig = self._cluster.kubeconfig if sight.apis else None
-            cluster = Cluster(sight.version, sight.apis, kubeconfig)
-            try:
-                made = _make(chart, cluster, sight.earlier)
-            except helm.KindsMissing:
-                # Each such object is reported when it is sent.
-                made = _make(chart, replace(cluster, kubeconfig=None), sight.earlier)
-        self.cache[file.inputs, sight] = made
+        made = self.cache[file.inputs, sight] = made or self._make(chart, sight)
         self.made[chart.origin.file] = made._replace(chart=chart)
         return Parsed(*file.unpack(made.rendering)[:2])
 
-
-def _make(chart: Chart, cluster: Cluster, earlier: Rendering | None) -> Made:
-    """Always as an install, so that two renderings differ only by their inputs."""
-    if not earlier:
-        text = gzip.compress(helm.template(chart, cluster), 1)
-        return Made(chart, Rendering(release_id(chart.namespace, chart.release), chart.inputs, text))
-    renderer = Renderer(chart, Occasion(cluster, 1, lambda *_: None, tuple))
-    return Made(chart, renderer.refreshed(earlier, lambda _: False), renderer.generated)
+    def _make(self, chart: Chart, sight: _Sight, *, connects: bool = True) -> Made:
+        cluster = Cluster(
+            sight.version, sight.apis, self._cluster.kubeconfig if sight.apis and connects else None
+        )
+        try:
+            if sight.earlier:
+                renderer = Renderer(chart, Occasion(cluster, sight.number, lambda *_: None, tuple))
+                return Made(chart, renderer.refreshed(sight.earlier, lambda _: False), renderer.generated)
+            text = helm.template(chart, cluster, upgrade=sight.number > 1, revision=sight.number)
+        except helm.KindsMissing:
+            # Each such object is reported when it is sent.
+            return self._make(chart, sight, connects=False)
+        except Failed:
+            if sight.number == 1 or not chart.looks_up:
+                raise
+            # Many charts refuse an upgrade unless `lookup` finds their Secret.
+            return self._make(chart, sight._replace(number=1))
+        return Made(
+            chart, Rendering(release_id(chart.namespace, chart.release), chart.inputs, gzip.compress(text, 1))
+        )
 
 
 def _custom_apis(chart: Chart, crds: Sequence[Manifest]) -> Iterator[str]:
     """Not those of its own templates, which may make a CRD only while that is missing."""
     own = {each.name for each in crds if each.file == chart.origin.file and not each.is_from_crds}
     groups = {each.defines[0][0] for each in crds if each.defines}
-    named = {group for group in groups if chart.mentions(pattern(escape(group).encode()))}
+    named = {group for group in groups if chart.mentions(re.compile(re.escape(group).encode()))}
     for crd in crds:
         if crd.defines and crd.name not in own and (group := crd.defines[0][0]) in named:
             for version in mappings_at(crd.body(), "spec", "versions"):

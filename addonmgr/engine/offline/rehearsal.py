@@ -1,5 +1,6 @@
 """Has a throwaway API server judge a directory. No controller runs there, so nothing that is stored acts."""
 
+import json
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from addonmgr.core.health.conditions import Condition, health
 from addonmgr.core.identity import Identity
-from addonmgr.core.model import CRD, SECRET, Json, Manifest, Problem, Ref
+from addonmgr.core.model import CRD, NAMESPACE, SECRET, Json, Manifest, Problem, Ref
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.order import apply_stage, is_custom
@@ -27,10 +28,11 @@ from addonmgr.kube.namespaces import in_namespace
 from addonmgr.kube.resource import Resource
 from addonmgr.source.manifests import encode
 from addonmgr.source.render.helm import Cluster
-from addonmgr.source.render.stand_ins import MARK
+from addonmgr.source.render.stand_ins import STAND_IN
 
 _STORED = {
     CRD,
+    ("", "LimitRange"),
     ("", "Namespace"),
     ("", "Service"),
     ("node.k8s.io", "RuntimeClass"),
@@ -46,6 +48,7 @@ _NOT_IN_FORCE = {
 }
 _ADDRESSES = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy")
 _OTHER_NETWORK = ("not in the valid range", "not configured", "provided network does not match")
+_BUILT_IN_NAMESPACES = ("", "default", "kube-system", "kube-public", "kube-node-lease")
 _LONGEST_MESSAGE = 1000
 _SERVED_WITHIN = 20.0
 
@@ -74,14 +77,15 @@ class Rehearsal:
         # A CRD that was refused, or that may be in a file with an error, is reported once.
         silent = {e.defines[0] for e in crds if e.defines and not self._served.preferred(e.defines[0])}
         others = (e for e in (*contents.objects, *contents.hooks) if e.ref.group_kind not in {CRD, *silent})
-        stood_in = {key for key in contents.sealed if not contents.files[key].locked}
 
         def stage(want: Desired) -> int:
             return apply_stage(want.ref.group_kind)
 
         def send(want: Desired) -> list[Problem]:
             is_hook = want in contents.hooks
-            return list(self._send(want, is_hook=is_hook, has_stand_ins=want.manifest.file in stood_in))
+            return list(
+                self._send(want, is_hook=is_hook, has_stand_ins=want.manifest.file in contents.stood_in)
+            )
 
         with ThreadPoolExecutor(8) as pool:
             for _, wants in groupby(sorted(others, key=stage), stage):
@@ -132,10 +136,11 @@ class Rehearsal:
             if _is_for_another_network(ref, refusal) and (spec := _without_addresses(body)) != body["spec"]:
                 yield _about(want, "its addresses are not checked, as the sandbox has another network", False)
                 yield from self._send(_holding(want, body | {"spec": spec}), is_hook=is_hook)
-            elif has_stand_ins and (
-                MARK in str(refusal) or (ref.group_kind == SECRET and "data[" in str(refusal))
-            ):
+            elif has_stand_ins and (STAND_IN.search(str(refusal)) or _is_about_data(ref, refusal)):
                 yield _about(want, "not checked, as a stand-in for an encrypted value does not pass", False)
+            elif has_stand_ins and STAND_IN.search(text := manifest.content.decode()):
+                # The server does not say which value is no quantity.
+                yield from self._send(_holding(want, json.loads(STAND_IN.sub("1", text))), is_hook=is_hook)
             else:
                 said.append((str(refusal), True))
         for words, is_error in said:
@@ -176,6 +181,13 @@ class Rehearsal:
 
 
 def _unchecked(contents: Contents) -> Iterator[Problem]:
+    wants = [*contents.objects, *contents.hooks]
+    known = {*_BUILT_IN_NAMESPACES, *(each.manifest.chart_namespace for each in wants)}
+    known |= {each.ref.name for each in wants if each.ref.group_kind == NAMESPACE}
+    for want in {
+        each.ref.namespace: each for each in reversed(wants) if each.ref.namespace not in known
+    }.values():
+        yield _about(want, "no file creates its namespace, so check that each cluster has that", False)
     for want in contents.objects:
         if what := None if is_custom(want.ref.group_kind) else _NOT_IN_FORCE.get(want.ref.kind):
             yield _about(want, f"it is not installed, so {what} is not checked", False)
@@ -202,6 +214,14 @@ def _serves(crd: Manifest) -> bool:
 
 def _is_for_another_network(ref: Ref, refusal: Refused) -> bool:
     return ref.group_kind == ("", "Service") and any(each in str(refusal) for each in _OTHER_NETWORK)
+
+
+def _is_about_data(ref: Ref, refusal: Refused) -> bool:
+    return (
+        ref.group_kind == SECRET
+        and bool(refusal.causes)
+        and all(e.field.startswith("data[") for e in refusal.causes)
+    )
 
 
 def _without_addresses(service: Json) -> Json:

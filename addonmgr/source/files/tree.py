@@ -72,7 +72,7 @@ class Tree:
     set_aside: dict[str, str] = field(default_factory=dict)
     """What looks like a manifest in such a chart, or in another profile's inputs, each with its addon."""
     profiles: tuple[str, ...] | None = None
-    """Those that the root names. None while its settings are not known."""
+    """Those that the root names. None while its settings are not known, or it is empty."""
 
 
 @dataclass(slots=True)
@@ -194,8 +194,8 @@ class Walk:
     def _typos(self, key: str, settings: FolderSettings, entries: Collection[object]) -> Iterator[Problem]:
         """An empty directory names no profile, and has no use for one."""
         names = settings.profiles
-        if key == SETTINGS_FILE:
-            self.tree.profiles, names = tuple(names), dict.fromkeys(self.profiles if entries else (), 0)
+        if key == SETTINGS_FILE and entries:
+            self.tree.profiles, names = tuple(names), dict.fromkeys(self.profiles, 0)
         if (known := self.tree.profiles) is not None:
             yield from (Problem(key, line, unknown(e, known)) for e, line in names.items() if e not in known)
 

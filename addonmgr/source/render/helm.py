@@ -21,6 +21,7 @@ _UNKNOWN_KIND = re.compile(r"resource mapping not found|no matches for kind")
 _CLUSTER_TROUBLE = re.compile(
     r"(?i)cluster unreachable|connection refused|timeout|forbidden|unauthorized|server"
 )
+_INVALID_VALUE = re.compile(r"(?m)^- (?:at '|(?!at ))(?:\S*[/.])??([^\s/.']*?)(?:[/.]\d+)?'?: ")
 _LOOKUP = re.compile(rb"\blookup\s+[\"$.(`]")
 # What helm, or a kubeconfig's credential plugin, needs in order to reach the server.
 _TO_CONNECT = ("HOME", "PATH", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
@@ -153,9 +154,10 @@ def _run(chart: Chart, arguments: list[str], env: dict[str, str]) -> bytes:
             message = f"helm failed: {helm_message(said, chart.files, chart.values, chart.decrypted)}"
             if env and _UNKNOWN_KIND.search(said):
                 raise KindsMissing(message, retry=True) from None
-            raise Failed(
-                message, retry=bool(env and (_CLUSTER_TROUBLE.search(said) or chart.looks_up))
-            ) from None
+            failed = Failed(message, retry=bool(env and (_CLUSTER_TROUBLE.search(said) or chart.looks_up)))
+            if "specifications of the schema" in said:
+                failed.invalid_values = _INVALID_VALUE.findall(said)
+            raise failed from None
 
 
 @lru_cache(maxsize=4)

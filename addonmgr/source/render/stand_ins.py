@@ -1,14 +1,16 @@
 """What takes the place of an encrypted file where there is no key: the same file with made-up values."""
 
-import base64
 import json
 import re
+from itertools import cycle, islice
 
 from addonmgr.core.model import digest
 from addonmgr.source.yaml.documents import documents
 from addonmgr.source.yaml.encrypted import CIPHERTEXT, sops_format
 
-MARK = "standin"
+_SYLLABLES = [f"al{third}{fourth}" for third in "dhlp" for fourth in "hijklmnopqrstuvw"]
+"""Each is valid in a name, and as the base64 of three letters, so a chart can do with it what it likes."""
+STAND_IN = re.compile("(?:al[dhlp][h-w]){5,}")
 
 _VALUE = re.compile(rb"""(["']?)ENC\[AES256_GCM,data:(?P<data>[\w+/=]*),[^\]]*,type:(?P<type>\w+)\]\1""")
 _METADATA = {
@@ -16,6 +18,8 @@ _METADATA = {
     "dotenv": rb"(?m)^sops_.*\n?",
     "ini": rb"(?m)^\[sops\].*\n(?:[^\[].*\n?)*",
 }
+_NODE_PORTS = range(30100, 32768)
+_SHORTEST, _LONGEST = 20, 256
 _KEY = re.compile(rb"""([\w-]+)["']? *[:=] *["']?ENC\[""")
 
 
@@ -31,6 +35,11 @@ def with_stand_ins(data: bytes, file: str) -> bytes:
     return (value["data"] if kind == "binary" else json.dumps(value, indent=1, ensure_ascii=False)).encode()
 
 
+def ciphertexts(data: bytes) -> list[bytes]:
+    """With the file's MAC, so they change whenever any value does."""
+    return [each["data"] for each in _VALUE.finditer(data)]
+
+
 def encrypted_keys(data: bytes) -> set[str]:
     return {key.decode() for key in _KEY.findall(data)} - {"mac", "sops_mac"}
 
@@ -44,10 +53,20 @@ def _hides_an_object(data: bytes) -> bool:
 
 
 def _stand_in(value: re.Match[bytes]) -> bytes:
-    """A text is valid as a name and as base64, and changes with its ciphertext, so a diff shows its uses."""
+    """It goes by the length of the value, which is that of its ciphertext and so is no secret."""
+    length, mark = len(value["data"].rstrip(b"=")) * 3 // 4, digest(value["data"])
     if value["type"] == b"bool":
-        # A ciphertext is as long as its word. A switch that was guessed could render other objects.
-        return b"true" if len(base64.b64decode(value["data"] + b"==")) == len("true") else b"false"
+        return b"true" if length == len("true") else b"false"
     if value["type"] in (b"int", b"float"):
-        return b"1"
-    return value[1] + f"{MARK}{digest(value['data'])[:9]}".encode() + value[1]
+        is_node_port = length == len(str(_NODE_PORTS[0]))
+        return b"%d" % (
+            _NODE_PORTS[int(mark, 16) % len(_NODE_PORTS)] if is_node_port else 10 ** min(length - 1, 8)
+        )
+    # It changes with its ciphertext, so a diff shows where a new value goes.
+    numbers = islice(cycle(bytes.fromhex(mark)), min(max(length + 3, _SHORTEST), _LONGEST) // 4)
+    return value[1] + "".join(_SYLLABLES[each % len(_SYLLABLES)] for each in numbers).encode() + value[1]
+
+
+def named(text: str) -> str:
+    """For people."""
+    return STAND_IN.sub(lambda each: f"(stand-in {digest(each[0].encode())[:6]})", text)

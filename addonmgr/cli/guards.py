@@ -1,0 +1,47 @@
+"""The two slips with profiles that `sync` rules out before it writes anything."""
+
+import shlex
+from contextlib import suppress
+from dataclasses import replace
+
+from addonmgr.cli.session import Session, walk
+from addonmgr.cli.terminal import fail
+from addonmgr.core.addon.profiles import in_words
+from addonmgr.core.text import some
+from addonmgr.engine.settings import Purpose
+from addonmgr.kube.client import Client
+from addonmgr.kube.errors import KubeError
+from addonmgr.source.directory import named_profiles
+from addonmgr.store.sets import find_sets, profiles_of
+
+
+def refuse_a_second_set(session: Session, client: Client) -> None:
+    """A checkout's path gives a new set, which would take any profile, in a cluster that has its own."""
+    settings = session.settings
+    if session.is_named or not (named := named_profiles(settings.addon_path)):
+        return
+    # Whatever keeps this from being read keeps the sync from starting too, which then says why.
+    with suppress(KubeError):
+        sets = find_sets(client)
+        for name in () if settings.me.set_name in sets else sorted(sets):
+            if (profiles := profiles_of(client, name)) and set(profiles) <= set(named):
+                fail(
+                    f"set {name} in this cluster uses {in_words(profiles)}, and this directory would start "
+                    f"another set; check the kubeconfig, and pass --name {shlex.quote(name)}, or a new name"
+                )
+
+
+def refuse_old_files(session: Session, client: Client) -> None:
+    """A change of profile takes the files whole, so they must pass under the profiles that the set has."""
+    settings = session.settings
+    if settings.change_profile and not settings.me.authoritative:
+        as_it_is = replace(settings, purpose=Purpose.DIFF, profiles=None, change_profile=False, wait=False)
+        report = walk(as_it_is, client)
+        if report.has_lower_release:
+            release = report.before.release
+            fail(f"the profile is not changed, as the set has release {release}; give a higher one")
+        if behind := sorted({each.addon for each in report.outcomes if each.is_behind}):
+            fail(
+                f"the profile is not changed, as these files of {some(behind)} are not the cluster's; "
+                "bring them up to date, or pass --authoritative if they are right"
+            )
