@@ -8,11 +8,12 @@ from pathlib import Path
 import click
 
 from addonmgr.sandbox.plane import DEFAULT_VERSION, Sandbox
-from bench import charts, commands, handover, resident, rollback, user, workload
+from bench import charts, commands, handover, resident, review, rollback, user, workload
 from tests.support.cluster import Cluster
 from tests.support.site import Site
 
-PARTS = ["1000", "10000", "strangers", "corpus", "rest", "charts", "rollback", "handover"]
+PARTS = ["1000", "10000", "strangers", "corpus", "rest", "charts", "rollback", "review", "handover"]
+EXAMPLE = Path(__file__).parents[1] / "examples/addons"
 
 
 @contextmanager
@@ -31,7 +32,8 @@ def own_site(version, path, set_user):
 @click.option("--rbac", is_flag=True, help="As the user of deploy/rbac.yaml, but for `handover`.")
 @click.option("--version", envvar="ADDONMGR_TEST_K8S", default=DEFAULT_VERSION, show_default=True)
 @click.option("--corpus", envvar="ADDONMGR_TEST_CORPUS", type=click.Path(exists=True, path_type=Path))
-def main(parts, runs, rest, slow_up_to, rbac, version, corpus):
+@click.option("--addons", default=EXAMPLE, type=click.Path(exists=True, path_type=Path), help="For `review`.")
+def main(parts, runs, rest, slow_up_to, rbac, version, corpus, addons):
     """Measures the PARTS given, or all.
 
     `strangers` is 1,000 objects beside 10,000 that are not ours. `rest` is the daemon on the corpus.
@@ -52,6 +54,9 @@ def main(parts, runs, rest, slow_up_to, rbac, version, corpus):
             print("A chart of 21 objects")
             with own_site(version, folder / "charts", set_user) as site:
                 charts.measure(site, 4 * runs)
+        if "review" in parts:
+            print(f"With no cluster, on {addons}")
+            review.measure(addons.absolute(), runs, version)
         for components in (4, 25) if "rollback" in parts else ():
             print(f"Rolling back a chart of {5 * components + 1} objects")
             with own_site(version, folder / f"rollback-{components}", set_user) as site:

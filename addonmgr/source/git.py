@@ -13,6 +13,8 @@ from addonmgr.source.render import program
 _SETTINGS = ("core.fsmonitor=false", f"core.hooksPath={os.devnull}", "status.relativePaths=true")
 _LINK, _SUBMODULE = b"120000", b"160000"
 _MOST_LINKS = 1000
+_PATIENCE = 2.0
+"""A change does not wait longer for its commit to be known."""
 _JUST_NOW = 0.5
 """`git pull` writes the files, then its index, and last moves HEAD."""
 
@@ -32,7 +34,7 @@ def commit_of(directory: Path) -> str:
 def _commit(directory: Path) -> str:
     with suppress(Failed):
         status = ["status", "--porcelain=v2", "--branch", "--untracked-files=normal", "--ignored=matching"]
-        said = _git(directory, *status, "--", ".").decode(errors="replace")
+        said = _git(directory, *status, "--", ".", timeout=_PATIENCE).decode(errors="replace")
         head = re.search(r"(?m)^# branch\.oid ([0-9a-f]+)$", said)
         if head and not re.search(r"(?m)^[!?] (\.\.?/)+$", said):
             return head[1] + "-dirty" * bool(re.search(r"(?m)^[^#!]", said))
@@ -47,7 +49,7 @@ def _is_at_work(dot_git: Path) -> bool:
     return False
 
 
-def _git(folder: Path, *arguments: str, **env: str) -> bytes:
+def _git(folder: Path, *arguments: str, timeout: float | None = None, **env: str) -> bytes:
     """Without the variables by which a git hook points at its own index. Raises Failed."""
     config = (name for name in os.environ if name.startswith("GIT_CONFIG_"))
     env |= {"HOME": os.devnull} | program.inherited("HOME", "XDG_CONFIG_HOME", "PATH", "TMPDIR", *config)
@@ -56,7 +58,7 @@ def _git(folder: Path, *arguments: str, **env: str) -> bytes:
         "--literal-pathspecs",
         *(word for each in _SETTINGS for word in ("-c", each)),
     ]
-    return program.run("git", [*options, *arguments], folder, env)
+    return program.run("git", [*options, *arguments], folder, env, timeout=timeout)
 
 
 def is_revision(directory: Path, name: str) -> bool:

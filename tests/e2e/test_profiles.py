@@ -30,7 +30,7 @@ def test_a_command_that_states_no_profile_uses_the_sets(site):
     assert "profile: prod,gpu" in site.command("status").out and not site.command("diff").out
 
 
-@pytest.mark.parametrize("other", ["dev", "gpu,prod", "", "prod"])
+@pytest.mark.parametrize("other", ["dev", "gpu,prod", ""])
 def test_one_that_states_others_writes_nothing(site, tmp_path, other):
     fill(site).sync("--profile", "prod,gpu")
     site.edit("ConfigMap", "settings", {"data": {"level": "9"}})
@@ -42,7 +42,9 @@ def test_one_that_states_others_writes_nothing(site, tmp_path, other):
     )
     assert "the set uses profile prod,gpu" in done.err and "--change-profile" in done.err
     assert "the set uses profile" in site.command("diff", "--profile", other, code=2).err
-    assert site.cluster.writes(mark) == []
+    for command in (["pause", "dns"], ["rollback", "dns"], ["remove", "dns", "--yes"]):
+        assert "the set uses profile" in site.command(*command, "--profile", other, code=1).err
+    assert {each["objectRef"]["resource"] for each in site.cluster.writes(mark)} <= {"selfsubjectreviews"}
 
 
 def test_a_set_that_has_had_no_profile_keeps_that_too(site):

@@ -135,8 +135,7 @@ class Directory:
         self._has_profiles |= bool(reading.named_profiles)
         records = self._store.inventory.records().values() if self._has_profiles and is_new(state) else ()
         is_lost = any(not each.admission for each in records)
-        selection = select(state, settings.profiles, may_change=self._may_change, is_lost=is_lost)
-        self.selection = selection if settings.has_files else self.reader.selection
+        self.selection = select(state, settings.profiles, may_change=self._may_change, is_lost=is_lost)
         if self.selection != self.reader.selection and not self.is_declined:
             self.reader.selection = self.selection
             self.reader.walk()

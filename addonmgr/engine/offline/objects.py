@@ -48,10 +48,9 @@ def outcomes_of(base: Contents, head: Contents) -> Iterator[Outcome]:
     for key, want in after.items():
         if outcome := _difference(before.get(key), want):
             yield outcome._replace(state=State.GONE, message="changed" if key in before else "new")
-    for want in (
-        each for key, each in before.items() if key not in after and each.manifest.addon in head.addons
-    ):
-        yield from [_last_seen(want, State.GONE, "gone")] * is_known(want)
+    for key, want in before.items():
+        if key not in after and want.manifest.addon in head.addons and is_known(want):
+            yield _last_seen(want, State.GONE, "gone")
 
 
 def _key(ref: Ref) -> Ref:
