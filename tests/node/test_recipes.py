@@ -104,7 +104,7 @@ def test_a_pull_request_check(node):
     name = name_of_the_set(node)
     node.sh(f"cp -r {ADDONS} /root; sed -i 's/replicas: 2/replicas: 3/' /root/addons/web/web.yaml")
 
-    node.follow("recipes", "Check a pull request", SET=name, ADDONMGR_NODE_NAME="ci")
+    node.follow("recipes", "Check a pull request against a cluster", SET=name, ADDONMGR_NODE_NAME="ci")
 
     assert re.search(r"(?m)^\+ +replicas: 3$", node.path("/root/addons.diff").read_text())
     assert node.get("-n kube-system deployment web")["spec"]["replicas"] == 2
