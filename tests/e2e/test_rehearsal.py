@@ -140,7 +140,10 @@ def test_a_chart_sees_only_what_that_version_and_its_profile_serve(repo):
     assert second.startswith("addons/legacy/addonmgr.yaml:1: ") and "requires kubeVersion: <1.25.0" in second
 
 
-def test_vendors_manifests_pass(repo, corpus):
+def test_vendors_manifests_pass(repo, corpus, kubernetes_version):
+    if kubernetes_version == "1.29":
+        # Its CEL has no isCIDR yet.
+        repo.settings(exclude=[{"name": "clusternetworkpolicies.policy.networking.k8s.io"}])
     (repo.path / "vendors").symlink_to(corpus / "current")
     done = repo.command("validate", "--sandbox")
     assert int(done.err.split(" objects")[0].split()[-1]) > 80
