@@ -45,3 +45,9 @@ def refuse_old_files(session: Session, client: Client) -> None:
                 f"the profile is not changed, as these files of {some(behind)} are not the cluster's; "
                 "bring them up to date, or pass --authoritative if they are right"
             )
+        # What is held, or was not reached, may be what these files lack only because they are old.
+        if doubt := report.hold or next((e.message for e in report.problems if e.error and not e.file), ""):
+            fail(
+                f"the profile is not changed, as these files cannot be compared with the cluster's "
+                f"({doubt}); mend that, or pass --authoritative if they are right"
+            )

@@ -86,6 +86,17 @@ def test_any_machine_with_the_clusters_files_can_change_the_profile_and_none_wit
     assert site.levels() == {"settings": 2, "web": 1, "debug": 1}
 
 
+def test_old_files_that_cannot_be_read_under_the_sets_profile_do_not_change_it(site):
+    fill(site).write("web/a.yaml", level(1, "web"))
+    site.sync("--profile", "dev")
+    old = fill(site.other_node("old"))
+    old.settings("dns", profiles={"dev": {"urls": ["https://example.com/not-fetched.yaml"]}})
+
+    done = old.command("sync", "--profile", "prod", "--change-profile", code=None)
+    assert site.levels() == {"settings": 2, "web": 1, "debug": 1}
+    assert done.code == 1 and "cannot be compared" in done.err
+
+
 def test_a_checkouts_own_path_starts_no_second_set(lone_site):
     fill(lone_site).sync("--profile", "prod")
     places = "--addon-path", lone_site.path, "--admission-path", lone_site.admission
