@@ -138,6 +138,7 @@ def _base_paths(
             )
         except Failed as error:
             fail(error, 2)
-        # The directory itself may be new.
-        addons.resolve().mkdir(parents=True, exist_ok=True)
+        # The directory itself may be new, or a link that leads out of the copy.
+        if addons.resolve().is_relative_to(Path(folder).resolve()):
+            addons.resolve().mkdir(parents=True, exist_ok=True)
         yield addons, controls, next(filter(os.path.exists, more), vars_file)
