@@ -102,10 +102,9 @@ def _problems(
     before: Contents, after: Contents, changes: Sequence[AddonChanges], allow_empty: bool
 ) -> Iterator[Problem]:
     """A change that mends the base must be able to pass."""
-    errors = [each for each in without_key(after) if each.error]
-    yield from without_key(after)
+    yield from (own := without_key(after))
     for each in without_key(before):
-        if each.error and each not in errors:
+        if each.error and each not in own:
             message = f"the base has an error here, so what this holds may be shown as new: {each.message}"
             yield replace(each, message=message, error=False)
     for outcome in (outcome for each in changes for outcome in each.outcomes):

@@ -34,6 +34,9 @@ CLAIM: GroupKind = ("", "PersistentVolumeClaim")
 JOB: GroupKind = ("batch", "Job")
 CHART: GroupKind = ("helm.sh", "Chart")
 """No server has this kind. It stands in reports for a chart as a whole."""
+ROLLED = frozenset(("apps", kind) for kind in ("Deployment", "DaemonSet", "StatefulSet"))
+"""The kinds that replace their pods when their template changes."""
+SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 
 
 class Mode(StrEnum):

@@ -10,7 +10,6 @@ from addonmgr.kube.errors import Refused
 from addonmgr.kube.resource import PODS, Resource
 
 STATEFUL_SET = ("apps", "StatefulSet")
-ROLLED = {("apps", kind) for kind in ("Deployment", "DaemonSet", "StatefulSet")}
 _HASH = "controller-revision-hash"
 _REVISION = "deployment.kubernetes.io/revision"
 

@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import cache
 
 from addonmgr.core.addon.value import Addon, stamped_digest
-from addonmgr.core.model import SECRET, Json, Manifest, Mode, Ref, short_hash
+from addonmgr.core.model import ROLLED, SECRET, Json, Manifest, Mode, Ref, short_hash
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.prune.pods import CONFIG_MAP, read_by
 from addonmgr.source.manifests import encode
 
 ANNOTATION = "addonmgr/config"
-_WORKLOADS = {("apps", "Deployment"), ("apps", "DaemonSet"), ("apps", "StatefulSet")}
 
 
 def with_stamps(objects: list[Manifest], key: bytes, wanted: Addon | None) -> list[Manifest]:
@@ -50,7 +49,7 @@ def with_stamps(objects: list[Manifest], key: bytes, wanted: Addon | None) -> li
 
 
 def _restarts(each: Manifest) -> bool:
-    return each.policy.restarts_on_change and each.mode is Mode.RECONCILE and each.group_kind in _WORKLOADS
+    return each.policy.restarts_on_change and each.mode is Mode.RECONCILE and each.group_kind in ROLLED
 
 
 def _is_enforced_config(each: Manifest) -> bool:

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from addonmgr.core.addon.version import image_change
-from addonmgr.core.model import CRD
+from addonmgr.core.model import CRD, ROLLED
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.text import count
 
 _RBAC = "rbac.authorization.k8s.io"
-_ROLLING = {("apps", "Deployment"), ("apps", "DaemonSet"), ("apps", "StatefulSet")}
 _VERSION_LABEL = re.compile(
     r"(/spec/jobTemplate)?(/spec/template)?/metadata/labels/(helm\.sh~1chart|chart|([^/]+~1)?version)"
 )
@@ -50,7 +49,7 @@ class AddonChanges(NamedTuple):
         """Its lines by their topic, the weightiest first."""
         acts = [each for each in self.outcomes if each.action]
         deleted = [each for each in acts if each.action in DELETIONS]
-        real = [each for each in acts if each not in deleted and not is_version_only(each)]
+        real = [each for each in acts if each.action not in DELETIONS and not is_version_only(each)]
         hooks = [e for e in self.outcomes if e.state is State.GONE and not (e.action or is_version_only(e))]
         rbac = [each for each in (*real, *hooks) if each.ref.group == _RBAC]
         crds = [each for each in (*real, *hooks) if each.ref.group_kind == CRD]
@@ -99,7 +98,7 @@ def _names(outcomes: Iterable[Outcome]) -> list[str]:
 
 
 def _restarts(outcome: Outcome) -> bool:
-    if outcome.ref.group_kind not in _ROLLING or not (outcome.before and outcome.after):
+    if outcome.ref.group_kind not in ROLLED or not (outcome.before and outcome.after):
         return False
     on_delete = any(e.get("type") == "OnDelete" for e in mappings_at(outcome.after, "spec", "updateStrategy"))
     is_rolled = any(f"{each}/".startswith("/spec/template/") for each in outcome.fields) and not on_delete

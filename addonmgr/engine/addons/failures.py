@@ -12,7 +12,7 @@ from addonmgr.core.addon.lifecycle import Phase
 from addonmgr.core.addon.state import ON_FAILURE, Command, SetState, StoredRevision, Verb
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.causes import is_failed_hook
-from addonmgr.core.model import Manifest, Mode, Ref, within
+from addonmgr.core.model import ROLLED, Manifest, Mode, Ref, within
 from addonmgr.core.object.outcome import State
 from addonmgr.core.object.record import is_applied
 from addonmgr.engine.addons.dependencies import Progress
@@ -21,7 +21,7 @@ from addonmgr.engine.addons.rollouts import Rollouts
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Settings
-from addonmgr.kube.rollout_pods import ROLLED, pods_of
+from addonmgr.kube.rollout_pods import pods_of
 
 _SETTLE = 5.0
 """A refusal may end with a policy that is being pruned, and a Deployment briefly keeps an old verdict."""

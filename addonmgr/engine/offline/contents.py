@@ -1,11 +1,9 @@
 """The first half of the engine's path, which needs no cluster."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Self
 
 from addonmgr.core.addon.profiles import Selection
 from addonmgr.core.causes import folded
@@ -13,12 +11,9 @@ from addonmgr.core.model import Manifest, Problem, Ref, SourceFile, within
 from addonmgr.core.object.catalog import Catalog, Desired
 from addonmgr.core.object.outcome import Outcome, State, with_template
 from addonmgr.engine.offline.kinds import CLUSTER_SCOPED, built_in
-from addonmgr.engine.offline.loader import Loader, Made
+from addonmgr.engine.offline.loader import Cache, Loader, Made
 from addonmgr.source.directory import DirectoryScanner, directories
 from addonmgr.source.render.helm import OFFLINE_VERSION, Cluster
-
-if TYPE_CHECKING:
-    from addonmgr.engine.offline.loader import Cache
 
 Install = Callable[[Sequence[Manifest]], Cluster]
 """Gives these CRDs to a server, and says how helm reaches that."""
@@ -64,7 +59,7 @@ class Contents:
             return self.files[path].addon
         return max((name for name in self.addons if within(f"{path}/", name)), key=len, default="")
 
-    def only(self, addon: str) -> Contents:
+    def only(self, addon: str) -> Self:
         return replace(
             self,
             objects=[want for want in self.objects if want.manifest.addon == addon],

@@ -14,10 +14,8 @@ from addonmgr.source.interface import Failed, Parsed, Source
 from addonmgr.source.render import helm
 from addonmgr.source.render.chart_file import ChartFile
 from addonmgr.source.render.helm import Chart, Cluster
-from addonmgr.source.render.release import KNOWS_AN_INSTALL, Occasion, Renderer
+from addonmgr.source.render.release import KNOWS_AN_INSTALL, KNOWS_ITS_REVISION, Occasion, Renderer
 from addonmgr.source.render.stand_ins import encrypted_keys, with_stand_ins
-
-_REVISION = re.compile(rb"Release\.Revision\b")
 
 
 class Made(NamedTuple):
@@ -118,7 +116,9 @@ class Loader:
             apis = sorted({*cluster.apis, *_custom_apis(chart, crds)}) if chart.asks_the_cluster else ()
             before = earlier.get(release_id(chart.namespace, chart.release))
             sight = _Sight(cluster.version, tuple(apis), 1)
-            if (before or self.is_running) and any(map(chart.mentions, (KNOWS_AN_INSTALL, _REVISION))):
+            if (before or self.is_running) and any(
+                map(chart.mentions, (KNOWS_AN_INSTALL, KNOWS_ITS_REVISION))
+            ):
                 sight = sight._replace(number=3 if before and before.chart.inputs != chart.inputs else 2)
             if before:
                 sight = sight._replace(earlier=before.rendering, is_sensitive=before.chart.origin.sensitive)

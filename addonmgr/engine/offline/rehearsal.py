@@ -11,7 +11,7 @@ from pathlib import Path
 
 from addonmgr.core.health.conditions import Condition, health
 from addonmgr.core.identity import Identity
-from addonmgr.core.model import CRD, NAMESPACE, SECRET, Json, Manifest, Problem, Ref
+from addonmgr.core.model import CRD, NAMESPACE, SECRET, SYSTEM_NAMESPACES, Json, Manifest, Problem, Ref
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.order import apply_stage, is_custom
@@ -25,7 +25,7 @@ from addonmgr.kube.client import Client
 from addonmgr.kube.discovery import discover
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.namespaces import in_namespace
-from addonmgr.kube.resource import Resource
+from addonmgr.kube.resource import CRDS, Resource
 from addonmgr.source.manifests import encode
 from addonmgr.source.render.helm import Cluster
 from addonmgr.source.render.stand_ins import STAND_IN
@@ -48,7 +48,6 @@ _NOT_IN_FORCE = {
 }
 _ADDRESSES = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy")
 _OTHER_NETWORK = ("not in the valid range", "not configured", "provided network does not match")
-_BUILT_IN_NAMESPACES = ("", "default", "kube-system", "kube-public", "kube-node-lease")
 _LONGEST_MESSAGE = 1000
 _SERVED_WITHIN = 20.0
 
@@ -77,15 +76,14 @@ class Rehearsal:
         # A CRD that was refused, or that may be in a file with an error, is reported once.
         silent = {e.defines[0] for e in crds if e.defines and not self._served.preferred(e.defines[0])}
         others = (e for e in (*contents.objects, *contents.hooks) if e.ref.group_kind not in {CRD, *silent})
+        stood_in = contents.stood_in
 
         def stage(want: Desired) -> int:
             return apply_stage(want.ref.group_kind)
 
         def send(want: Desired) -> list[Problem]:
-            is_hook = want in contents.hooks
-            return list(
-                self._send(want, is_hook=is_hook, has_stand_ins=want.manifest.file in contents.stood_in)
-            )
+            has_stand_ins = want.manifest.file in stood_in
+            return list(self._send(want, keeps_nothing=want in contents.hooks, has_stand_ins=has_stand_ins))
 
         with ThreadPoolExecutor(8) as pool:
             for _, wants in groupby(sorted(others, key=stage), stage):
@@ -106,12 +104,12 @@ class Rehearsal:
         """With no conversion webhook, which the server would call."""
         want, body = Desired(Ref(*CRD, "", crd.name), crd), crd.body()
         if any(each.get("strategy") == "Webhook" for each in mappings_at(body, "spec", "conversion")):
-            if errors := [each for each in self._send(want, is_hook=True) if each.error]:
+            if errors := [each for each in self._send(want, keeps_nothing=True) if each.error]:
                 return errors
             del body["spec"]["conversion"]
         problems, deadline = list(self._send(_holding(want, body))), _deadline()
-        while not any(each.error for each in problems) and (resource := self._served.preferred(CRD)):
-            found = health(CRD, self._client.get(resource.path("", crd.name)))
+        while not any(each.error for each in problems):
+            found = health(CRD, self._client.get(CRDS.path(name=crd.name)))
             if found.condition is not Condition.PROGRESSING:
                 is_refused = found.condition is Condition.FAILED
                 return (
@@ -121,7 +119,7 @@ class Rehearsal:
         return problems
 
     def _send(
-        self, want: Desired, *, is_hook: bool = False, has_stand_ins: bool = False
+        self, want: Desired, *, keeps_nothing: bool = False, has_stand_ins: bool = False
     ) -> Iterator[Problem]:
         ref, manifest, body = want.ref, want.manifest, want.manifest.body()
         if not (resource := self._served.exactly(ref.group_kind, manifest.api_version)):
@@ -129,31 +127,33 @@ class Rehearsal:
             return
         said: list[tuple[str, bool]] = []
         try:
-            said += ((each, False) for each in self._write(want, resource, is_hook=is_hook))
+            said += ((each, False) for each in self._write(want, resource, keeps_nothing=keeps_nothing))
         except Refused as refusal:
             if refusal.is_outage:
                 raise
             if _is_for_another_network(ref, refusal) and (spec := _without_addresses(body)) != body["spec"]:
                 yield _about(want, "its addresses are not checked, as the sandbox has another network", False)
-                yield from self._send(_holding(want, body | {"spec": spec}), is_hook=is_hook)
+                yield from self._send(_holding(want, body | {"spec": spec}), keeps_nothing=keeps_nothing)
             elif has_stand_ins and (STAND_IN.search(str(refusal)) or _is_about_data(ref, refusal)):
                 yield _about(want, "not checked, as a stand-in for an encrypted value does not pass", False)
             elif has_stand_ins and STAND_IN.search(text := manifest.content.decode()):
                 # The server does not say which value is no quantity.
-                yield from self._send(_holding(want, json.loads(STAND_IN.sub("1", text))), is_hook=is_hook)
+                yield from self._send(
+                    _holding(want, json.loads(STAND_IN.sub("1", text))), keeps_nothing=keeps_nothing
+                )
             else:
                 said.append((str(refusal), True))
         for words, is_error in said:
             yield _about(want, scrub(words, body, sensitive=manifest.sensitive)[:_LONGEST_MESSAGE], is_error)
 
-    def _write(self, want: Desired, resource: Resource, *, is_hook: bool) -> list[str]:
+    def _write(self, want: Desired, resource: Resource, *, keeps_nothing: bool) -> list[str]:
         """As `sync` would, but with what a cluster may have already. Returns the server's warnings."""
         client, body = self._client, want.manifest.body()
         namespace = (want.ref.namespace or "default") if resource.namespaced else ""
         # An owner is known by its UID, which only the real cluster has.
         body["metadata"].pop("ownerReferences", None)
         want = _holding(want, body)._replace(ref=want.ref._replace(namespace=namespace))
-        purpose = Purpose.SYNC if want.ref.group_kind in _STORED and not is_hook else Purpose.DIFF
+        purpose = Purpose.SYNC if want.ref.group_kind in _STORED and not keeps_nothing else Purpose.DIFF
         writer = Writer(client, Settings(purpose, Identity("sandbox", ""), Path()), want, resource)
         if want.ref.group_kind == ("", "Pod"):
             name = next(mappings_at(body, "spec"), {}).get("serviceAccountName") or "default"
@@ -167,7 +167,7 @@ class Rehearsal:
             if not (refusal.raced and (obj := client.find(writer.path))):
                 raise
             # The server makes some objects itself, and a hook may have the name of an object.
-            if not is_hook:
+            if not keeps_nothing:
                 writer.apply(obj, dry_run=purpose is Purpose.DIFF)
         return list(dict.fromkeys(writer.warnings))
 
@@ -182,7 +182,7 @@ class Rehearsal:
 
 def _unchecked(contents: Contents) -> Iterator[Problem]:
     wants = [*contents.objects, *contents.hooks]
-    known = {*_BUILT_IN_NAMESPACES, *(each.manifest.chart_namespace for each in wants)}
+    known = {"", *SYSTEM_NAMESPACES, *(each.manifest.chart_namespace for each in wants)}
     known |= {each.ref.name for each in wants if each.ref.group_kind == NAMESPACE}
     for want in {
         each.ref.namespace: each for each in reversed(wants) if each.ref.namespace not in known

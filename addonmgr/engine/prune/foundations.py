@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from addonmgr.core.addon.value import Addon
-from addonmgr.core.model import CRD, NAMESPACE, SET_LABEL, Json, Ref, Rendering
+from addonmgr.core.model import CRD, NAMESPACE, SET_LABEL, SYSTEM_NAMESPACES, Json, Ref, Rendering
 from addonmgr.core.object.live import summarise
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record
@@ -19,7 +19,6 @@ from addonmgr.kube.discovery import Served, discover_all
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.store.store import Store
 
-_SYSTEM = ("default", "kube-system", "kube-public", "kube-node-lease")
 _IN_EVERY_NAMESPACE = (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"))
 _DERIVED = ("Event", "Endpoints", "PodMetrics")
 
@@ -55,7 +54,7 @@ class Foundations:
         # The option stands in for the annotation, unless that says to keep it.
         asked = live._replace(prune=live.prune or "true")
         candidate = Candidate(ref, record, asked, Context(self.settings.me, removing=name), addon=name)
-        if ref.group_kind == NAMESPACE and ref.name in _SYSTEM:
+        if ref.group_kind == NAMESPACE and ref.name in SYSTEM_NAMESPACES:
             return kept(candidate, Keep("it is one of the cluster's own namespaces"))
         if keep := reason_to_keep(candidate):
             return kept(candidate, keep)

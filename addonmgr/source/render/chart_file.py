@@ -11,13 +11,13 @@ from addonmgr.source.interface import NOT_RENDERED_YET, Failed, Parsed, failure
 from addonmgr.source.render import helm
 from addonmgr.source.render.chart_objects import parse
 from addonmgr.source.render.helm import Chart
-from addonmgr.source.render.release import KNOWS_AN_INSTALL, Occasion, Renderer
+from addonmgr.source.render.release import KNOWS_AN_INSTALL, KNOWS_ITS_REVISION, Occasion, Renderer
 from addonmgr.source.render.samples import GENERATES
 from addonmgr.source.settings.scope import Rule
 
 _CRD_FILE = r"crds/.*\.(ya?ml|json)"
 _PRE_HOOK = re.compile(rb"(?i)pre-(install|upgrade)")
-_OCCASION = (GENERATES, KNOWS_AN_INSTALL, re.compile(rb"Release\.Revision\b"))
+_OCCASION = (GENERATES, KNOWS_AN_INSTALL, KNOWS_ITS_REVISION)
 
 
 class Rendered(NamedTuple):

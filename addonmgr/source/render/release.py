@@ -21,6 +21,7 @@ from addonmgr.source.render.install_only import differences
 from addonmgr.source.render.samples import GENERATES, Samples, owned, secrets_in, with_changes
 
 KNOWS_AN_INSTALL = re.compile(rb"\bIs(Install|Upgrade)\b")
+KNOWS_ITS_REVISION = re.compile(rb"Release\.Revision\b")
 _TELLS_THE_TIME = re.compile(rb"\{\{[^}]*(?<![\w.$])now\s*(\||\)|\.[A-Z]|-?\}\})")
 _COMPARES_THE_REVISION = re.compile(rb"\b(eq|ne|lt|le|gt|ge)\b[^}]*Release\.Revision\b")
 
