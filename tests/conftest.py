@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,6 +23,9 @@ def pytest_configure(config: pytest.Config) -> None:
     for name in list(filter(_SETTINGS.match, os.environ)):
         environment.delenv(name)
     environment.setenv("ADDONMGR_SETTINGS_FILE", "")
+    # Containers often set this. Each start of the command would then compile the package anew.
+    environment.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    environment.setattr(sys, "dont_write_bytecode", False)
 
 
 def pytest_itemcollected(item: pytest.Function) -> None:
