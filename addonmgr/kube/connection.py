@@ -3,16 +3,15 @@
 import os
 import socket
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
 import urllib3
-from kubernetes.client import Configuration
-from kubernetes.client.rest import RESTClientObject
 
 from addonmgr.kube.errors import NoKubeconfig, Unreachable
-from addonmgr.kube.kubeconfig import Kubeconfig, stamp_of
+from addonmgr.kube.kubeconfig import Access, Kubeconfig, stamp_of
 from addonmgr.kube.proxy import proxy_for
 
 CONNECT_TIMEOUT = 4.0
@@ -29,22 +28,16 @@ _SOCKET_OPTIONS = [
 
 
 class Connection:
-    """It uses the client's pool directly, as its request method would encode each body again, in ASCII."""
-
     def __init__(self, kubeconfig: Kubeconfig) -> None:
         stamp = kubeconfig.stamp()
-        loaded, context, self.namespace = kubeconfig.load()
-        self.kubeconfig = Kubeconfig(kubeconfig.paths, context)
+        self._access = access = kubeconfig.load()
+        self.kubeconfig = Kubeconfig(kubeconfig.paths, access.context)
         """With its context fixed, or `kubectl config use-context` would move a daemon to another cluster."""
-        self.server: str = loaded.host
-        self._loaded = loaded
-        self._files = list(filter(None, (loaded.ssl_ca_cert, loaded.cert_file, loaded.key_file)))
-        self._stamp = stamp, stamp_of(self._files)
-        # The client's hook that renews a token is slow, and a 401 does that anyway.
-        token = loaded.api_key.get("BearerToken")
-        self._credentials = {"Authorization": token} if token else {}
+        self.server, self.namespace = access.server, access.namespace
+        self._stamp = stamp, stamp_of(access.files)
+        self._credentials = {"Authorization": access.authorization} if access.authorization else {}
         try:
-            self._pools = _pools(loaded, self.server, is_ours=True)
+            self._pools = _pools(access, self.server, is_ours=True)
             self.drop_idle()
         except ValueError:
             raise NoKubeconfig(f"the kubeconfig's server {self.server!r} is not a URL; mend it") from None
@@ -52,7 +45,7 @@ class Connection:
     @property
     def is_outdated(self) -> bool:
         """The kubeconfig has changed, or a certificate that it names."""
-        return (self.kubeconfig.stamp(), stamp_of(self._files)) != self._stamp
+        return (self.kubeconfig.stamp(), stamp_of(self._access.files)) != self._stamp
 
     def drop_idle(self) -> None:
         self._pools.clear()
@@ -77,7 +70,7 @@ class Connection:
         if moved_to:
             pool, url = self._pools, moved_to
             if urlsplit(url).hostname != urlsplit(self.server).hostname:
-                pool, credentials = _pools(self._loaded, url, is_ours=False), {}
+                pool, credentials = _pools(self._access, url, is_ours=False), {}
         # A slow connect counts against a write, which must be over in time.
         total = None if method == "GET" else timeout
         response: urllib3.HTTPResponse = pool.urlopen(
@@ -98,52 +91,62 @@ class Connection:
         return url
 
 
-def _pools(loaded: Any, server: str, *, is_ours: bool) -> Any:
+def _pools(access: Access, server: str, *, is_ours: bool) -> Any:
     """Only the kubeconfig's own server is shown the client certificate."""
-    settings = Configuration(host=server, proxy="", no_proxy="")
-    settings.retries = False
-    settings.socket_options = _SOCKET_OPTIONS
-    settings.connection_pool_maxsize = _IDLE_CONNECTIONS
-    settings.verify_ssl = loaded.verify_ssl
-    settings.tls_server_name = loaded.tls_server_name if is_ours else None
-    proxy = loaded.proxy or proxy_for(server, os.environ)
+    options: dict[str, Any] = {
+        "retries": False,
+        "socket_options": _SOCKET_OPTIONS,
+        "maxsize": _IDLE_CONNECTIONS,
+        "cert_reqs": ssl.CERT_REQUIRED if access.verifies else ssl.CERT_NONE,
+    }
+    if server.startswith("https:"):
+        options["ssl_context"] = _tls(access, with_certificate=is_ours)
+        options["server_hostname"] = access.server_name if is_ours else None
+    if not (proxy := access.proxy or proxy_for(server, os.environ)):
+        return urllib3.PoolManager(**options)
     try:
-        if proxy:
-            url = urllib3.util.parse_url(proxy)
-            settings.proxy = proxy
-            if url.auth and url.scheme in ("http", "https"):
-                login = unquote(url.auth if ":" in url.auth else f"{url.auth}:")
-                settings.proxy_headers = urllib3.make_headers(
-                    proxy_basic_auth=login, proxy_basic_auth_encoding="utf-8"
-                )
-            if url.scheme == "https":
-                settings.proxy_ssl_context = _tls(loaded, with_certificate=False)
-        pools = RESTClientObject(settings).pool_manager
-    except (ImportError, urllib3.exceptions.HTTPError):
+        url = urllib3.util.parse_url(proxy)
+        if url.auth:
+            login = unquote(url.auth if ":" in url.auth else f"{url.auth}:")
+            options["proxy_headers"] = urllib3.make_headers(
+                proxy_basic_auth=login, proxy_basic_auth_encoding="utf-8"
+            )
+        if url.scheme == "https":
+            options["proxy_ssl_context"] = _tls(access, with_certificate=False)
+        return urllib3.ProxyManager(proxy, **options)
+    except urllib3.exceptions.HTTPError:
         raise NoKubeconfig(
             "the proxy must be an http:// or https:// URL; check proxy-url and HTTPS_PROXY"
         ) from None
-    if server.startswith("https:"):
-        pools.connection_pool_kw["ssl_context"] = _tls(loaded, with_certificate=is_ours)
-    return pools
 
 
-def _tls(loaded: Any, *, with_certificate: bool) -> ssl.SSLContext:
+def _tls(access: Access, *, with_certificate: bool) -> ssl.SSLContext:
     context = urllib3.util.create_urllib3_context(
-        cert_reqs=ssl.CERT_REQUIRED if loaded.verify_ssl else ssl.CERT_NONE
+        cert_reqs=ssl.CERT_REQUIRED if access.verifies else ssl.CERT_NONE
     )
     # As Go does, trust an intermediate CA, and one that has no Authority Key Identifier.
     context.verify_flags = (context.verify_flags | ssl.VERIFY_X509_PARTIAL_CHAIN) & ~ssl.VERIFY_X509_STRICT
     try:
-        if loaded.ssl_ca_cert:
-            context.load_verify_locations(loaded.ssl_ca_cert)
+        if access.authority:
+            with _in_memory(access.authority) as path:
+                context.load_verify_locations(path)
         else:
             context.load_default_certs()
-        if with_certificate and loaded.cert_file:
-            context.load_cert_chain(loaded.cert_file, loaded.key_file, password="")
+        if with_certificate and access.certificate:
+            with _in_memory(access.certificate) as path:
+                context.load_cert_chain(path, password="")
     except OSError as error:
         raise NoKubeconfig(
             f"cannot read the kubeconfig's certificates ({error.strerror}); "
             "each must be PEM, and the key must match and have no password"
         ) from None
     return context
+
+
+@contextmanager
+def _in_memory(pem: bytes) -> Iterator[str]:
+    """OpenSSL takes a key only from a path, and a kill must not leave one on the disk."""
+    with open(os.memfd_create("pem"), "wb") as file:
+        file.write(pem)
+        file.flush()
+        yield f"/proc/self/fd/{file.fileno()}"

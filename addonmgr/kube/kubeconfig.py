@@ -1,22 +1,47 @@
-"""Finding and loading the way to the cluster."""
+"""Finding and loading the way to the cluster, by kubectl's rules.
+
+The kubernetes client has a loader. But it takes longer to import than a sync takes when nothing has changed,
+it copies embedded keys to /tmp, and it differs from kubectl in which file, token and context it picks.
+"""
 
 import base64
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+import urllib3
 import yaml
-from kubernetes.client import Configuration
-from kubernetes.config import ConfigException, incluster_config, kube_config
 
 from addonmgr.core.model import Json
 from addonmgr.kube import plugin
 from addonmgr.kube.errors import NoKubeconfig
 
-_POD_NAMESPACE = Path(incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+
+
+@dataclass(frozen=True)
+class Access:
+    """What one reading of a kubeconfig gives. The certificates are PEM, and None if it names none."""
+
+    server: str
+    context: str | None
+    namespace: str
+    authority: bytes | None = field(repr=False)
+    certificate: bytes | None = field(repr=False)
+    """With its key."""
+    authorization: str = field(repr=False)
+    files: tuple[str, ...]
+    """Those that the certificates came from."""
+    verifies: bool
+    server_name: str | None
+    proxy: str = field(repr=False)
+
+
+class _Unusable(Exception):
+    """Its text follows the kubeconfig's name."""
 
 
 @dataclass(frozen=True)
@@ -28,71 +53,52 @@ class Kubeconfig:
 
     @classmethod
     def find(cls, path: str | None, context: str | None) -> "Kubeconfig":
-        if path:
-            return cls((path,), context)
-        if listed := tuple(filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep))):
-            return cls(listed, context)
+        listed = path or os.environ.get("KUBECONFIG", "")
+        if paths := tuple(map(os.path.expanduser, filter(None, listed.split(os.pathsep)))):
+            return cls(paths, context)
         home = os.path.expanduser("~/.kube/config")
-        in_pod = os.environ.get(incluster_config.SERVICE_HOST_ENV_NAME) and not context
+        in_pod = os.environ.get("KUBERNETES_SERVICE_HOST") and not context
         return cls(() if in_pod and not os.path.exists(home) else (home,), context)
 
     def stamp(self) -> tuple[object, ...]:
         return stamp_of(self.paths)
 
-    def load(self) -> tuple[Any, str | None, str]:
-        """The client's configuration, and the context's name and namespace."""
-        # No default host: the client's own is localhost. No proxy: its rules are not kubectl's.
-        configuration = Configuration(host="", proxy="")
+    def load(self) -> Access:
         name = os.pathsep.join(self.paths) or "the pod's service account"
         try:
-            context, namespace = self._load_files(configuration) if self.paths else _load_pod(configuration)
+            access = self._from_files() if self.paths else _from_pod()
         except yaml.YAMLError as error:
             # The parser's message quotes the file, which holds credentials.
             line = f" at line {error.problem_mark.line + 1}" if hasattr(error, "problem_mark") else ""
             raise NoKubeconfig(f"kubeconfig {name} is not valid YAML{line}") from None
-        except (ConfigException, OSError) as error:
+        except (_Unusable, OSError) as error:
             raise NoKubeconfig(f"cannot use kubeconfig {name}: {error}") from None
         except (AttributeError, LookupError, TypeError, ValueError):
             raise NoKubeconfig(f"{name} is not a kubeconfig; check --kubeconfig") from None
-        if not configuration.host.startswith(("https://", "http://")):
+        if not access.server.startswith(("https://", "http://")):
             raise NoKubeconfig(f"kubeconfig {name} gives its cluster no https:// server")
-        # A token file usually ends in a newline, which no header may hold.
-        configuration.api_key = {kind: token.strip() for kind, token in configuration.api_key.items()}
-        if not all(token.isascii() and token.isprintable() for token in configuration.api_key.values()):
+        if not (access.authorization.isascii() and access.authorization.isprintable()):
             raise NoKubeconfig(f"the token of kubeconfig {name} holds a line break or other stray character")
-        return configuration, context, namespace
+        return access
 
-    def _load_files(self, configuration: Any) -> tuple[str | None, str]:
-        merged = kube_config.KubeConfigMerger(os.pathsep.join(self.paths))
-        if merged.config is None:
+    def _from_files(self) -> Access:
+        files = {path: yaml.safe_load(Path(path).read_bytes()) for path in self.paths if os.path.exists(path)}
+        if not files:
             raise NoKubeconfig(
                 f"no kubeconfig at {os.pathsep.join(self.paths)}; give one with --kubeconfig or KUBECONFIG"
             )
-        # kubectl takes the first file's current context, and the client would take the last one's.
-        current = (file.get("current-context") for file in merged.config_files.values())
-        context = self.context or next(filter(None, current), None)
-        known = sorted(entry["name"] for entry in merged.config.value["contexts"])
-        if context not in known:
-            lacks = f"context {context!r}" if context else "current context"
-            raise ConfigException(f"it has no {lacks}; --context takes one of: {', '.join(known)}")
-        loader = kube_config.KubeConfigLoader(merged.config, active_context=context, config_base_path=None)
-        user = loader._user.value if loader._user else {}
-        if user.keys() & {"as", "as-uid", "as-groups", "as-user-extra"}:
-            raise ConfigException(
-                "it impersonates a user, which addonmgr cannot do; give that user's own credentials"
-            )
-        if "tokenFile" in user:
-            # kubectl prefers the file, which is the one that gets renewed.
-            user.pop("token", None)
-        elif user.get("exec") and not user.get("token"):
-            folder = os.path.dirname(os.path.abspath(loader._user.path))
-            user.update(plugin.credentials(user["exec"], _with_ca_data(loader._cluster), folder))
-        user.pop("exec", None)
-        loader.load_and_set(configuration)
-        # After an empty token file, the client would go on anonymously.
-        if "tokenFile" in user and not (configuration.api_key or configuration.cert_file):
-            raise ConfigException("its token file gave no credentials")
-        return context, str(loader.current_context["context"].get("namespace") or "default")
+        if not (files := {path: file for path, file in files.items() if file is not None}):
+            raise _Unusable("it is empty")
+        current = (file.get("current-context") for file in files.values())
+        name, contexts = self.context or next(filter(None, current), None), _entries(files, "context")
+        if name not in contexts:
+            lacks = f"context {name!r}" if name else "current context"
+            raise _Unusable(f"it has no {lacks}; --context takes one of: {', '.join(sorted(contexts))}")
+        context, _ = contexts[name]
+        if not (cluster := _entries(files, "cluster").get(context.get("cluster", ""))):
+            raise _Unusable(f"it lacks the cluster that its context {name!r} names")
+        user, folder = _entries(files, "user").get(context.get("user", ""), ({}, ""))
+        return _access(cluster[0], user, folder, name, str(context.get("namespace") or "default"))
 
 
 def stamp_of(paths: Iterable[str]) -> tuple[object, ...]:
@@ -105,15 +111,78 @@ def stamp_of(paths: Iterable[str]) -> tuple[object, ...]:
     return tuple(stamps)
 
 
-def _with_ca_data(cluster: Any) -> Json:
-    """A plugin is given the CA itself. A file's path starts at the kubeconfig that names the cluster."""
-    facts: Json = cluster.value
-    if facts.get("certificate-authority-data") or not facts.get("certificate-authority"):
-        return facts
-    authority = Path(cluster.path).parent / facts["certificate-authority"]
-    return facts | {"certificate-authority-data": base64.b64encode(authority.read_bytes()).decode()}
+def _entries(files: dict[str, Json], kind: str) -> dict[str, tuple[Json, str]]:
+    """By name, each with its file's folder, where its paths start. The first of a name counts."""
+    found: dict[str, tuple[Json, str]] = {}
+    for path, file in files.items():
+        folder = os.path.dirname(os.path.abspath(path))
+        for entry in file.get(f"{kind}s") or ():
+            body = {key: value for key, value in (entry.get(kind) or {}).items() if value}
+            paths = {
+                key: os.path.normpath(os.path.join(folder, body[key])) for key in body.keys() & _FILE_KEYS
+            }
+            found.setdefault(entry["name"], (body | paths, folder))
+    return found
 
 
-def _load_pod(configuration: Any) -> tuple[None, str]:
-    incluster_config.load_incluster_config(configuration)
-    return None, _POD_NAMESPACE.read_text().strip() if _POD_NAMESPACE.exists() else "default"
+def _from_pod() -> Access:
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
+    if not (host and port):
+        raise _Unusable("KUBERNETES_SERVICE_HOST or KUBERNETES_SERVICE_PORT is not set")
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    cluster = {"server": server, "certificate-authority": str(SERVICE_ACCOUNT / "ca.crt")}
+    file = SERVICE_ACCOUNT / "namespace"
+    namespace = file.read_text().strip() if file.exists() else "default"
+    return _access(cluster, {"tokenFile": str(SERVICE_ACCOUNT / "token")}, "", None, namespace)
+
+
+def _access(cluster: Json, user: Json, folder: str, context: str | None, namespace: str) -> Access:
+    if user.keys() & {"as", "as-uid", "as-groups", "as-user-extra"}:
+        raise _Unusable("it impersonates a user, which addonmgr cannot do; give that user's own credentials")
+    server = cluster.get("server", "").rstrip("/")
+    authority = _pem(cluster, "certificate-authority")
+    if "exec" in user and not user.keys() & {"token", "tokenFile"}:
+        # A plugin is given the CA itself.
+        embedded = {"certificate-authority-data": base64.b64encode(authority).decode()} if authority else {}
+        user = user | plugin.credentials(user["exec"], cluster | embedded, folder)
+    certificate = _pem(user, "client-certificate")
+    return Access(
+        server,
+        context,
+        namespace,
+        authority,
+        certificate and b"\n".join((certificate, _pem(user, "client-key") or b"")),
+        _authorization(user, has_certificate=bool(certificate)),
+        tuple(each[key] for each in (cluster, user) for key in _FILE_KEYS[:3] if key in each),
+        not cluster.get("insecure-skip-tls-verify"),
+        cluster.get("tls-server-name"),
+        cluster.get("proxy-url", ""),
+    )
+
+
+def _pem(entry: Json, key: str) -> bytes | None:
+    if f"{key}-data" in entry:
+        pem = base64.b64decode(entry[f"{key}-data"])
+    elif key in entry:
+        pem = Path(entry[key]).read_bytes()
+    else:
+        return None
+    if not pem:
+        raise _Unusable(f"its {key} is empty")
+    return pem
+
+
+def _authorization(user: Json, *, has_certificate: bool) -> str:
+    if "auth-provider" in user and (provided := plugin.provided(user["auth-provider"])):
+        return provided
+    # kubectl prefers the file, which is the one that gets renewed. It usually ends in a newline.
+    if token := (
+        Path(user["tokenFile"]).read_text() if "tokenFile" in user else user.get("token", "")
+    ).strip():
+        return f"Bearer {token}"
+    if "tokenFile" in user and not has_certificate:
+        raise _Unusable("its token file gave no credentials")
+    if "username" in user:
+        login = f"{user['username']}:{user.get('password', '')}"
+        return urllib3.make_headers(basic_auth=login, basic_auth_encoding="utf-8")["authorization"]
+    return ""

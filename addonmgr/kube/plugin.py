@@ -1,4 +1,4 @@
-"""A kubeconfig's exec plugin. The client library's own runner has no time limit."""
+"""A kubeconfig's credential plugins: `exec`, and the older `auth-provider`."""
 
 import base64
 import json
@@ -32,6 +32,23 @@ def credentials(plugin: Json, cluster: Json, folder: str) -> Json:
         }
     except (AttributeError, LookupError, TypeError, ValueError):
         raise _failure(plugin, "it printed no ExecCredential with a token or a certificate") from None
+
+
+def provided(provider: Json) -> str:
+    """The Authorization header that the kubernetes client gets from an `auth-provider`, or ""."""
+    from kubernetes.client import Configuration
+    from kubernetes.config import ConfigException, load_kube_config_from_dict
+
+    config = {
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "clusters": [{"name": "it", "cluster": {}}],
+        "users": [{"name": "it", "user": {"auth-provider": provider}}],
+    }
+    try:
+        load_kube_config_from_dict(config, "it", loaded := Configuration(), persist_config=False)
+    except ConfigException as error:
+        raise NoKubeconfig(f"the kubeconfig's auth-provider gave no credentials: {error}") from None
+    return str(loaded.api_key.get("BearerToken", ""))
 
 
 def _run(plugin: Json, cluster: Json, folder: str) -> bytes:

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 
 def amount(quantity: str) -> int:
-    # Here, so that `validate` starts without the client.
+    # Here, as the client is slow to import.
     from kubernetes.utils import parse_quantity
 
     exact: Decimal = parse_quantity(quantity)
