@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 
 from addonmgr.sandbox.plane import DEFAULT_VERSION, Sandbox
-from bench import charts, commands, handover, resident, review, rollback, user, workload
+from bench import charts, commands, handover, resident, review, rollback, stack, user, workload
 from tests.support.cluster import Cluster
 from tests.support.site import Site
 
-PARTS = ["1000", "10000", "strangers", "corpus", "rest", "charts", "rollback", "review", "handover"]
+PARTS = ["stack", "1000", "10000", "strangers", "corpus", "rest", "charts", "rollback", "review", "handover"]
 EXAMPLE = Path(__file__).parents[1] / "examples/addons"
 
 
@@ -33,9 +33,11 @@ def own_site(version, path, set_user):
 @click.option("--version", envvar="ADDONMGR_TEST_K8S", default=DEFAULT_VERSION, show_default=True)
 @click.option("--corpus", envvar="ADDONMGR_TEST_CORPUS", type=click.Path(exists=True, path_type=Path))
 @click.option("--addons", default=EXAMPLE, type=click.Path(exists=True, path_type=Path), help="For `review`.")
-def main(parts, runs, rest, slow_up_to, rbac, version, corpus, addons):
+@click.option("--charts", "real", type=click.Path(exists=True, path_type=Path), help="For `stack`.")
+def main(parts, runs, rest, slow_up_to, rbac, version, corpus, addons, real):
     """Measures the PARTS given, or all.
 
+    `stack` is eight charts, or those in the folders of --charts, with any values in NAME.yaml beside them.
     `strangers` is 1,000 objects beside 10,000 that are not ours. `rest` is the daemon on the corpus.
     """
     parts, set_user = parts or PARTS, user.restrict if rbac else user.leave
@@ -43,6 +45,9 @@ def main(parts, runs, rest, slow_up_to, rbac, version, corpus, addons):
     commands.start_up()
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
+        if "stack" in parts:
+            print(f"The charts in {real}" if real else "A stack of eight charts")
+            stack.measure(folder, real, runs, version, set_user)
         if "corpus" in parts or "rest" in parts:
             print("The vendors' corpus" if corpus else "The corpus is left out: set ADDONMGR_TEST_CORPUS")
         if corpus and "corpus" in parts:
