@@ -17,6 +17,7 @@ from addonmgr.cli.session import (
 )
 from addonmgr.core.addon.commands import rollback_words
 from addonmgr.core.addon.history import since
+from addonmgr.core.addon.version import version_that_runs
 from addonmgr.core.model import Problem
 from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Settings
@@ -69,6 +70,11 @@ def _instead(session: Session, found: Found) -> Found:
 def _walk(source: Source, settings: Settings, client: Client) -> Found:
     report, lease, set_name = walk(settings, client), None, settings.me.set_name
     if report.complete:
+        others = [(each.addon, image) for each in report.outcomes for image in each.other_images]
+        report.addons = [
+            e._replace(version=version_that_runs(e.version, (image for of, image in others if of == e.name)))
+            for e in report.addons
+        ]
         with suppress(KubeError):
             lease = leader.read(client, set_name)
         with suppress(KubeError):

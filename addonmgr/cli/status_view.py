@@ -28,6 +28,7 @@ from addonmgr.engine.report.orphans import REMEDY as ORPHAN_REMEDY
 from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Settings
 from addonmgr.engine.status import behind_in_words
+from addonmgr.kube.kubectl import Kubectl
 from addonmgr.store.leader import DURATION, Lease
 
 _COLOURS: dict[str, str] = {
@@ -109,7 +110,11 @@ def show_json(found: Found) -> None:
         "nodes": nodes,
         "orphans": [ref._asdict() for ref in report.orphans],
     }
-    print_json(document(found.client.server, found.settings, report, outcomes) | leader | more)
+    whole = document(found.client.server, found.settings, report, outcomes)
+    for entry, outcome in zip(whole["objects"], outcomes, strict=True):
+        entry["images"] = [each._asdict() for each in outcome.other_images]
+        entry["remedy"] = _set_image(found, outcome) if outcome.other_images else None
+    print_json(whole | leader | more)
 
 
 def show_addons(found: Found) -> None:
@@ -136,6 +141,7 @@ def show_addons(found: Found) -> None:
     for each in said:
         say(f"{each.name}: {each.message}")
     _show_orphans(report.orphans, 10)
+    _show_upgrades(found)
     show_problems(problems + _skipped(report) + server_warnings(report))
 
 
@@ -171,6 +177,7 @@ def show_objects(found: Found, *, with_rows: bool) -> None:
         table(("FOLDER", "OBJECT", "STATE", "HEALTH"), rows, _COLOURS, ("FOLDER", "OBJECT"))
         say(", ".join(f"{n} {state}" for state, n in Counter(shown(o.state) for o in outcomes).items()))
     _show_orphans(report.orphans, len(report.orphans))
+    _show_upgrades(found)
 
 
 def _object_row(folder: str, outcome: Outcome, *, is_explained: bool) -> Row:
@@ -234,6 +241,23 @@ def _wanted(addon: AddonStatus) -> str:
 def _show_orphans(orphans: Sequence[Ref], most: int) -> None:
     if orphans:
         say(f"{'orphan':<11} {some([str(ref) for ref in orphans], most)}: {ORPHAN_REMEDY}", "yellow")
+
+
+def _show_upgrades(found: Found) -> None:
+    """Apart from the table, which would wrap the commands."""
+    if outdated := [each for each in found.report.outcomes if each.other_images]:
+        say("")
+        say("To run the images in the files, and keep every other change:")
+        for outcome in outdated:
+            say(f"  {_set_image(found, outcome)}")
+
+
+def _set_image(found: Found, outcome: Outcome) -> str:
+    ref, kubeconfig = outcome.ref, found.client.kubeconfig
+    # Several files come from KUBECONFIG, which kubectl reads too.
+    kubectl = Kubectl(kubeconfig.paths[0] if len(kubeconfig.paths) == 1 else None, kubeconfig.context)
+    images = (f"{each.container}={each.file}" for each in outcome.other_images)
+    return kubectl("-n", ref.namespace, "set", "image", f"{ref.kind.lower()}/{ref.name}", *images)
 
 
 def _word(outcome: Outcome) -> str:

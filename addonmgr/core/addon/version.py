@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from addonmgr.core.model import Json, Manifest, SourceFile
+from addonmgr.core.object.outcome import OtherImage
 
 INJECTED_IMAGE = "auto"
 """Istio's injector replaces this exact word."""
@@ -30,6 +31,12 @@ def version_of(addon: str, files: Iterable[SourceFile]) -> str:
     # An installer does its work in an init container, and then only pauses.
     tags = (_tag(image) for image in images if repository(image).rpartition("/")[2] != "pause")
     return str(next(filter(None, labels), None) or next(tags, ""))
+
+
+def version_that_runs(version: str, others: Iterable[OtherImage]) -> str:
+    """A new version in the files does not reach an EnsureExists workload."""
+    tags = (_tag(each.running) for each in others if _tag(each.file).lstrip("v") == version.lstrip("v"))
+    return next(tags, version)
 
 
 def _smallest_first(manifest: Manifest) -> tuple[int, str]:

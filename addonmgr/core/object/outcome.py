@@ -52,6 +52,14 @@ class Action(StrEnum):
     PRUNED = "pruned"
 
 
+class OtherImage(NamedTuple):
+    """A container of an EnsureExists object that does not run the image in its file."""
+
+    container: str
+    running: str
+    file: str
+
+
 class Outcome(NamedTuple):
     ref: Ref
     state: State
@@ -78,6 +86,8 @@ class Outcome(NamedTuple):
     """What the server warned of when it took this manifest."""
     images: tuple[tuple[str, str], ...] = ()
     """Those that the action changed, each before and after."""
+    other_images: tuple[OtherImage, ...] = ()
+    """Only `status` looks for them."""
     remedy: str = ""
     """For its health, where its pods have given a reason."""
     runs: bool = False
