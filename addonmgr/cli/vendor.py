@@ -94,10 +94,10 @@ def outdated(
     addon: str | None, profiles: Picks | None, output: str, timeout: float, plain_http: bool, **where: Any
 ) -> None:
     """List the newer versions of each chart, for each profile."""
+    from addonmgr.core.semver import newer
     from addonmgr.source.files.tree import join
     from addonmgr.source.interface import Failed
     from addonmgr.vendor.helm import Helm
-    from addonmgr.vendor.versions import newer
 
     found, helm = _read(addon, profiles, where), Helm(timeout, plain_http)
     users: defaultdict[tuple[str, str, Download], list[Picks]] = defaultdict(list)

@@ -4,10 +4,10 @@ Helm never overwrites a CRD, so charts ship whatever copy they were tested with.
 its objects' new fields.
 """
 
-import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
+from addonmgr.core import semver
 from addonmgr.core.model import FIELD_MANAGER, SET_LABEL, Json, Manifest
 from addonmgr.core.object import fields
 from addonmgr.core.object.drift import declared_part
@@ -19,13 +19,6 @@ HELM = "helm"
 """Its field manager."""
 _LEFT = "it is left as it is, as"
 _BY_HAND = "to use it all the same, apply this copy once with kubectl"
-_SEMVER = re.compile(r"v?(\d+)(?:\.(\d+))?(?:\.(\d+))?(?:-([\w.-]+))?(?:\+[\w.-]+)?", re.ASCII)
-
-
-class _Rank(NamedTuple):
-    numbers: tuple[int, ...]
-    is_release: bool
-    prerelease: tuple[tuple[bool, int, str], ...]
 
 
 def writers(crd: Json) -> dict[str, str]:
@@ -61,7 +54,8 @@ def why_not_over(copy: Manifest, crd: Json, origin: Origin) -> str:
     if not lost and declared_part(crd, declared) == declared:
         return ""
     is_heir = origin.file not in ("", mine.file)
-    if origin.chart == mine.chart and (old := _rank(origin.version)) and (new := _rank(mine.version)):
+    old, new = semver.order(origin.version), semver.order(mine.version)
+    if origin.chart == mine.chart and old.numbers and new.numbers:
         if new < old:
             return (
                 f"{_LEFT} it is from chart version {origin.version}, and this is {mine.version}; {_BY_HAND}"
@@ -98,11 +92,3 @@ def _at(value: Any, *keys: str) -> Any:
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
-
-
-def _rank(version: str) -> _Rank | None:
-    if not (found := _SEMVER.fullmatch(version)):
-        return None
-    parts = found[4].split(".") if found[4] else ()
-    prerelease = tuple((False, int(each), "") if each.isdecimal() else (True, 0, each) for each in parts)
-    return _Rank(tuple(int(each or 0) for each in found.group(1, 2, 3)), not parts, prerelease)

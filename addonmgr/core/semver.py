@@ -7,19 +7,19 @@ from typing import NamedTuple
 _VERSION = re.compile(r"v?([0-9]+)(?:\.([0-9]+))?(?:\.([0-9]+))?(?:-([\w.-]+))?(?:\+[\w.-]+)?", re.ASCII)
 
 
-class Order(NamedTuple):
+class Precedence(NamedTuple):
     numbers: tuple[int, ...]
     is_release: bool
     prerelease: tuple[tuple[bool, int | str], ...]
 
 
-def order(version: str) -> Order:
+def order(version: str) -> Precedence:
     """What is no version comes first."""
     if not (found := _VERSION.fullmatch(version[:256])):
-        return Order((), False, ())
+        return Precedence((), False, ())
     *numbers, prerelease = found.groups("")
     parts = tuple((False, int(each)) if each.isdigit() else (True, each) for each in prerelease.split("."))
-    return Order(tuple(int(each or 0) for each in numbers), not prerelease, parts)
+    return Precedence(tuple(int(each or 0) for each in numbers), not prerelease, parts)
 
 
 def newer(version: str, known: Iterable[str]) -> list[str]:

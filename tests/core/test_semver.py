@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from addonmgr.vendor.versions import newer, order
+from addonmgr.core.semver import newer, order
 
 ASCENDING = """latest 0.9.0 1.0.0-2 1.0.0-11 1.0.0-a 1.0.0-a.1 1.0.0-a.b 1.0.0-b.2 1.0.0-b.11 1.0.0 v1.0.1 1.2
     1.9.0+z 1.10.0+a 2024.01.05"""
