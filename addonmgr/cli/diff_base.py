@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from addonmgr.cli import diff_view as view
 from addonmgr.cli.options import addon_named, as_addon_name
-from addonmgr.cli.profiles import Picks, in_words, merged, to_cover
+from addonmgr.cli.profiles import Picks, merged, to_cover
 from addonmgr.cli.sync_view import as_json, object_json
 from addonmgr.cli.terminal import fail
 from addonmgr.core.addon.changes import AddonChanges
+from addonmgr.core.addon.profiles import in_words
 from addonmgr.core.addon.state import is_lower
 from addonmgr.core.model import SETTINGS_FILE, Json, Problem
 from addonmgr.core.object.outcome import State
@@ -46,7 +47,7 @@ class Comparison(NamedTuple):
     def _in_words(self, picks: Sequence[Picks]) -> str:
         if not any(self.by_profiles):
             return ""
-        return "every profile" if len(picks) == len(self.by_profiles) > 1 else in_words(picks)
+        return "every profile" if len(picks) == len(self.by_profiles) > 1 else in_words(*picks)
 
     def document(self, base: str) -> Json:
         results = [

@@ -1,9 +1,10 @@
 """What the commands that need no cluster share when they cover every profile."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
+from addonmgr.core.addon.profiles import in_words
 from addonmgr.core.model import Problem
 
 Picks = tuple[str, ...]
@@ -14,12 +15,6 @@ def to_cover(stated: Picks | None, named: Iterable[str]) -> list[Picks]:
     return [(), *zip(named)] if stated is None else [stated]
 
 
-def in_words(picks: Sequence[Picks]) -> str:
-    names = [",".join(each) for each in picks if each]
-    some = [f"profile{'s' * bool(names[1:])} {', '.join(names)}"] if names else []
-    return " and ".join([*["no profile"] * (() in picks), *some])
-
-
 def merged(found: Mapping[Picks, Iterable[Problem]]) -> list[Problem]:
     """Each once. One that only some profiles have names them."""
     where: defaultdict[Problem, list[Picks]] = defaultdict(list)
@@ -27,6 +22,8 @@ def merged(found: Mapping[Picks, Iterable[Problem]]) -> list[Problem]:
         for problem in dict.fromkeys(problems):
             where[problem].append(picks)
     return [
-        each if len(picks) == len(found) else replace(each, message=f"with {in_words(picks)}: {each.message}")
+        each
+        if len(picks) == len(found)
+        else replace(each, message=f"with {in_words(*picks)}: {each.message}")
         for each, picks in sorted(where.items())
     ]

@@ -29,7 +29,8 @@ Examples:
 @click.option("--sandbox", is_flag=True, help="Also have a throwaway API server judge every object.")
 def validate(profiles: tuple[str, ...] | None, sandbox: bool, **where: Any) -> None:
     """Check the directory without a cluster, for CI and pre-commit: with no profile, and with each."""
-    from addonmgr.cli.profiles import in_words, merged, to_cover
+    from addonmgr.cli.profiles import merged, to_cover
+    from addonmgr.core.addon.profiles import in_words
     from addonmgr.core.text import count
     from addonmgr.engine.offline.contents import Checkout
     from addonmgr.source.directory import named_profiles
@@ -42,7 +43,7 @@ def validate(profiles: tuple[str, ...] | None, sandbox: bool, **where: Any) -> N
     for problem in problems:
         _tell(problem, where["addon_path"])
     errors = sum(problem.error for problem in problems)
-    covered = f"with {in_words(list(found))}: {'up to ' * (len(found) > 1)}" if any(found) else ""
+    covered = f"with {in_words(*found)}: {'up to ' * (len(found) > 1)}" if any(found) else ""
     tally = count(objects, "object"), count(errors, "error"), count(len(problems) - errors, "warning")
     say(covered + ", ".join(tally), stderr=True)
     sys.exit(int(errors > 0))

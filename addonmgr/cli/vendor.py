@@ -13,8 +13,9 @@ import click
 from click.core import ParameterSource
 
 from addonmgr.cli.options import Duration, as_addon_name, directory_options, group, option, output_option
-from addonmgr.cli.profiles import Picks, in_words, merged, to_cover
+from addonmgr.cli.profiles import Picks, merged, to_cover
 from addonmgr.cli.terminal import Row, console, fail, print_json, say, show_problems, table
+from addonmgr.core.addon.profiles import in_words
 from addonmgr.core.model import SETTINGS_FILE, Json, Problem
 from addonmgr.core.text import count, printable, some
 
@@ -120,7 +121,7 @@ def outdated(
         about |= {"profiles": [",".join(each) for each in used_by], "version": chart.version}
         charts.append(about | {"latest": latest, "newer": versions, "error": error})
         words = "unknown" if versions is None else some(versions, 4) or "none"
-        who = "all" if profiles is None and len(used_by) == len(found) else in_words(used_by)
+        who = "all" if profiles is None and len(used_by) == len(found) else in_words(*used_by)
         rows.append(Row([key, chart.chart, who, chart.version, words]))
     if output == "json":
         print_json({"charts": charts, "errors": list(map(str, problems))})

@@ -35,5 +35,8 @@ def select(
     )
 
 
-def in_words(profiles: tuple[str, ...]) -> str:
-    return f"profile {','.join(profiles)}" if profiles else "no profile"
+def in_words(*choices: tuple[str, ...]) -> str:
+    """Each choice is the profiles of one cluster."""
+    names = [",".join(each) for each in choices if each]
+    some = [f"profile{'s' * bool(names[1:])} {', '.join(names)}"] if names else []
+    return " and ".join([*["no profile"] * (() in choices), *some])
