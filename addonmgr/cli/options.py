@@ -10,7 +10,6 @@ import click
 from addonmgr.cli.service import with_service_settings
 from addonmgr.cli.terminal import fail
 from addonmgr.core.duration import parse_duration
-from addonmgr.core.model import PROFILE_NAME
 from addonmgr.core.text import some
 
 if TYPE_CHECKING:
@@ -68,6 +67,8 @@ def _split_profiles(
     _ctx: click.Context, _param: click.Parameter, given: Sequence[str]
 ) -> tuple[str, ...] | None:
     """An empty value states that there is none. It differs from no option, which leaves that to the set."""
+    from addonmgr.core.model import PROFILE_NAME
+
     names = tuple(filter(None, (name.strip() for each in given for name in each.split(","))))
     for name in names:
         if not re.fullmatch(PROFILE_NAME, name):

@@ -13,13 +13,12 @@ import click
 from click.core import ParameterSource
 
 from addonmgr.cli.options import Duration, as_addon_name, directory_options, group, option, output_option
-from addonmgr.cli.profiles import Picks, merged, to_cover
 from addonmgr.cli.terminal import Row, console, fail, print_json, say, show_problems, table
-from addonmgr.core.addon.profiles import in_words
-from addonmgr.core.model import SETTINGS_FILE, Json, Problem
 from addonmgr.core.text import count, printable, some
 
 if TYPE_CHECKING:
+    from addonmgr.cli.profiles import Picks
+    from addonmgr.core.model import Json, Problem
     from addonmgr.source.settings.lock import Download
     from addonmgr.vendor.folders import Folder
 
@@ -92,9 +91,11 @@ def vendor(addon: str | None, update: bool, timeout: float, plain_http: bool, **
 @_options
 @output_option
 def outdated(
-    addon: str | None, profiles: Picks | None, output: str, timeout: float, plain_http: bool, **where: Any
+    addon: str | None, profiles: "Picks | None", output: str, timeout: float, plain_http: bool, **where: Any
 ) -> None:
     """List the newer versions of each chart, for each profile."""
+    from addonmgr.core.addon.profiles import in_words
+    from addonmgr.core.model import SETTINGS_FILE, Problem
     from addonmgr.core.semver import newer
     from addonmgr.source.files.tree import join
     from addonmgr.source.interface import Failed
@@ -134,8 +135,9 @@ def outdated(
     sys.exit(int(any(each.error for each in problems)))
 
 
-def _read(addon: str | None, profiles: Picks | None, where: dict[str, Any]) -> "dict[Picks, list[Folder]]":
+def _read(addon: str | None, profiles: "Picks | None", where: dict[str, Any]) -> "dict[Picks, list[Folder]]":
     """From here on a signal unwinds the stack, which ends helm and removes its files."""
+    from addonmgr.cli.profiles import to_cover
     from addonmgr.source.directory import directories
     from addonmgr.vendor.commit import SIGNALS
     from addonmgr.vendor.folders import read_folders
@@ -160,7 +162,9 @@ def _read(addon: str | None, profiles: Picks | None, where: dict[str, Any]) -> "
     return {picks: [e for e in each if e.addon == name or not e.key] for picks, each in found.items()}
 
 
-def _faults(found: "dict[Picks, list[Folder]]", counts: "Callable[[Folder], bool]") -> list[Problem]:
+def _faults(found: "dict[Picks, list[Folder]]", counts: "Callable[[Folder], bool]") -> "list[Problem]":
+    from addonmgr.cli.profiles import merged
+
     return merged({picks: [f for e in each if counts(e) for f in e.faults] for picks, each in found.items()})
 
 
