@@ -9,7 +9,7 @@ from addonmgr.core.addon.version import version_of
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Hook, Manifest, Rendering, SourceFile, within
 from addonmgr.core.object.order import is_foundation
-from addonmgr.source.restarts import with_stamps
+from addonmgr.source.restart_on_change import with_stamps
 
 
 class Built(NamedTuple):

@@ -5,7 +5,7 @@ import time
 import pytest
 import yaml
 
-from addonmgr.source.restarts import ANNOTATION
+from addonmgr.source.restart_on_change import ANNOTATION
 from tests.source.samples import chart, manifest, write
 from tests.support.cluster import eventually
 from tests.support.objects import deployment, level, secret

@@ -22,7 +22,7 @@ from addonmgr.engine.apply import recreate
 from addonmgr.engine.apply.change import images_between
 from addonmgr.engine.apply.job import outcome_of
 from addonmgr.engine.offline.contents import Contents, without_key
-from addonmgr.source.restarts import with_stamps
+from addonmgr.source.restart_on_change import with_stamps
 
 _SET = Identity("set", "")
 _KEY = secrets.token_bytes(32)

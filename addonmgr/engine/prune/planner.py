@@ -19,8 +19,8 @@ from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune import context
+from addonmgr.engine.prune.in_use import PodReferences
 from addonmgr.engine.prune.leftovers import Leftovers
-from addonmgr.engine.prune.pods import Pods
 from addonmgr.engine.prune.task import PruneTask, forget_if_gone, kept, outcome_of, unasked
 from addonmgr.engine.runtime.lanes import Lane, Task
 from addonmgr.engine.settings import Settings
@@ -40,7 +40,7 @@ class _Batch(NamedTuple):
     """Of those, the custom resources that have a finalizer."""
     excess: str
     """Why they are too many."""
-    pods: Pods
+    pods: PodReferences
 
 
 class PrunePlanner:
@@ -220,7 +220,7 @@ class PrunePlanner:
         # `sync` waits for as long as there is progress.
         self._outcomes.progress += self._finalizers < before
         going = frozenset(each.ref for each in doomed)
-        return _Batch(candidates, going, finalizing, excess, Pods(self._cache.client, served, going))
+        return _Batch(candidates, going, finalizing, excess, PodReferences(self._cache.client, served, going))
 
     def _candidate(self, ref: Ref, around: Context) -> Candidate | None:
         me, leftover = self._settings.me, self.leftovers.found.get(ref)

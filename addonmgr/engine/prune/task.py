@@ -14,8 +14,8 @@ from addonmgr.core.text import some
 from addonmgr.engine.addons.hooks import find_awaited, is_at_work
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune.context import holders
+from addonmgr.engine.prune.in_use import PodReferences
 from addonmgr.engine.prune.legacy import is_legacy
-from addonmgr.engine.prune.pods import Pods
 from addonmgr.engine.prune.takeovers import is_left_by
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import METADATA
@@ -87,7 +87,7 @@ class PruneTask:
     served: Served
     candidate: Candidate
     """Its `live` may be out of date, or a guess."""
-    pods: Pods
+    pods: PodReferences
     check: Callable[[], None]
     """Raises unless the stored state still lets the object go."""
     _obj: Json | None = None

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from addonmgr.source.build import build
-from addonmgr.source.restarts import ANNOTATION, with_stamps
+from addonmgr.source.restart_on_change import ANNOTATION, with_stamps
 from tests.source.samples import scanned
 from tests.support.objects import config_map, deployment, job, secret
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from addonmgr.core.model import Json, Ref
-from addonmgr.core.prune.pods import USED_BY_PODS, used_by
+from addonmgr.core.object.pod_refs import USED_BY_PODS, used_by
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.discovery import Served
 from addonmgr.kube.errors import Refused
@@ -15,7 +15,7 @@ _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 _OWNERS = 4
 
 
-class Pods:
+class PodReferences:
     """For the objects that are pruned together. Each namespace is listed once, when it is first needed."""
 
     def __init__(self, client: Client, served: Served, going: Collection[Ref]) -> None:

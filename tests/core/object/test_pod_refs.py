@@ -1,7 +1,7 @@
 import pytest
 
 from addonmgr.core.model import Ref
-from addonmgr.core.prune.pods import used_by
+from addonmgr.core.object.pod_refs import used_by
 
 IT = {"name": "it"}
 

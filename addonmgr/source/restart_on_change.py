@@ -8,7 +8,7 @@ from functools import cache
 from addonmgr.core.addon.value import Addon, stamped_digest
 from addonmgr.core.model import ROLLED, SECRET, Json, Manifest, Mode, Ref, short_hash
 from addonmgr.core.object.normalise import mappings_at
-from addonmgr.core.prune.pods import CONFIG_MAP, read_by
+from addonmgr.core.object.pod_refs import CONFIG_MAP, read_by
 from addonmgr.source.manifests import encode
 
 ANNOTATION = "addonmgr/config"
