@@ -9,7 +9,7 @@ from addonmgr.core.object.record import is_applied
 from addonmgr.core.prune.rules import Context, Unapplied, in_doubt
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
-from addonmgr.engine.prune import legacy
+from addonmgr.engine.prune import left_by_addon_manager
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.discovery import Served
 from addonmgr.store.inventory import Inventory
@@ -42,7 +42,7 @@ def gather(settings: Settings, progress: Progress, directory: Directory, served:
         paused=directory.reader.paused,
         blocked=blocked,
         unapplied=unapplied,
-        only_kinds=legacy.kinds(settings) if settings.prune_override else None,
+        only_kinds=left_by_addon_manager.kinds(settings) if settings.prune_override else None,
         refused=refused,
         hooks=progress.running.hooks,
         pause_of=progress.running.pause_of,

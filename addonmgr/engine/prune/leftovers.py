@@ -11,8 +11,8 @@ from addonmgr.core.object.record import Record
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.cluster.cache import Cache
-from addonmgr.engine.prune import legacy
-from addonmgr.engine.prune.takeovers import Search, Takeover
+from addonmgr.engine.prune import left_by_addon_manager
+from addonmgr.engine.prune.left_by_helm import HelmSearch, Takeover
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.settings import Settings
 from addonmgr.store import helm_leftovers
@@ -72,7 +72,7 @@ class Leftovers:
             )
             self._old_tool_is_due, takeovers = False, self._takeovers()
             wanted = {*self._running.catalog, *self._store.inventory} if takeovers else ()
-            helm = Search(
+            helm = HelmSearch(
                 self._store, self._cache.discovery.served, takeovers, wanted, self._settings.preview
             )
             self._next = partial(self._find, helm, with_old_tool=self._old_tool_is_searched)
@@ -122,10 +122,10 @@ class Leftovers:
             if chart.release in releases
         ]
 
-    def _find(self, helm: Search, *, with_old_tool: bool) -> dict[Ref, Leftover]:
+    def _find(self, helm: HelmSearch, *, with_old_tool: bool) -> dict[Ref, Leftover]:
         """On a worker thread."""
-        cache, kinds = self._cache, legacy.kinds(self._settings) if with_old_tool else ()
-        uids = legacy.search(cache.client, cache.scheduler, helm.served, kinds)
+        cache, kinds = self._cache, left_by_addon_manager.kinds(self._settings) if with_old_tool else ()
+        uids = left_by_addon_manager.search(cache.client, cache.scheduler, helm.served, kinds)
         found = {ref: Leftover(Record(uid=uid)) for ref, uid in uids.items()}
         for ref, (takeover, live) in helm.run().items():
             record = Record(takeover.file, uid=live.uid, addon=takeover.addon, sensitive=takeover.sensitive)

@@ -15,8 +15,8 @@ from addonmgr.engine.addons.hooks import find_awaited, is_at_work
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune.context import holders
 from addonmgr.engine.prune.in_use import PodReferences
-from addonmgr.engine.prune.legacy import is_legacy
-from addonmgr.engine.prune.takeovers import is_left_by
+from addonmgr.engine.prune.left_by_addon_manager import is_legacy
+from addonmgr.engine.prune.left_by_helm import is_left_by
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import METADATA
 from addonmgr.kube.discovery import Served

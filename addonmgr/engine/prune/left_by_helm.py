@@ -33,7 +33,7 @@ def is_left_by(release: tuple[str, str], obj: Json) -> bool:
 
 
 @dataclass
-class Search:
+class HelmSearch:
     store: Store
     served: Served
     takeovers: Collection[Takeover]
