@@ -10,7 +10,9 @@ from addonmgr.core.model import Ref
 LARGE = 10
 
 
-class Removal(NamedTuple):
+class Absence(NamedTuple):
+    """How a manifest came to be missing from this node."""
+
     is_large: bool
     unseen: bool
     """A daemon found it at its start."""
@@ -26,16 +28,16 @@ def is_large(addons: Mapping[Ref, str]) -> bool:
 
 
 def awaited_node(
-    addon: AddonState, name: str, ref: Ref, removal: Removal, present: Iterable[str]
+    addon: AddonState, name: str, ref: Ref, absence: Absence, present: Iterable[str]
 ) -> Block | None:
-    if removal.is_large:
+    if absence.is_large:
         what, nodes = "is part of a large removal", present
-    elif removal.unseen:
+    elif absence.unseen:
         what, nodes = "went while this daemon was not running", present
-    elif removal.was_behind:
+    elif absence.was_behind:
         what, nodes = "went on a node that was behind", present
     else:
-        what, nodes = "went on this follower", removal.leaders
+        what, nodes = "went on this follower", absence.leaders
     for node in sorted(nodes):
         if node in addon.copies and addon.copies[node].holds(ref):
             return Block(

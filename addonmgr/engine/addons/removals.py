@@ -194,15 +194,15 @@ class Removals:
         leaders = [] if leader is None or me.authoritative else [leader] if leader else others
         has_held_it = case.is_current or case.copy.held == case.stored.serial
 
-        def removal_of(lack: _Lack) -> removal.Removal:
+        def absence_of(lack: _Lack) -> removal.Absence:
             # A node that has missed a move or a rename had the manifest in another addon.
             is_current = has_held_it and within(f"{lack.about.file}/", case.name)
             was_behind = not (is_current or me.outranks(case.stored))
             unseen = settings.daemon and not lack.watched
-            return removal.Removal(is_large or lack.large, unseen, leaders, was_behind)
+            return removal.Absence(is_large or lack.large, unseen, leaders, was_behind)
 
-        removals = ((ref, removal_of(self._lacks[ref])) for ref in refs)
-        blocks = (removal.awaited_node(case.stored, case.name, ref, each, others) for ref, each in removals)
+        absences = ((ref, absence_of(self._lacks[ref])) for ref in refs)
+        blocks = (removal.awaited_node(case.stored, case.name, ref, each, others) for ref, each in absences)
         awaited = next(filter(None, blocks), None)
         for ref in refs:
             lack = self._lacks[ref]

@@ -1,11 +1,11 @@
 import pytest
 
-from addonmgr.core.addon.removal import LARGE, Removal, awaited_node, is_large
+from addonmgr.core.addon.removal import LARGE, Absence, awaited_node, is_large
 from addonmgr.core.addon.state import AddonState, Copy, fingerprint
 from tests.core.values import REF
 
 HOLDS, LACKS, HAS_NONE = Copy(lacks=()), Copy(lacks=(fingerprint(REF),)), Copy(lacks=None)
-SMALL = Removal(is_large=False, unseen=False)
+SMALL = Absence(is_large=False, unseen=False)
 
 
 @pytest.mark.parametrize(
