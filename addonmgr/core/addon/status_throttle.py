@@ -11,7 +11,7 @@ BURST = 5
 REFILL = 120.0
 
 
-class _News(Enum):
+class _ChangeKind(Enum):
     """Each has its own bucket, so that a long rollout cannot use up the write that tells of its end."""
 
     READINESS = auto()
@@ -26,33 +26,33 @@ class StatusThrottle:
     def __init__(self) -> None:
         self._buckets = TokenBuckets(BURST, REFILL)
         self._written: dict[str, AddonStatus] = {}
-        self._waiting: dict[str, tuple[AddonStatus | None, _News]] = {}
+        self._waiting: dict[str, tuple[AddonStatus | None, _ChangeKind]] = {}
 
     @property
     def due(self) -> float:
-        dues = (self._buckets.due((name, news)) for name, (_, news) in self._waiting.items())
+        dues = (self._buckets.due((name, kind)) for name, (_, kind) in self._waiting.items())
         return min(dues, default=math.inf)
 
     def offer(self, name: str, status: AddonStatus | None) -> None:
         """It takes the place of one that still waits."""
         written = self._written.get(name)
         if not (status and written and _asked(status) == _asked(written)):
-            for news in _News:
-                self._buckets.forget((name, news))
+            for kind in _ChangeKind:
+                self._buckets.forget((name, kind))
         if status and status.shows_as(written):
             self._waiting.pop(name, None)
         else:
-            self._waiting[name] = status, _news(written, status)
+            self._waiting[name] = status, _kind_of_change(written, status)
 
     def take(self, now: float) -> Iterator[tuple[str, AddonStatus | None]]:
         """What is to be written now."""
-        for name, (status, news) in list(self._waiting.items()):
-            if self._buckets.due((name, news)) <= now:
+        for name, (status, kind) in list(self._waiting.items()):
+            if self._buckets.due((name, kind)) <= now:
                 del self._waiting[name]
                 self._written.pop(name, None)
                 if status:
                     self._written[name] = status
-                    self._buckets.spend((name, news), now)
+                    self._buckets.spend((name, kind), now)
                 yield name, status
 
 
@@ -60,9 +60,9 @@ def _asked(status: AddonStatus) -> tuple[object, ...]:
     return status.revision, status.wanted and status.wanted.revision, status.rollback, status.pause
 
 
-def _news(old: AddonStatus | None, new: AddonStatus | None) -> _News:
+def _kind_of_change(old: AddonStatus | None, new: AddonStatus | None) -> _ChangeKind:
     if not (old and new) or (old.is_healthy, old.is_ready) != (new.is_healthy, new.is_ready):
-        return _News.READINESS
+        return _ChangeKind.READINESS
     if (old.health, old.wanted) != (new.health, new.wanted):
-        return _News.FAILURE
-    return _News.REASON if new.culprit and new.culprit.remedy else _News.PROGRESS
+        return _ChangeKind.FAILURE
+    return _ChangeKind.REASON if new.culprit and new.culprit.remedy else _ChangeKind.PROGRESS

@@ -31,7 +31,7 @@ _SHORTEST, _LONGEST = 1.0, 10.0
 
 
 @dataclass
-class _Case:
+class _Unproven:
     """A new revision that has yet to be good."""
 
     serial: int
@@ -58,7 +58,7 @@ class Failures:
             rollouts,
         )
         self._running, self._store, self._outcomes = progress.running, progress.store, progress.outcomes
-        self._cases: dict[str, _Case] = {}
+        self._unproven: dict[str, _Unproven] = {}
         self._workloads: list[Ref] = []
         self._look = Background(scheduler, self._read_pods, self._judge)
         self._seen: object = None
@@ -73,25 +73,25 @@ class Failures:
         """A command has yet to see what becomes of a failure."""
         return any(
             case.command or (not case.why_not and (case.suspects or self._failed_hook(name)))
-            for name, case in self._cases.items()
+            for name, case in self._unproven.items()
         )
 
     def step(self, now: float) -> None:
         running = self._running
         if self._seen != (seen := (running.state, running.addons, self._rollouts.active)):
-            self._seen, self._cases = seen, dict(self._find_cases())
-        for name, case in self._cases.items():
+            self._seen, self._unproven = seen, dict(self._find_unproven())
+        for name, case in self._unproven.items():
             case.suspects = {ref: case.suspects.get(ref, now) for ref in self._suspects(name)}
             if case.suspects or case.why_not != "" or self._failed_hook(name) or any(self._unwell(name)):
                 self._look.ask(self._not_before)
         if self._look.due <= now:
-            self._workloads = [ref for name in self._cases for ref in self._unwell(name)]
+            self._workloads = [ref for name in self._unproven for ref in self._unwell(name)]
         self._look.step(now)
 
-    def _find_cases(self) -> Iterator[tuple[str, _Case]]:
+    def _find_unproven(self) -> Iterator[tuple[str, _Unproven]]:
         is_on = self._rollouts.active and not self._settings.preview
         for name, value in self._running.addons.items() if is_on else ():
-            addon, old = self._running.state.addon(name), self._cases.get(name)
+            addon, old = self._running.state.addon(name), self._unproven.get(name)
             stored, good = addon.stored(addon.wanted), rollback.last_good(addon)
             is_held = addon.rollback or addon.awaits_dry_run or self._running.pause_of(name)
             if not (stored and good) or stored.is_good or is_held:
@@ -100,7 +100,7 @@ class Failures:
                 yield name, replace(old, good=good)
             elif policy := on_failure(value):
                 workloads = [self._running.catalog.locate(e) for e in value.objects if e.group_kind in ROLLED]
-                yield name, _Case(addon.serial, policy, good, addon.revisions, workloads)
+                yield name, _Unproven(addon.serial, policy, good, addon.revisions, workloads)
 
     def _suspects(self, name: str) -> Iterator[Ref]:
         outcomes, backoff = self._outcomes, self._progress.queue.backoff
@@ -117,20 +117,20 @@ class Failures:
 
     def _unwell(self, name: str) -> Iterator[Ref]:
         """A pod that crashes is ready for a moment at each start, so its workload stays among them."""
-        case = self._cases[name]
+        case = self._unproven[name]
         for ref in case.workloads:
             outcome, rollout = self._outcomes.get(ref), case.rollouts.get(ref, Rollout())
             if outcome and (outcome.is_unhealthy or rollout.failing_since < math.inf):
                 yield ref
 
-    def _old(self, case: _Case) -> Addon | None:
+    def _old(self, case: _Unproven) -> Addon | None:
         with suppress(Declined):
             return old_value(self._store, case.revisions, case.good)
         return None
 
     def _is_upgraded(self, name: str, ref: Ref) -> bool:
         """Whether the new revision has given this workload another pod template."""
-        want, old = self._running.catalog.desired(ref), self._old(self._cases[name])
+        want, old = self._running.catalog.desired(ref), self._old(self._unproven[name])
         if not (want and old and self._is_applied(ref)):
             return False
         before = (each for each in old.objects if self._running.catalog.locate(each) == ref)
@@ -154,7 +154,7 @@ class Failures:
 
     def _judge(self, pods: dict[Ref, list[PodState] | None]) -> None:
         now, waits = self._scheduler.now(), [_LONGEST]
-        for name, case in self._cases.items():
+        for name, case in self._unproven.items():
             waits.append(_SHORTEST if case.suspects else case.policy.fail_after / _LOOKS)
             if name not in self._running.addons or not (old := self._old(case)):
                 lost = self._store.revisions.is_lost(case.good.id)
@@ -177,7 +177,7 @@ class Failures:
         # Reading the pods of a large DaemonSet takes a while.
         self._not_before = now + max(min(waits), _SHORTEST, 5 * (now - self._look.started))
 
-    def _decide(self, name: str, case: _Case, old: Addon, unwell: list[Ref], now: float) -> None:
+    def _decide(self, name: str, case: _Unproven, old: Addon, unwell: list[Ref], now: float) -> None:
         rollouts = {ref: case.rollouts[ref] for ref in unwell}
         if not (evidence := next(filter(None, self._evidence(name, case, rollouts, now)), "")):
             case.why_not = ""
@@ -188,7 +188,9 @@ class Failures:
             at = self._store.client.server_time()
             case.why_not, case.command = "", case.command or Command(Verb.ROLLBACK, ON_FAILURE, at, evidence)
 
-    def _evidence(self, name: str, case: _Case, rollouts: dict[Ref, Rollout], now: float) -> Iterator[str]:
+    def _evidence(
+        self, name: str, case: _Unproven, rollouts: dict[Ref, Rollout], now: float
+    ) -> Iterator[str]:
         yield self._failed_hook(name)
         for ref, since in sorted(case.suspects.items()):
             if now >= since + _SETTLE and (outcome := self._outcomes.get(ref)):
@@ -198,7 +200,7 @@ class Failures:
             if rollout.has_failed(case.policy.fail_after):
                 yield f"new pods of {ref} were in {rollout.reason} for {case.policy.fail_after:g}s"
 
-    def _doubts(self, name: str, case: _Case, old: Addon, rollouts: dict[Ref, Rollout]) -> Iterator[str]:
+    def _doubts(self, name: str, case: _Unproven, old: Addon, rollouts: dict[Ref, Rollout]) -> Iterator[str]:
         running = self._running
         if not case.policy.past_hooks:
             why = "and the old revision may not work after that (`rollbackPastHooks: true` says that it does)"
@@ -216,7 +218,7 @@ class Failures:
         if not self._rollouts.active or self._settings.preview:
             return state
         for name, addon in state.addons.items():
-            case = self._cases.get(name)
+            case = self._unproven.get(name)
             if not self._running.covers(name) or (case and case.serial != addon.serial):
                 continue
             if case and case.command and (old := self._old(case)):

@@ -26,7 +26,7 @@ _FIRST_RETRY, _LONGEST_RETRY = 5.0, 300.0
 """Seconds until the daemon runs an install's failed hook again."""
 
 
-class _Job:
+class _ChartHooks:
     """Runs one chart's hooks, off the deciding thread."""
 
     def __init__(self, scheduler: Scheduler, *, may_retry: bool) -> None:
@@ -55,7 +55,7 @@ class HookJobs:
         """The hooks that are waited for, or have failed."""
         self._settings, self._scheduler, self._store, self._acted = settings, scheduler, store, acted
         self._progress, self._running, self._is_active = progress, progress.running, is_active
-        self._jobs: dict[tuple[str, str], _Job] = {}
+        self._jobs: dict[tuple[str, str], _ChartHooks] = {}
         """By release and revision."""
 
     @property
@@ -134,7 +134,7 @@ class HookJobs:
     def advance(self, addon: Addon, chart: Rendering, release: Release, phase: Phase, move: Move) -> None:
         settings, attempt, event = self._settings, release.attempt, release.events[0]
         about = partial(self._outcome, addon, chart)
-        new = _Job(self._scheduler, may_retry=settings.retries_hooks)
+        new = _ChartHooks(self._scheduler, may_retry=settings.retries_hooks)
         job = self._jobs.setdefault((chart.release, addon.revision), new)
         if settings.purpose is Purpose.DIFF:
             return
@@ -173,7 +173,12 @@ class HookJobs:
                 self._note(about(State.BLOCKED, f"{stuck} has to be applied first"))
 
     def _run(
-        self, job: _Job, addon: Addon, chart: Rendering, release: Release, hooks: list[tuple[Ref, Hook]]
+        self,
+        job: _ChartHooks,
+        addon: Addon,
+        chart: Rendering,
+        release: Release,
+        hooks: list[tuple[Ref, Hook]],
     ) -> None:
         """On a worker thread."""
 

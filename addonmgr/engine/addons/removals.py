@@ -31,7 +31,7 @@ _NEVER_HELD = (
 
 
 @dataclass(slots=True)
-class _Lack:
+class _MissingManifest:
     about: Outcome
     """Its file, mode and addon."""
     is_deleted: bool
@@ -52,7 +52,7 @@ class Removals:
         self.is_waiting = False
         """For a moment, and for nothing but the directory."""
         self._settings, self._directory, self._running, self._store = settings, directory, running, store
-        self._lacks: dict[Ref, _Lack] = {}
+        self._lacks: dict[Ref, _MissingManifest] = {}
         self._files: dict[Ref, str] = {}
         """Where this process last saw each manifest."""
         self._delay = PruneDelay(settings.prune_delay)
@@ -79,7 +79,7 @@ class Removals:
         addons = {running.addon_of(record)} if record else {each.addon for each in claims}
         file, mode = self._files.get(ref, known.file), known.mode or ""
         about = Outcome(ref, State.KEPT, file=file, mode=mode, addon=min(addons))
-        lack = old or _Lack(about, False, now, now, ref in self._files)
+        lack = old or _MissingManifest(about, False, now, now, ref in self._files)
         is_same = old and (old.about, old.addons) == (about, addons)
         lack.about, lack.addons, lack.is_deleted = (
             about,
@@ -194,7 +194,7 @@ class Removals:
         leaders = [] if leader is None or me.authoritative else [leader] if leader else others
         has_held_it = case.is_current or case.copy.held == case.stored.serial
 
-        def absence_of(lack: _Lack) -> removal.Absence:
+        def absence_of(lack: _MissingManifest) -> removal.Absence:
             # A node that has missed a move or a rename had the manifest in another addon.
             is_current = has_held_it and within(f"{lack.about.file}/", case.name)
             was_behind = not (is_current or me.outranks(case.stored))

@@ -24,7 +24,7 @@ _NAMED = 20
 
 
 @dataclass
-class _Try:
+class _Attempt:
     serial: int
     work: "Background[dict[Ref, Outcome]]" = field(init=False)
     next: Callable[[], dict[Ref, Outcome]] = dict
@@ -47,20 +47,20 @@ class DryRuns:
         self._progress, self._running, self._cache = progress, progress.running, cache
         self._calm = 0.0 if settings.preview else _CALM
         self._redefined, self._changed = redefined, changed
-        self._tries: dict[str, _Try] = {}
+        self._attempts: dict[str, _Attempt] = {}
         self._changes, self._changed_at = 0, -math.inf
 
     @property
     def due(self) -> float:
-        return min((each.work.due for each in self._tries.values()), default=math.inf)
+        return min((each.work.due for each in self._attempts.values()), default=math.inf)
 
     @property
     def is_busy(self) -> bool:
-        return any(each.work.pending for each in self._tries.values())
+        return any(each.work.pending for each in self._attempts.values())
 
     def refusals(self, name: str) -> Mapping[Ref, Outcome] | None:
         """None until they are known."""
-        found = self._tries.get(name)
+        found = self._attempts.get(name)
         return found.refusals if found and found.serial == self._running.state.addon(name).serial else None
 
     def is_about_to_tell(self, name: str) -> bool:
@@ -82,7 +82,7 @@ class DryRuns:
         return blocked._replace(state=state, block=Block(BlockKind.REFUSED, blocked.message, blocked.addon))
 
     def problems(self) -> Iterator[Problem]:
-        for name in sorted(self._tries):
+        for name in sorted(self._attempts):
             if refusals := [each for _, each in sorted((self.refusals(name) or {}).items())]:
                 addon = self._running.state.addon(name)
                 causes = [f"{each.source}: {each.ref}: {each.message}" for each in refusals[:_NAMED]]
@@ -94,20 +94,20 @@ class DryRuns:
                 yield Problem(name, 0, message)
 
     def ask(self, addon: Addon) -> None:
-        serial, old = self._running.state.addon(addon.name).serial, self._tries.get(addon.name)
+        serial, old = self._running.state.addon(addon.name).serial, self._attempts.get(addon.name)
         if not old or old.serial != serial:
-            new = self._tries[addon.name] = _Try(serial)
+            new = self._attempts[addon.name] = _Attempt(serial)
             new.work = Background(self._cache.scheduler, lambda: new.next(), partial(self._take, new))
             new.work.ask()
 
     def retry(self) -> None:
-        for each in self._tries.values():
+        for each in self._attempts.values():
             if each.refusals:
                 each.work.ask()
 
     def reconsider(self, ref: Ref, live: Live | None) -> None:
         """To delete an object is one remedy for an immutable field, so it must not be repaired first."""
-        for each in self._tries.values():
+        for each in self._attempts.values():
             refusal = (each.refusals or {}).get(ref)
             if refusal and refusal.uid and (not live or live.uid != refusal.uid):
                 each.found = each.refusals = None
@@ -115,16 +115,16 @@ class DryRuns:
                 self._tell()
 
     def clear(self) -> None:
-        self._tries.clear()
+        self._attempts.clear()
 
     def step(self, now: float) -> None:
         running, progress = self._running, self._progress
         if self._changes != progress.outcomes.changes:
             self._changes, self._changed_at = progress.outcomes.changes, now
-        for name, each in list(self._tries.items()):
+        for name, each in list(self._attempts.items()):
             is_current = running.awaits_dry_run(name) and each.serial == running.state.addon(name).serial
             if not is_current or name not in running.addons:
-                del self._tries[name]
+                del self._attempts[name]
                 continue
             if each.found and each.work.started < self._changed_at + self._calm and not each.work.running:
                 each.work.ask(self._changed_at + self._calm)
@@ -132,14 +132,14 @@ class DryRuns:
                 each.next = self._prepare(running.addons[name], now)
                 each.work.step(now)
         is_calm = not progress.queue.untried and all(
-            e.found and not e.work.pending for e in self._tries.values()
+            e.found and not e.work.pending for e in self._attempts.values()
         )
-        for each in self._tries.values():
+        for each in self._attempts.values():
             if each.found != each.refusals and (is_calm or each.found == {}):
                 each.refusals = each.found
                 self._tell()
 
-    def _take(self, done: _Try, found: dict[Ref, Outcome]) -> None:
+    def _take(self, done: _Attempt, found: dict[Ref, Outcome]) -> None:
         done.found = found
 
     def _tell(self) -> None:
