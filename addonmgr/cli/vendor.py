@@ -55,14 +55,18 @@ _options = group(
 def vendor(addon: str | None, update: bool, timeout: float, plain_http: bool, **where: Any) -> None:
     """Fetch the charts and URLs that any profile names, and lock them."""
     from addonmgr.vendor.commit import commit
-    from addonmgr.vendor.helm import Helm
+    from addonmgr.vendor.helm import ChartFetcher
     from addonmgr.vendor.plan import plan_folder
     from addonmgr.vendor.urls import download
 
     @cache
     def fetch(each: "Download") -> bytes:
         with _progress(f"fetching {each}") as tell:
-            return Helm(timeout, plain_http).pull(each) if each.chart else download(each.url, timeout, tell)
+            return (
+                ChartFetcher(timeout, plain_http).pull(each)
+                if each.chart
+                else download(each.url, timeout, tell)
+            )
 
     found = _read(addon, None, where)
     everywhere = [folder for folders in found.values() for folder in folders]
@@ -99,9 +103,9 @@ def outdated(
     from addonmgr.core.semver import newer
     from addonmgr.source.files.tree import join
     from addonmgr.source.interface import Failed
-    from addonmgr.vendor.helm import Helm
+    from addonmgr.vendor.helm import ChartFetcher
 
-    found, helm = _read(addon, profiles, where), Helm(timeout, plain_http)
+    found, helm = _read(addon, profiles, where), ChartFetcher(timeout, plain_http)
     users: defaultdict[tuple[str, str, Download], list[Picks]] = defaultdict(list)
     for picks, folders in found.items():
         for folder in folders:
