@@ -6,8 +6,8 @@ from functools import partial
 
 from addonmgr.core.block import BlockKind
 from addonmgr.core.model import CLAIM, CRD, NAMESPACE, Mode, Ref
-from addonmgr.core.object.catalog import Desired, Owner
-from addonmgr.core.object.origin import Origin
+from addonmgr.core.object.catalog import CrdOwner, Desired
+from addonmgr.core.object.crd_origin import CrdOrigin
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.object.record import Record, is_applied
 from addonmgr.engine.addons.dependencies import Progress
@@ -96,7 +96,7 @@ class Reconciler:
         self.add(self._catalog.note_autoscaler(ref, record.scales if record else ()))
         if ref.group_kind == CRD:
             (self._left.add if record and record.left else self._left.discard)(ref)
-            owner = Owner(Origin(*record.origin), record.file, record.digest) if record else None
+            owner = CrdOwner(CrdOrigin(*record.origin), record.file, record.digest) if record else None
             self.add(self._catalog.note_owner(ref, owner))
 
     def show(self, notes: Mapping[Ref, Outcome]) -> None:

@@ -17,7 +17,7 @@ from addonmgr.core.model import (
     Ref,
     within,
 )
-from addonmgr.core.object.origin import Origin
+from addonmgr.core.object.crd_origin import CrdOrigin
 from addonmgr.core.object.outcome import with_template
 from addonmgr.core.text import some
 
@@ -64,16 +64,16 @@ class Desired(NamedTuple):
         return None
 
 
-class Owner(NamedTuple):
+class CrdOwner(NamedTuple):
     """What the inventory says about whose copy of a CRD counts."""
 
-    origin: Origin = Origin()
+    origin: CrdOrigin = CrdOrigin()
     file: str = ""
     digest: str = ""
 
     def likeness(self, copy: Manifest) -> tuple[int, ...]:
         """A folder may have been renamed since. Where nothing tells, the fullest copy is the best guess."""
-        is_same_chart = Origin.of(copy).chart == self.origin.chart
+        is_same_chart = CrdOrigin.of(copy).chart == self.origin.chart
         marks = copy.file == self.origin.file, copy.file == self.file, copy.digest == self.digest
         return *marks, is_same_chart, len(copy.content)
 
@@ -94,7 +94,7 @@ class Catalog:
         self._shared: set[Ref] = set()
         self._autoscalers: Counter[Ref] = Counter()
         self._recorded_targets: dict[Ref, Ref] = {}
-        self._owners: dict[Ref, Owner] = {}
+        self._owners: dict[Ref, CrdOwner] = {}
 
     def __contains__(self, ref: object) -> bool:
         return ref in self._claims
@@ -131,7 +131,7 @@ class Catalog:
         """It may also be that another file declares the object differently."""
         may_clash = self._shared and not (manifest.error or manifest.is_from_crds)
         if may_clash and (ref := self.locate(manifest)) in self._shared:
-            manifest = _one_of(self._claims[ref], Owner())
+            manifest = _one_of(self._claims[ref], CrdOwner())
         return manifest.error or (None if manifest.mode else NO_MODE)
 
     def below(self, folder: str) -> Iterator[tuple[Ref, Manifest]]:
@@ -157,7 +157,7 @@ class Catalog:
             tally(self._autoscalers, old, -1)
         return [] if old == new else [target for target in (old, new) if target]
 
-    def note_owner(self, crd: Ref, owner: Owner | None) -> list[Ref]:
+    def note_owner(self, crd: Ref, owner: CrdOwner | None) -> list[Ref]:
         """Returns the CRD if another copy of it counts now."""
         before = self.desired(crd)
         self._owners.pop(crd, None)
@@ -216,7 +216,7 @@ class Catalog:
     def desired(self, ref: Ref) -> Desired | None:
         if not (claims := self._claims.get(ref)):
             return None
-        manifest = claims[0] if len(claims) == 1 else _one_of(claims, self._owners.get(ref, Owner()))
+        manifest = claims[0] if len(claims) == 1 else _one_of(claims, self._owners.get(ref, CrdOwner()))
         scaled = (REPLICAS,) if self._autoscalers.get(ref) else ()
         return Desired(ref, manifest, manifest.policy.ignore + manifest.set_once + scaled)
 
@@ -224,7 +224,7 @@ class Catalog:
         """A warning for each chart whose crds/ differs from the manifests that count."""
         names: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)
         for ref in sorted(self._shared):
-            used = _one_of(self._claims[ref], self._owners.get(ref, Owner()))
+            used = _one_of(self._claims[ref], self._owners.get(ref, CrdOwner()))
             for each in self._claims[ref]:
                 if each.is_from_crds and each.content != used.content:
                     names[each.file, used.file][ref.name] = None
@@ -254,7 +254,7 @@ def _place(manifest: Manifest) -> str:
     return with_template(f"{manifest.file}:{manifest.line}", manifest.template)
 
 
-def _one_of(claims: tuple[Manifest, ...], owner: Owner) -> Manifest:
+def _one_of(claims: tuple[Manifest, ...], owner: CrdOwner) -> Manifest:
     """A copy from crds/ is only an offer: it yields to any other manifest, and to its owner's."""
     if broken := next((claim for claim in claims if claim.error), None):
         return broken

@@ -10,9 +10,9 @@ from typing import Any
 from addonmgr.core import semver
 from addonmgr.core.model import FIELD_MANAGER, SET_LABEL, Json, Manifest
 from addonmgr.core.object import fields
+from addonmgr.core.object.crd_origin import CrdOrigin
 from addonmgr.core.object.drift import declared_part
 from addonmgr.core.object.live import Live
-from addonmgr.core.object.origin import Origin
 from addonmgr.core.text import some
 
 HELM = "helm"
@@ -44,9 +44,9 @@ def someone_elses(crd: Json, live: Live, set_name: str) -> str:
     )
 
 
-def why_not_over(copy: Manifest, crd: Json, origin: Origin) -> str:
+def why_not_over(copy: Manifest, crd: Json, origin: CrdOrigin) -> str:
     """Why one of this set's is left, or "". `origin` is empty if it is not known."""
-    body, mine = copy.body(), Origin.of(copy)
+    body, mine = copy.body(), CrdOrigin.of(copy)
     theirs, ours = set(_features(crd)), set(_features(body))
     lost = theirs - ours
     annotations = body["metadata"].get("annotations") or {}

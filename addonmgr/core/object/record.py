@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from addonmgr.core.model import CRD, Mode
 from addonmgr.core.object.catalog import Desired
+from addonmgr.core.object.crd_origin import CrdOrigin
 from addonmgr.core.object.live import Live
-from addonmgr.core.object.origin import Origin
 
 
 class Record(NamedTuple):
@@ -42,7 +42,7 @@ class Record(NamedTuple):
     creator: str = ""
     """The addon that created it. Empty for one that was adopted."""
     origin: tuple[str, ...] = ()
-    """For a CRD of this set: the `Origin` of what it holds, if that is known."""
+    """For a CRD of this set: the `CrdOrigin` of what it holds, if that is known."""
     left: bool = False
     """Its manifest is a copy from crds/, which was not written over it. `warnings` says why."""
 
@@ -80,7 +80,7 @@ def synced(record: Record | None, want: Desired, plural: str, live: Live) -> Rec
     origin = record.origin if record.uid == live.uid else ()
     # A revision that an earlier release stored does not say which chart a copy is from.
     if reconciled and manifest.group_kind == CRD and (manifest.chart_version or not manifest.is_from_crds):
-        origin = Origin.of(manifest)
+        origin = CrdOrigin.of(manifest)
     return record._replace(
         mode=str(manifest.mode),
         uid=live.uid,
@@ -96,7 +96,7 @@ def synced(record: Record | None, want: Desired, plural: str, live: Live) -> Rec
     )
 
 
-def left(record: Record, want: Desired, live: Live, origin: Origin | None, reason: str) -> Record:
+def left(record: Record, want: Desired, live: Live, origin: CrdOrigin | None, reason: str) -> Record:
     """It counts as applied, so that nothing waits for it. Without an `origin` it is someone else's."""
     return record._replace(
         uid=live.uid,
@@ -118,7 +118,7 @@ def is_left(record: Record | None, want: Desired, live: Live) -> bool:
 
 
 def _judged(want: Desired, live: Live) -> str:
-    return " ".join((live.resource_version, want.release, *Origin.of(want.manifest)))
+    return " ".join((live.resource_version, want.release, *CrdOrigin.of(want.manifest)))
 
 
 def at_rest(record: Record | None, want: Desired, plural: str, in_sync: Live | None) -> Record | None:

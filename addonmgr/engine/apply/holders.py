@@ -6,8 +6,8 @@ from addonmgr.core.model import Json
 from addonmgr.core.object import crd_copy
 from addonmgr.core.object import record as records
 from addonmgr.core.object.catalog import Desired
+from addonmgr.core.object.crd_origin import CrdOrigin
 from addonmgr.core.object.live import Live
-from addonmgr.core.object.origin import Origin
 from addonmgr.core.timestamps import seconds
 from addonmgr.engine.addons import takeover
 from addonmgr.engine.settings import Settings
@@ -58,20 +58,20 @@ class Holders:
             )
         return reason
 
-    def _origin(self, crd: Json, live: Live) -> Origin | None:
+    def _origin(self, crd: Json, live: Live) -> CrdOrigin | None:
         """None if it is someone else's."""
         manifest, record = self.want.manifest, self.store.inventory.get(self.want.ref)
         if live.set_name not in ("", self.settings.me.set_name):
             return None
         if record and record.uid == live.uid and (record.origin or record.fields):
-            return Origin(*record.origin)
+            return CrdOrigin(*record.origin)
         if live.set_name:
-            return Origin()
+            return CrdOrigin()
         release, writers = (manifest.chart_namespace, self.want.release), crd_copy.writers(crd)
         if live.helm_release:
-            return Origin(manifest.file) if live.helm_release == release else None
+            return CrdOrigin(manifest.file) if live.helm_release == release else None
         if not self.want.release or writers.keys() != {crd_copy.HELM}:
             return None
         written = seconds(writers[crd_copy.HELM])
         chart = installing_chart(self.store.client, *release, manifest.name, written)
-        return Origin(manifest.file, str(chart.get("name")), str(chart.get("version"))) if chart else None
+        return CrdOrigin(manifest.file, str(chart.get("name")), str(chart.get("version"))) if chart else None

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from addonmgr.core.model import Ref
-from addonmgr.core.object.catalog import REPLICAS, Catalog, Owner
-from addonmgr.core.object.origin import Origin
+from addonmgr.core.object.catalog import REPLICAS, Catalog, CrdOwner
+from addonmgr.core.object.crd_origin import CrdOrigin
 from tests.core.values import REF, crd_copy, manifest
 
 
@@ -46,13 +46,13 @@ TEMPLATE = crd_copy("c", "third", chart_release="demo")
     ("claims", "owner", "winner", "passed_over"),
     [
         ((A, B), None, A, ("b",)),
-        ((A, B), Owner(Origin.of(B), "a", A.digest), B, ("a",)),
-        ((A, B), Owner(file="b"), B, ("a",)),
-        ((A, B), Owner(Origin("renamed"), "renamed", B.digest), B, ("a",)),
-        ((A, B), Owner(Origin("renamed", "other"), "renamed", "upgraded"), B, ("a",)),
-        ((A, B, TEMPLATE), Owner(Origin.of(B)), TEMPLATE, ("a", "b")),
+        ((A, B), CrdOwner(CrdOrigin.of(B), "a", A.digest), B, ("a",)),
+        ((A, B), CrdOwner(file="b"), B, ("a",)),
+        ((A, B), CrdOwner(CrdOrigin("renamed"), "renamed", B.digest), B, ("a",)),
+        ((A, B), CrdOwner(CrdOrigin("renamed", "other"), "renamed", "upgraded"), B, ("a",)),
+        ((A, B, TEMPLATE), CrdOwner(CrdOrigin.of(B)), TEMPLATE, ("a", "b")),
         ((B, crd_copy("b", "a subchart's")), None, B, ("b",)),
-        ((B, crd_copy("a", "short")), Owner(file="b"), B, ()),
+        ((B, crd_copy("a", "short")), CrdOwner(file="b"), B, ()),
     ],
 )
 def test_a_crd_has_one_owner(claims, owner, winner, passed_over):

@@ -5,13 +5,13 @@ from itertools import pairwise
 import pytest
 
 from addonmgr.core.object.crd_copy import why_not_over
-from addonmgr.core.object.origin import Origin
+from addonmgr.core.object.crd_origin import CrdOrigin
 from tests.core.values import crd_copy
 from tests.support.objects import crd
 
 FILE = "app/addonmgr.yaml"
-OWN, OTHER = Origin(FILE, "demo", "2.0.0"), Origin("other/addonmgr.yaml", "other", "1.0.0")
-TWIN, PLAIN = OWN._replace(file=OTHER.file), Origin("crd.yaml")
+OWN, OTHER = CrdOrigin(FILE, "demo", "2.0.0"), CrdOrigin("other/addonmgr.yaml", "other", "1.0.0")
+TWIN, PLAIN = OWN._replace(file=OTHER.file), CrdOrigin("crd.yaml")
 
 
 def body(letters):
@@ -38,8 +38,8 @@ CASES = {
     "a lower version that is there already": (True, "a", "a", "1.0.0", OWN),
     "no version is known, and nothing is lost": (True, "a", "A", "", OWN),
     "no version is known, and a field is lost": (False, "ab", "a", "", OWN),
-    "no origin is known, and nothing is lost": (True, "a", "A", "1.0.0", Origin()),
-    "no origin is known, and a field is lost": (False, "ab", "ac", "9.0.0", Origin()),
+    "no origin is known, and nothing is lost": (True, "a", "A", "1.0.0", CrdOrigin()),
+    "no origin is known, and a field is lost": (False, "ab", "ac", "9.0.0", CrdOrigin()),
     "an heir with more": (True, "a", "ab", "0.1.0", OTHER),
     "an heir with the same": (True, "a", "a", "0.1.0", OTHER),
     "an heir that only differs": (False, "a", "A", "9.0.0", OTHER),
@@ -65,4 +65,4 @@ def test_versions_are_in_semvers_order():
 @pytest.mark.parametrize("spec", [None, "x", {"versions": 1}, {"versions": [1, {"schema": []}]}])
 def test_a_malformed_copy_is_left_out(spec):
     copy = replace(crd_copy(FILE), content=json.dumps({"metadata": {}, "spec": spec}).encode())
-    assert "this copy lacks v1;" in why_not_over(copy, body("a"), Origin())
+    assert "this copy lacks v1;" in why_not_over(copy, body("a"), CrdOrigin())
