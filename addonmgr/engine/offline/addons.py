@@ -8,7 +8,7 @@ from addonmgr.core.addon.releases import INSTALL, UPGRADE
 from addonmgr.core.addon.version import version_of
 from addonmgr.core.model import Mode, Policy, within
 from addonmgr.engine.offline.contents import Contents
-from addonmgr.engine.offline.loader import Made
+from addonmgr.engine.offline.loader import RenderedChart
 from addonmgr.engine.offline.objects import outcomes_of
 from addonmgr.source.render.stand_ins import ciphertexts
 
@@ -48,7 +48,7 @@ def _version(addon: str, contents: Contents) -> str:
     return version_of(addon, (file for file in contents.files.values() if file.addon == addon))
 
 
-def _new_renderings(addon: str, base: Contents, head: Contents) -> Iterator[tuple[Made, bool]]:
+def _new_renderings(addon: str, base: Contents, head: Contents) -> Iterator[tuple[RenderedChart, bool]]:
     """Each chart that is installed or upgraded, and whether that is an upgrade."""
     for release, made in head.charts.items():
         old, origin = base.charts.get(release), made.chart.origin
@@ -59,7 +59,7 @@ def _new_renderings(addon: str, base: Contents, head: Contents) -> Iterator[tupl
             yield made, bool(old)
 
 
-def _due_hooks(made: Made, is_upgrade: bool, head: Contents) -> Iterator[str]:
+def _due_hooks(made: RenderedChart, is_upgrade: bool, head: Contents) -> Iterator[str]:
     objects = {want.ref for want in head.objects}
     also_objects = [want.manifest for want in head.hooks if want.ref in objects]
     for event in UPGRADE if is_upgrade else INSTALL:
@@ -68,7 +68,7 @@ def _due_hooks(made: Made, is_upgrade: bool, head: Contents) -> Iterator[str]:
                 yield f"{hook.manifest.kind} {hook.manifest.name} ({event})"
 
 
-def _renewed(made: Made) -> Iterator[str]:
+def _renewed(made: RenderedChart) -> Iterator[str]:
     """The workloads with a generated value in their pods' template, such as `rollme` or a checksum."""
     places = (each for each in made.generated if each.path[:3] == ("spec", "template", "metadata"))
     return (each.owner.replace("/", " ", 1) for each in places)

@@ -11,7 +11,7 @@ from addonmgr.core.model import Manifest, Problem, Ref, SourceFile, within
 from addonmgr.core.object.catalog import Catalog, Desired
 from addonmgr.core.object.outcome import Outcome, State, with_template
 from addonmgr.engine.offline.kinds import CLUSTER_SCOPED, built_in
-from addonmgr.engine.offline.loader import Cache, Loader, Made
+from addonmgr.engine.offline.loader import Loader, RenderCache, RenderedChart
 from addonmgr.source.directory import DirectoryScanner, directories
 from addonmgr.source.render.helm import OFFLINE_VERSION, Cluster
 
@@ -38,7 +38,7 @@ class Contents:
     release: int | None
     is_paused: Callable[[str], bool]
     """Whether a path lies in a paused folder, until the checkout is read again."""
-    charts: Mapping[str, Made]
+    charts: Mapping[str, RenderedChart]
     """By release."""
     encrypted: Mapping[str, Mapping[str, bytes]]
     """By source, its encrypted files."""
@@ -80,7 +80,7 @@ class Checkout:
         *,
         stands_in: bool = False,
         is_running: bool = False,
-        cache: Cache | None = None,
+        cache: RenderCache | None = None,
     ) -> None:
         """With `stands_in`, made-up values take the place of those that there is no key for.
 
@@ -93,7 +93,10 @@ class Checkout:
             each.renderings.load = self.loader
 
     def read(
-        self, profiles: Sequence[str] = (), earlier: Mapping[str, Made] = {}, install: Install | None = None
+        self,
+        profiles: Sequence[str] = (),
+        earlier: Mapping[str, RenderedChart] = {},
+        install: Install | None = None,
     ) -> Contents:
         """A chart keeps the generated values of its release's `earlier` rendering."""
         for each in self.scanners:

@@ -18,7 +18,7 @@ from addonmgr.source.render.release import KNOWS_AN_INSTALL, KNOWS_ITS_REVISION,
 from addonmgr.source.render.stand_ins import encrypted_keys, with_stand_ins
 
 
-class Made(NamedTuple):
+class RenderedChart(NamedTuple):
     """A chart's rendering."""
 
     chart: Chart
@@ -27,7 +27,7 @@ class Made(NamedTuple):
     """These were given their earlier values, and a real upgrade may renew them."""
 
 
-class _Sight(NamedTuple):
+class _Target(NamedTuple):
     """What a chart is rendered for."""
 
     version: str
@@ -39,7 +39,7 @@ class _Sight(NamedTuple):
     """The earlier one was made from decrypted values, which it may pass on."""
 
 
-Cache = dict[tuple[str, _Sight], Made]
+RenderCache = dict[tuple[str, _Target], RenderedChart]
 """By render key. A chart that two profiles or two directories share is rendered once."""
 
 
@@ -49,22 +49,22 @@ class Loader:
 
     stands_in: bool = False
     is_running: bool = False
-    cache: Cache = field(default_factory=dict)
-    made: dict[str, Made] = field(default_factory=dict)
+    cache: RenderCache = field(default_factory=dict)
+    made: dict[str, RenderedChart] = field(default_factory=dict)
     encrypted: dict[str, Mapping[str, bytes]] = field(default_factory=dict)
     sealed: set[str] = field(default_factory=set)
     _cluster: Cluster = field(default_factory=lambda: Cluster(helm.OFFLINE_VERSION))
     _charts: dict[str, tuple[Source, ChartFile]] = field(default_factory=dict)
-    _sights: dict[str, _Sight] = field(default_factory=dict)
+    _targets: dict[str, _Target] = field(default_factory=dict)
 
     def __call__(self, source: Source) -> Parsed:
         """On a thread for each source. Raises Failed."""
         key = source.origin.file
         self.made.pop(key, None)
         try:
-            if key in self._sights and self._charts[key][0] == source:
-                return self._render(self._charts[key][1], self._sights[key])
-            for known in (self._charts, self._sights):
+            if key in self._targets and self._charts[key][0] == source:
+                return self._render(self._charts[key][1], self._targets[key])
+            for known in (self._charts, self._targets):
                 known.pop(key, None)
             self.encrypted[key] = source.encrypted
             self.sealed.discard(key)
@@ -107,51 +107,57 @@ class Loader:
         return [each for file in known for each in file.manifests if each.defines and each.mode]
 
     def show(
-        self, keys: Iterable[str], cluster: Cluster, crds: Sequence[Manifest], earlier: Mapping[str, Made]
+        self,
+        keys: Iterable[str],
+        cluster: Cluster,
+        crds: Sequence[Manifest],
+        earlier: Mapping[str, RenderedChart],
     ) -> list[str]:
         """Returns those of the charts among these sources that now see something else."""
-        self._cluster, old = cluster, dict(self._sights)
+        self._cluster, old = cluster, dict(self._targets)
         for key in filter(self._charts.__contains__, keys):
             chart = self._charts[key][1].chart
             apis = sorted({*cluster.apis, *_custom_apis(chart, crds)}) if chart.asks_the_cluster else ()
             before = earlier.get(release_id(chart.namespace, chart.release))
-            sight = _Sight(cluster.version, tuple(apis), 1)
+            target = _Target(cluster.version, tuple(apis), 1)
             if (before or self.is_running) and any(
                 map(chart.mentions, (KNOWS_AN_INSTALL, KNOWS_ITS_REVISION))
             ):
-                sight = sight._replace(number=3 if before and before.chart.inputs != chart.inputs else 2)
+                target = target._replace(number=3 if before and before.chart.inputs != chart.inputs else 2)
             if before:
-                sight = sight._replace(earlier=before.rendering, is_sensitive=before.chart.origin.sensitive)
-            self._sights[key] = sight
-        return [key for key, sight in self._sights.items() if sight != old.get(key)]
+                target = target._replace(earlier=before.rendering, is_sensitive=before.chart.origin.sensitive)
+            self._targets[key] = target
+        return [key for key, target in self._targets.items() if target != old.get(key)]
 
-    def _render(self, file: ChartFile, sight: _Sight) -> Parsed:
-        if sight.is_sensitive:
+    def _render(self, file: ChartFile, target: _Target) -> Parsed:
+        if target.is_sensitive:
             file = replace(file, chart=replace(file.chart, origin=replace(file.chart.origin, sensitive=True)))
-        chart, alone = file.chart, self.cache.get((file.inputs, _Sight(*sight[:3])))
-        made = alone if alone and alone.rendering == sight.earlier else self.cache.get((file.inputs, sight))
-        made = self.cache[file.inputs, sight] = made or self._make(chart, sight)
+        chart, alone = file.chart, self.cache.get((file.inputs, _Target(*target[:3])))
+        made = alone if alone and alone.rendering == target.earlier else self.cache.get((file.inputs, target))
+        made = self.cache[file.inputs, target] = made or self._make(chart, target)
         self.made[chart.origin.file] = made._replace(chart=chart)
         return Parsed(*file.unpack(made.rendering)[:2])
 
-    def _make(self, chart: Chart, sight: _Sight, *, connects: bool = True) -> Made:
+    def _make(self, chart: Chart, target: _Target, *, connects: bool = True) -> RenderedChart:
         cluster = Cluster(
-            sight.version, sight.apis, self._cluster.kubeconfig if sight.apis and connects else None
+            target.version, target.apis, self._cluster.kubeconfig if target.apis and connects else None
         )
         try:
-            if sight.earlier:
-                renderer = Renderer(chart, Occasion(cluster, sight.number, lambda *_: None, tuple))
-                return Made(chart, renderer.refreshed(sight.earlier, lambda _: False), renderer.generated)
-            text = helm.template(chart, cluster, upgrade=sight.number > 1, revision=sight.number)
+            if target.earlier:
+                renderer = Renderer(chart, Occasion(cluster, target.number, lambda *_: None, tuple))
+                return RenderedChart(
+                    chart, renderer.refreshed(target.earlier, lambda _: False), renderer.generated
+                )
+            text = helm.template(chart, cluster, upgrade=target.number > 1, revision=target.number)
         except helm.KindsMissing:
             # Each such object is reported when it is sent.
-            return self._make(chart, sight, connects=False)
+            return self._make(chart, target, connects=False)
         except Failed:
-            if sight.number == 1 or not chart.looks_up:
+            if target.number == 1 or not chart.looks_up:
                 raise
             # Many charts refuse an upgrade unless `lookup` finds their Secret.
-            return self._make(chart, sight._replace(number=1))
-        return Made(
+            return self._make(chart, target._replace(number=1))
+        return RenderedChart(
             chart, Rendering(release_id(chart.namespace, chart.release), chart.inputs, gzip.compress(text, 1))
         )
 
