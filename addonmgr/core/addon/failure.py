@@ -33,7 +33,7 @@ class PodState(NamedTuple):
     reason: str = ""
 
 
-class Rollout(NamedTuple):
+class PodTrend(NamedTuple):
     """What the looks at one workload's pods add up to."""
 
     most_ready: int = 0
@@ -47,12 +47,12 @@ class Rollout(NamedTuple):
     def has_failed(self, fail_after: float) -> bool:
         return bool(self.reason) and self.failed_last >= self.failing_since + fail_after
 
-    def seeing(self, pods: Sequence[PodState], now: float) -> "Rollout":
+    def seeing(self, pods: Sequence[PodState], now: float) -> "PodTrend":
         ready = sum(pod.is_new and pod.is_ready and not pod.reason for pod in pods)
         reason = next((pod.reason for pod in pods if pod.is_new and pod.reason in EVIDENCE), "")
         is_over = ready > self.most_ready or (not reason and now > self.failed_last + _RECOVERED)
         since = math.inf if is_over else self.failing_since
-        return Rollout(
+        return PodTrend(
             max(ready, self.most_ready),
             reason,
             min(since, now) if reason else since,

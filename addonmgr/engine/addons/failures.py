@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from addonmgr.core.addon import rollback
-from addonmgr.core.addon.failure import OnFailure, PodState, Rollout, on_failure
+from addonmgr.core.addon.failure import OnFailure, PodState, PodTrend, on_failure
 from addonmgr.core.addon.lifecycle import Phase
 from addonmgr.core.addon.state import ON_FAILURE, Command, SetState, StoredRevision, Verb
 from addonmgr.core.addon.value import Addon
@@ -39,7 +39,7 @@ class _Unproven:
     good: StoredRevision
     revisions: tuple[StoredRevision, ...]
     workloads: list[Ref]
-    rollouts: dict[Ref, Rollout] = field(default_factory=dict)
+    trends: dict[Ref, PodTrend] = field(default_factory=dict)
     suspects: dict[Ref, float] = field(default_factory=dict)
     """The objects that are refused or past their deadline, and since when."""
     command: Command | None = None
@@ -119,8 +119,8 @@ class Failures:
         """A pod that crashes is ready for a moment at each start, so its workload stays among them."""
         case = self._unproven[name]
         for ref in case.workloads:
-            outcome, rollout = self._outcomes.get(ref), case.rollouts.get(ref, Rollout())
-            if outcome and (outcome.is_unhealthy or rollout.failing_since < math.inf):
+            outcome, trend = self._outcomes.get(ref), case.trends.get(ref, PodTrend())
+            if outcome and (outcome.is_unhealthy or trend.failing_since < math.inf):
                 yield ref
 
     def _old(self, case: _Unproven) -> Addon | None:
@@ -166,7 +166,7 @@ class Failures:
             for ref in filter(pods.__contains__, unwell):
                 is_upgraded = self._is_upgraded(name, ref)
                 seen = [pod._replace(is_new=pod.is_new and is_upgraded) for pod in pods[ref] or ()]
-                case.rollouts[ref] = case.rollouts.get(ref, Rollout()).seeing(seen, now)
+                case.trends[ref] = case.trends.get(ref, PodTrend()).seeing(seen, now)
             if unread := [ref for ref in unwell if pods.get(ref, []) is None]:
                 case.why_not = (
                     f"`onFailure` cannot act, as this user may not read the pods of {unread[0]}; "
@@ -178,29 +178,27 @@ class Failures:
         self._not_before = now + max(min(waits), _SHORTEST, 5 * (now - self._look.started))
 
     def _decide(self, name: str, case: _Unproven, old: Addon, unwell: list[Ref], now: float) -> None:
-        rollouts = {ref: case.rollouts[ref] for ref in unwell}
-        if not (evidence := next(filter(None, self._evidence(name, case, rollouts, now)), "")):
+        trends = {ref: case.trends[ref] for ref in unwell}
+        if not (evidence := next(filter(None, self._evidence(name, case, trends, now)), "")):
             case.why_not = ""
-        elif doubt := next(filter(None, self._doubts(name, case, old, rollouts)), ""):
+        elif doubt := next(filter(None, self._doubts(name, case, old, trends)), ""):
             remedy = f"`addonmgr rollback {shlex.quote(name)}` goes back all the same"
             case.why_not = f"{evidence}, but it is not rolled back, as {doubt}; {remedy}"
         else:
             at = self._store.client.server_time()
             case.why_not, case.command = "", case.command or Command(Verb.ROLLBACK, ON_FAILURE, at, evidence)
 
-    def _evidence(
-        self, name: str, case: _Unproven, rollouts: dict[Ref, Rollout], now: float
-    ) -> Iterator[str]:
+    def _evidence(self, name: str, case: _Unproven, trends: dict[Ref, PodTrend], now: float) -> Iterator[str]:
         yield self._failed_hook(name)
         for ref, since in sorted(case.suspects.items()):
             if now >= since + _SETTLE and (outcome := self._outcomes.get(ref)):
                 is_refused = outcome.state is State.FAILED
                 yield f"{ref} was refused ({outcome.message})" if is_refused else f"{ref} passed its deadline"
-        for ref, rollout in rollouts.items():
-            if rollout.has_failed(case.policy.fail_after):
-                yield f"new pods of {ref} were in {rollout.reason} for {case.policy.fail_after:g}s"
+        for ref, trend in trends.items():
+            if trend.has_failed(case.policy.fail_after):
+                yield f"new pods of {ref} were in {trend.reason} for {case.policy.fail_after:g}s"
 
-    def _doubts(self, name: str, case: _Unproven, old: Addon, rollouts: dict[Ref, Rollout]) -> Iterator[str]:
+    def _doubts(self, name: str, case: _Unproven, old: Addon, trends: dict[Ref, PodTrend]) -> Iterator[str]:
         running = self._running
         if not case.policy.past_hooks:
             why = "and the old revision may not work after that (`rollbackPastHooks: true` says that it does)"
@@ -209,7 +207,7 @@ class Failures:
             if crd := rollback.migrated_crd(old, to_run(running, self._store, name, old)):
                 yield f"the stored version of CRD {crd} has changed, {why}"
         yield from (
-            f"old pods of {ref} are failing too" for ref, each in rollouts.items() if each.old_pods_fail
+            f"old pods of {ref} are failing too" for ref, each in trends.items() if each.old_pods_fail
         )
         folders = {folder for each in running.addons[name].objects for folder in each.policy.depends_on}
         yield self._progress.obstacle(sorted(e for e in folders if not within(f"{e}/", name)), now=True)

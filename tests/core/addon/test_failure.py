@@ -1,6 +1,6 @@
 import pytest
 
-from addonmgr.core.addon.failure import PodState, Rollout
+from addonmgr.core.addon.failure import PodState, PodTrend
 
 PODS = {
     "o": PodState(False, True),
@@ -28,7 +28,7 @@ PODS = {
 )
 def test_a_rollout_that_is_looked_at_every_40_seconds(looks, has_failed, old_pods_fail):
     """Old pods are ready (o) or not (x). New ones are ready (n), starting, crashing or unschedulable."""
-    rollout = Rollout()
+    rollout = PodTrend()
     for number, look in enumerate(looks.split()):
         rollout = rollout.seeing([PODS[each] for each in look], 40.0 * number)
     assert (rollout.has_failed(120), rollout.old_pods_fail) == (has_failed, old_pods_fail)
