@@ -285,6 +285,11 @@ class SetState:
     def name_now(self, name: str) -> str:
         return name if name in self.addons else self._new_names.get(name, name)
 
+    def as_it_was(self, name: str, later: AddonState) -> AddonState:
+        """The addon that has this name in a later state, which may have renamed it."""
+        known = (each for each in (name, *reversed(later.former_names)) if each in self.addons)
+        return self.addon(next(known, name))
+
     @cached_property
     def revision_ids(self) -> frozenset[str]:
         stored = (each for addon in self.addons.values() for each in (*addon.revisions, addon.rollback))

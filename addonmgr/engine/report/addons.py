@@ -65,10 +65,7 @@ class Addons:
     def _in_cluster(self, name: str) -> AddonState:
         """A preview goes on to what would be, in which a folder may have another name."""
         stored, found = self.stored(name), self._engine.found
-        if not (found and self._engine.settings.preview):
-            return stored
-        known = (each for each in (name, *reversed(stored.former_names)) if each in found.addons)
-        return found.addon(next(known, name))
+        return found.as_it_was(name, stored) if found and self._engine.settings.preview else stored
 
     def is_interim(self, name: str) -> bool:
         """Its revision is only there so that a chart can be rendered."""

@@ -61,8 +61,7 @@ class Report:
 
     def _versions(self, name: str) -> tuple[str, str]:
         after = self.after.addon(name)
-        known = (each for each in (name, *reversed(after.former_names)) if each in self.before.addons)
-        before = self.before.addon(next(known, name))
+        before = self.before.as_it_was(name, after)
         old, new = before.stored(before.running), after.stored(after.target)
         return old.version if old else "", new.version if new else ""
 
