@@ -54,7 +54,7 @@ class Desired(NamedTuple):
     @property
     def block(self) -> Block | None:
         """Why it is not applied."""
-        return self.manifest.error or (None if self.manifest.mode else NO_MODE)
+        return _block_of(self.manifest)
 
     @property
     def problem(self) -> Problem | None:
@@ -132,7 +132,7 @@ class Catalog:
         may_clash = self._shared and not (manifest.error or manifest.is_from_crds)
         if may_clash and (ref := self.locate(manifest)) in self._shared:
             manifest = _one_of(self._claims[ref], CrdOwner())
-        return manifest.error or (None if manifest.mode else NO_MODE)
+        return _block_of(manifest)
 
     def below(self, folder: str) -> Iterator[tuple[Ref, Manifest]]:
         for path, manifests in self._sources.items():
@@ -152,9 +152,9 @@ class Catalog:
         old, new = self._recorded_targets.pop(ref, None), _target(ref, scales)
         if new:
             self._recorded_targets[ref] = new
-            tally(self._autoscalers, new, +1)
+            _add(self._autoscalers, new, +1)
         if old:
-            tally(self._autoscalers, old, -1)
+            _add(self._autoscalers, old, -1)
         return [] if old == new else [target for target in (old, new) if target]
 
     def note_owner(self, crd: Ref, owner: CrdOwner | None) -> list[Ref]:
@@ -195,15 +195,15 @@ class Catalog:
             self._claims[ref] = tuple(sorted(claims, key=lambda claim: (claim.file, claim.line)))
         (self._shared.add if claims[1:] else self._shared.discard)(ref)
         if manifest.chart_namespace:
-            tally(self.chart_namespaces, manifest.chart_namespace, sign)
+            _add(self.chart_namespaces, manifest.chart_namespace, sign)
         if manifest.defines and claims:
             self.definitions[manifest.defines[0]] = ref
         elif manifest.defines:
             self.definitions.pop(manifest.defines[0], None)
         if target:
-            tally(self._autoscalers, target, sign)
+            _add(self._autoscalers, target, sign)
         for folder in manifest.policy.depends_on:
-            tally(self.dependencies, folder, sign)
+            _add(self.dependencies, folder, sign)
         self.managed += sign * bool(manifest.mode and not manifest.admission)
 
     def locate(self, manifest: Manifest) -> Ref:
@@ -233,10 +233,14 @@ class Catalog:
             yield Problem(file, 0, f"the copy in crds/ of {some(crds)} is not applied, as {whose}", False)
 
 
-def tally(counts: Counter[Key], key: Key, sign: int) -> None:
+def _add(counts: Counter[Key], key: Key, sign: int) -> None:
     counts[key] += sign
     if not counts[key]:
         del counts[key]
+
+
+def _block_of(manifest: Manifest) -> Block | None:
+    return manifest.error or (None if manifest.mode else NO_MODE)
 
 
 def _target(autoscaler: Ref, scales: tuple[str, ...] | None) -> Ref | None:
