@@ -176,7 +176,7 @@ class Directory:
         """Takes in what the cluster says about the files, and the charts that have been rendered."""
         if (lacks := state.uses_vars_file and not self._settings.vars_file) != self._lacks_vars_file:
             self._lacks_vars_file = lacks
-            self._take({path: self._checked(path, file) for path, file in self._substituting.items()})
+            self._take({path: self._checked(file) for path, file in self._substituting.items()})
         elif any(job.result is not self._shown.get(path) for path, job in self.charts.items()):
             self._take({})
 
@@ -205,9 +205,9 @@ class Directory:
         for path, file in changes.items():
             self._substituting.pop(path, None)
             self._substituting |= {path: file} if file and file.substitutes else {}
-        self._take({path: file and self._checked(path, file) for path, file in changes.items()})
+        self._take({path: file and self._checked(file) for path, file in changes.items()})
 
-    def _checked(self, path: str, file: SourceFile) -> SourceFile:
+    def _checked(self, file: SourceFile) -> SourceFile:
         """Without the vars file, not even the objects' names are known, since those may hold variables."""
         if not (file.substitutes and self._lacks_vars_file):
             return file

@@ -33,7 +33,7 @@ from addonmgr.source.render.stand_ins import STAND_IN
 _STORED = {
     CRD,
     ("", "LimitRange"),
-    ("", "Namespace"),
+    NAMESPACE,
     ("", "Service"),
     ("node.k8s.io", "RuntimeClass"),
     ("scheduling.k8s.io", "PriorityClass"),

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from addonmgr.core.addon.hooks import HOOK
 from addonmgr.core.model import SET_LABEL, Json, Ref
 from addonmgr.engine.engine import Engine
 from addonmgr.kube.client import METADATA_LIST
@@ -37,5 +38,5 @@ def find_orphans(engine: Engine) -> list[Ref]:
 
 def _is_excused(obj: Json) -> bool:
     metadata = obj["metadata"]
-    is_hook = "helm.sh/hook" in (metadata.get("annotations") or {})
+    is_hook = HOOK in (metadata.get("annotations") or {})
     return bool(metadata.get("ownerReferences")) or "deletionTimestamp" in metadata or is_hook

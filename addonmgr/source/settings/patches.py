@@ -71,9 +71,10 @@ def suspects(files: Mapping[str, SourceFile], rule: Rule) -> dict[str, list[Mani
     kind_exists = any(m.kind == target.get("kind") for file in below.values() for m in file.manifests)
 
     def meant(file: SourceFile) -> list[Manifest]:
-        held = (*file.manifests, *(hook.manifest for hook in file.hooks))
         return [
-            m for m in held if not kind_exists or m.kind == target["kind"] or m.name == target.get("name")
+            m
+            for m in file.declared
+            if not kind_exists or m.kind == target["kind"] or m.name == target.get("name")
         ]
 
     return {key: found for key, file in below.items() if (found := meant(file))}
