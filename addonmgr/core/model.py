@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from addonmgr.core.block import Block, BlockKind
+from addonmgr.core.text import file_and_line
 
 Json = dict[str, Any]
 GroupKind = tuple[str, str]
@@ -202,7 +203,7 @@ class Problem:
     """DOUBT for a document that is no manifest."""
 
     def __str__(self) -> str:
-        place = f"{self.file}:{self.line}" if self.line else self.file
+        place = file_and_line(self.file, self.line)
         return f"{place}: {self.message}" if place else self.message
 
 

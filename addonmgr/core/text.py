@@ -25,3 +25,7 @@ def age(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds // length:.0f}{unit}"
     return f"{max(seconds, 0):.0f}s"
+
+
+def file_and_line(file: str, line: int) -> str:
+    return f"{file}:{line}" if line else file

@@ -15,7 +15,7 @@ from addonmgr.core.causes import LEAST, gist, grouped, is_news, is_refused_upgra
 from addonmgr.core.health.conditions import Condition
 from addonmgr.core.model import Problem
 from addonmgr.core.object.outcome import Outcome, State
-from addonmgr.core.text import printable
+from addonmgr.core.text import file_and_line, printable
 from addonmgr.core.timestamps import timestamp
 from addonmgr.daemon.events import Events
 
@@ -234,6 +234,4 @@ def _others(group: Sequence[Outcome]) -> dict[str, object]:
 
 
 def _place(problem: Problem) -> dict[str, str]:
-    return (
-        {"file": f"{problem.file}:{problem.line}" if problem.line else problem.file} if problem.file else {}
-    )
+    return {"file": file_and_line(problem.file, problem.line)} if problem.file else {}

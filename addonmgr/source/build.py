@@ -9,6 +9,7 @@ from addonmgr.core.addon.version import version_of
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Hook, Manifest, Rendering, SourceFile, within
 from addonmgr.core.object.order import is_foundation
+from addonmgr.core.text import file_and_line
 from addonmgr.source.restart_on_change import with_stamps
 
 
@@ -116,7 +117,7 @@ def withheld_for(manifest: Manifest, error: Block) -> Block:
 
 
 def withheld(file: str, line: int = 0) -> Block:
-    place = f"{file}:{line}" if line else file
+    place = file_and_line(file, line)
     return Block(
         BlockKind.SETTINGS, f"withheld, as {place} has an error and an addon changes whole", file, line
     )
