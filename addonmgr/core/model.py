@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -24,7 +23,6 @@ RELEASE_NAMESPACE_ANNOTATION = "meta.helm.sh/release-namespace"
 PAUSED_ANNOTATION = "addonmgr/paused"
 LAST_APPLIED_ANNOTATION = "kubectl.kubernetes.io/last-applied-configuration"
 FIELD_MANAGER = "addonmgr"
-GIST = 6
 SETTINGS_FILE = "addonmgr.yaml"
 PROFILE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 
@@ -269,14 +267,6 @@ def digest(data: bytes) -> str:
 
 def release_id(namespace: str, name: str) -> str:
     return digest(f"{namespace}/{name}".encode())
-
-
-def file_version(data: bytes, content: str) -> str:
-    """`content` is its digest. The first `GIST` characters leave out comments and white space.
-
-    Not in a file of over 1 MiB, which nobody edits by hand."""
-    bare = re.sub(rb"#.*", b"", data).translate(None, b" \t\r\n") if len(data) <= 1 << 20 else None
-    return (content if bare is None else digest(bare))[:GIST] + content[:GIST]
 
 
 def short_hash(text: str, key: bytes = b"") -> str:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from addonmgr.core.model import digest, file_version
+from addonmgr.core.addon.file_version import file_version
+from addonmgr.core.model import digest
 from addonmgr.source.directory import DirectoryScanner
 from addonmgr.source.files.reading import NOT_READ
 from addonmgr.source.files.vanishing import Vanishing

@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
+from addonmgr.core.addon.file_version import GIST
 from addonmgr.core.addon.state import AddonState, Copy, Position, SetState, Verb, fingerprint, is_lower
 from addonmgr.core.block import Block, BlockKind
-from addonmgr.core.model import GIST, Ref
+from addonmgr.core.model import Ref
 
 
 class ThisNode(NamedTuple):

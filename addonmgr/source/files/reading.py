@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from addonmgr.core.model import digest, file_version
+from addonmgr.core.addon.file_version import file_version
+from addonmgr.core.model import digest
 from addonmgr.source.yaml.documents import Stray, Unreadable
 
 MAX_BYTES = 64 << 20

@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 
 from addonmgr.core.addon.behind import Proposal, ThisNode, files_go_back, why_behind
+from addonmgr.core.addon.file_version import file_version
 from addonmgr.core.addon.state import AddonState, Copy, Position, SetState, fingerprint
 from addonmgr.core.block import BlockKind
-from addonmgr.core.model import digest, file_version
+from addonmgr.core.model import digest
 from tests.core.values import REF
 
 ADDED = REF._replace(name="added")
