@@ -24,6 +24,7 @@ from addonmgr.core.prune.rules import PROTECTED, can_refuse_others
 from addonmgr.core.text import some
 from addonmgr.engine.apply import recreate
 from addonmgr.engine.apply.change import describe
+from addonmgr.engine.apply.customised import customised
 from addonmgr.engine.apply.holders import Holders
 from addonmgr.engine.apply.job import Job, outcome_of
 from addonmgr.engine.apply.writer import Writer
@@ -213,10 +214,7 @@ class ApplyTask:
         outcome = outcome_of(want, *rest)
         is_compared = self._settings.purpose is Purpose.STATUS and want.manifest.mode is Mode.ENSURE_EXISTS
         if obj and in_sync and is_compared and (fields := self._writer.customisations(obj)):
-            message = (
-                f"it differs from its file in {some(fields, 10)}; for the file's version, make it Reconcile"
-            )
-            return outcome._replace(state=State.CUSTOMISED, message=message, fields=fields)
+            return customised(outcome, want.manifest, obj, fields)
         return outcome
 
     def _matches(self, obj: Json, live: Live) -> bool:
