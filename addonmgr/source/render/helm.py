@@ -2,9 +2,10 @@
 
 import os
 import re
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from addonmgr.core.model import digest
@@ -22,13 +23,16 @@ _CLUSTER_TROUBLE = re.compile(
     r"(?i)cluster unreachable|connection refused|timeout|forbidden|unauthorized|server"
 )
 _INVALID_VALUE = re.compile(r"(?m)^- (?:at '|(?!at ))(?:\S*[/.])??([^\s/.']*?)(?:[/.]\d+)?'?: ")
-_LOOKUP = re.compile(rb"\blookup\s+[\"$.(`]")
+_LOOKUP = re.compile(rb"\blookup\s+[\"$.(`\\]")
+_ACTION = re.compile(rb'\{\{(?:"(?:[^"\\\n]|\\.)*+"|`[^`]*+`|[^}"`]++|["`]|\}(?!\}))*+\}{0,2}')
+"""From `{{` to the `}}` that stands in no string."""
+_ASKING_FOR_THE_VERSION = threading.Lock()
 # What helm, or a kubeconfig's credential plugin, needs in order to reach the server.
 _TO_CONNECT = ("HOME", "PATH", "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT")
 _PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "https_proxy", "http_proxy", "no_proxy")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Chart:
     """All that a rendering depends on, besides the cluster."""
 
@@ -50,19 +54,28 @@ class Chart:
         """In the values, or in any file of the chart or a subchart."""
         return any(map(pattern.search, (self.values, *(data for _, data in archive.all_files(self.files)))))
 
+    def uses(self, pattern: re.Pattern[bytes]) -> bool:
+        """In the values, or between `{{` and `}}` in any file, since `tpl` can make a template of each."""
+        return any(map(pattern.search, self._actions))
+
+    @cached_property
+    def _actions(self) -> list[bytes]:
+        found = (b"\n".join(_ACTION.findall(data)) for _, data in archive.all_files(self.files))
+        return [self.values, *filter(None, found)]
+
     @property
     def versions(self) -> str:
         """For `Rendering.versions`."""
         files = sorted(archive.all_files(self.files))
         return digest(b"\0".join(data for name, data in files if name.endswith("Chart.yaml")))
 
-    @property
+    @cached_property
     def asks_the_cluster(self) -> bool:
-        return self.looks_up or self.mentions(re.compile(b"APIVersions"))
+        return self.looks_up or self.uses(re.compile(b"APIVersions"))
 
-    @property
+    @cached_property
     def looks_up(self) -> bool:
-        return self.mentions(_LOOKUP)
+        return self.uses(_LOOKUP)
 
     @property
     def templates(self) -> dict[str, bytes]:
@@ -106,7 +119,8 @@ def template(
     env = program.inherited(*_TO_CONNECT, *_PROXIES)
     env["KUBECONFIG"] = os.pathsep.join(map(os.path.abspath, cluster.kubeconfig)) or os.devnull
     connected = [*arguments, "--dry-run=server", f"--kube-context={cluster.context}"]
-    is_helm_3 = _is_helm_3(path := program.find("helm"), os.stat(path).st_mtime_ns)
+    with _ASKING_FOR_THE_VERSION:
+        is_helm_3 = _is_helm_3(path := program.find("helm"), os.stat(path).st_mtime_ns)
     # Only while it validates does helm take the APIs from the server alone, and add none of its own.
     validating = ["--take-ownership", "--disable-openapi-validation", *["--validate"] * is_helm_3]
     try:

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from addonmgr.core.model import Json
 from addonmgr.source.yaml.documents import Unreadable, documents
 from addonmgr.source.yaml.objects import Found, identity, objects
 
-_START = re.compile(rb"^(?=---[ \t\r]*$)", re.MULTILINE)
+_START = re.compile(rb"\n(?=---[ \t\r]*$)", re.MULTILINE)
 _SOURCE = re.compile(rb"^# Source: (.*)$", re.MULTILINE)
 
 
@@ -42,7 +43,8 @@ def _as_yaml(body: Json) -> str:
 
 def split(text: bytes) -> list[Piece]:
     pieces, template, counts = [], "", Counter[str]()
-    for each in _START.split(text):
+    starts = [0, *(found.start() for found in _START.finditer(b"\n" + text)), len(text)]
+    for each in (text[start:end] for start, end in pairwise(starts)):
         template = (
             source[1].decode(errors="replace").strip() if (source := _SOURCE.search(each)) else template
         )

@@ -64,7 +64,7 @@ class Renderer:
     def first(self) -> Rendering:
         """For inputs that have no stored rendering."""
         chart, occasion = self.chart, self.occasion
-        if not chart.mentions(GENERATES):
+        if not chart.uses(GENERATES):
             return self._rendering(self._with_first_secrets(self._run()))
         text = None if occasion.earlier else self._run()
         if text and not any(map(self._live, secrets_in(text, chart.namespace))):
@@ -100,11 +100,11 @@ class Renderer:
     def refreshed(self, old: Rendering, stays: Callable[[Json], bool]) -> Rendering:
         """With no new value. `stays` picks those of the old objects that stay if it no longer has them."""
         first = None
-        if self.chart.mentions(_TELLS_THE_TIME):
+        if self.chart.uses(_TELLS_THE_TIME):
             first = self._run()
             # So that a time which is given in seconds differs.
             time.sleep(1)
-        if first is not None or self.chart.mentions(GENERATES):
+        if first is not None or self.chart.uses(GENERATES):
             samples = Samples(self.chart, self._run, first)
             text = samples.rewritten(samples.generated.unchanged(self._stored(samples, [old])))
             raw, self.generated = samples.text, list(samples.generated.words)
@@ -116,10 +116,10 @@ class Renderer:
     def regenerated(self) -> Rendering | None:
         """None if the chart generates nothing."""
         chart, cluster = self.chart, self.occasion.cluster
-        if not chart.mentions(GENERATES):
+        if not chart.uses(GENERATES):
             return None
         # An upgrade may find the old values, so the new ones come from an install that cannot look.
-        is_blind = chart.looks_up or chart.mentions(KNOWS_AN_INSTALL)
+        is_blind = chart.looks_up or chart.uses(KNOWS_AN_INSTALL)
         blind = partial(helm.template, chart, replace(cluster, kubeconfig=None))
         samples = Samples(chart, blind if is_blind else self._run)
         if not (words := samples.generated.words):
@@ -157,7 +157,7 @@ class Renderer:
     def _with_first_secrets(self, text: bytes) -> bytes:
         """A Secret that the chart makes only at the install, or while it is missing, stays as it was."""
         chart, occasion = self.chart, self.occasion
-        if not (occasion.earlier and (chart.looks_up or chart.mentions(KNOWS_AN_INSTALL))):
+        if not (occasion.earlier and (chart.looks_up or chart.uses(KNOWS_AN_INSTALL))):
             return text
         old = gzip.decompress(occasion.earlier[0].text)
         if lacking := set(secrets_in(old, chart.namespace)).difference(secrets_in(text, chart.namespace)):
@@ -216,15 +216,15 @@ class Renderer:
 
     def _set_once(self, text: bytes) -> set[tuple[str, str]]:
         chart = self.chart
-        compares = chart.mentions(_COMPARES_THE_REVISION)
-        if self.occasion.number != 1 or not (compares or chart.mentions(KNOWS_AN_INSTALL)):
+        compares = chart.uses(_COMPARES_THE_REVISION)
+        if self.occasion.number != 1 or not (compares or chart.uses(KNOWS_AN_INSTALL)):
             return set()
         try:
             found = differences(text, self._run(2 if compares else 0), chart.namespace)
         except Failed:
             # Many charts refuse an upgrade until their Secret exists.
             return set()
-        if found and chart.mentions(GENERATES):
+        if found and chart.uses(GENERATES):
             found -= differences(text, self._run(), chart.namespace)
         return found
 

@@ -80,10 +80,10 @@ class Samples:
         return words
 
     def _is_int(self, word: Word) -> bool:
-        return word.spelling.isdigit() and self._chart.mentions(_RANDOM_INT)
+        return word.spelling.isdigit() and self._chart.uses(_RANDOM_INT)
 
     def _may_be_computed(self) -> Callable[[str], bool]:
-        salts, encrypts = self._chart.mentions(_SALTS), self._chart.mentions(_ENCRYPTS)
+        salts, encrypts = self._chart.uses(_SALTS), self._chart.uses(_ENCRYPTS)
         return lambda word: bool(
             (salts and _DIGEST.fullmatch(word))
             or (encrypts and _CIPHERTEXT.fullmatch(word) and len(word) * 3 // 4 % _AES_BLOCK == 0)
