@@ -37,6 +37,9 @@ ROLLED = frozenset(("apps", kind) for kind in ("Deployment", "DaemonSet", "State
 """The kinds that replace their pods when their template changes."""
 SYSTEM_NAMESPACES = ("default", "kube-system", "kube-public", "kube-node-lease")
 
+compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
+"""Stored digests are made from this, so its spacing and order are part of the format."""
+
 
 class Mode(StrEnum):
     RECONCILE = "Reconcile"

@@ -1,6 +1,5 @@
 """From one file's bytes and its folder's settings to the manifests that it holds."""
 
-import json
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -21,6 +20,7 @@ from addonmgr.core.model import (
     Problem,
     Ref,
     SourceFile,
+    compact_json,
     digest,
 )
 from addonmgr.core.object.normalise import SUBSTITUTE_KEY, Invalid, mappings_at, normalise
@@ -43,7 +43,6 @@ _STILL_ENCRYPTED = (
     "it holds a value that SOPS encrypted, in a file without its `sops` section: copy the whole file again"
 )
 _OR_OPT_OUT = f'; to fill in nothing in this object, annotate it {SUBSTITUTE_KEY}: "false"'
-encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 
 
 def parse_file(
@@ -241,7 +240,7 @@ class Builder:
                 if rule.patch:
                     substitution = Substitution(self._values) if scope.substitute else None
                     body = patched(body, rule, scope.namespace, substitution)
-            if self._may_hold_ciphertext and _ENCRYPTED_VALUE.search(encode(body)):
+            if self._may_hold_ciphertext and _ENCRYPTED_VALUE.search(compact_json(body)):
                 raise Invalid(_STILL_ENCRYPTED)
             mode, warnings = normalise(body, scope.mode)
         except Invalid as invalid:
@@ -252,7 +251,7 @@ class Builder:
             from addonmgr.source.settings.mirrors import rewrite
 
             common["mirrored"] = rewrite(body, scope.mirrors)
-        content = encode(body).encode()
+        content = compact_json(body).encode()
         runs_once = ref.group_kind == JOB and "ttlSecondsAfterFinished" in _mapping(body, "spec")
         # So that a node that has yet to get a new `ignore` is stale, and does not reset those fields.
         ignored = "" if runs_once else "".join(policy.ignore)

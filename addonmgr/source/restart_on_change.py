@@ -6,10 +6,9 @@ from dataclasses import replace
 from functools import cache
 
 from addonmgr.core.addon.value import Addon, stamped_digest
-from addonmgr.core.model import ROLLED, SECRET, Json, Manifest, Mode, Ref, short_hash
+from addonmgr.core.model import ROLLED, SECRET, Json, Manifest, Mode, Ref, compact_json, short_hash
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.pod_refs import CONFIG_MAP, read_by
-from addonmgr.source.manifests import encode
 
 ANNOTATION = "addonmgr/config"
 
@@ -41,7 +40,9 @@ def with_stamps(objects: list[Manifest], key: bytes, wanted: Addon | None) -> li
         stamp = ",".join(f"{name}={each}" for name, each in sorted(hashes.items()))
         if not (stamp and _annotate(template, stamp)):
             return workload
-        new = replace(workload, content=encode(body).encode(), digest=stamped_digest(workload.digest, stamp))
+        new = replace(
+            workload, content=compact_json(body).encode(), digest=stamped_digest(workload.digest, stamp)
+        )
         # The engine tells by identity that a revision is the one that it has.
         return old if old and old == new else new
 

@@ -1,15 +1,12 @@
 """Keeps the values that `--regenerate` has replaced out of an earlier revision that runs again."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.generated.swaps import occurrences, pairs, putting
 from addonmgr.core.generated.texts import Place, all_texts, rewritten
-from addonmgr.core.model import CRD, Json, Manifest, Rendering, digest
-
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
+from addonmgr.core.model import CRD, Json, Manifest, Rendering, compact_json, digest
 
 
 def with_new_values(old: Addon, others: Iterable[Addon]) -> Addon:
@@ -46,7 +43,7 @@ def _changed(manifest: Manifest, chart: Rendering, change: Callable[[Place, str]
         return manifest
     if (body := rewritten(_owner(manifest), manifest.body(), change)) == manifest.body():
         return manifest
-    content = _encode(body).encode()
+    content = compact_json(body).encode()
     # With its old digest, a repair would look the manifest up in the stored revision.
     return replace(
         manifest, content=content, digest=digest(content + "".join(manifest.policy.ignore).encode())

@@ -12,7 +12,7 @@ from functools import reduce
 from operator import getitem
 from typing import Any, cast
 
-from addonmgr.core.model import Json
+from addonmgr.core.model import Json, compact_json
 from addonmgr.core.object import fields
 from addonmgr.core.object.fields import Choice, FieldPath
 
@@ -21,7 +21,6 @@ _OWNERLESS = {
     ("f:kind",),
     *(("f:metadata", f"f:{name}") for name in ("name", "namespace", "uid", "resourceVersion")),
 }
-_to_key = json.JSONEncoder(sort_keys=True, separators=(",", ":"), ensure_ascii=False).encode
 
 
 _GUESSES = 32
@@ -232,7 +231,7 @@ def _numbered(items: list[Any], sample: str) -> dict[tuple[str, int], Any]:
         key = (
             {n: ({"protocol": "TCP"} | item).get(n) for n in names} if names and type(item) is dict else item
         )
-        step = sample[:2] + _to_key(key)
+        step = sample[:2] + compact_json(key)
         numbered[step, seen[step]] = item
         seen[step] += 1
     return numbered
@@ -240,4 +239,4 @@ def _numbered(items: list[Any], sample: str) -> dict[tuple[str, int], Any]:
 
 def _canonical(step: str) -> str:
     """The server escapes some characters that Python does not."""
-    return step[:2] + _to_key(json.loads(step[2:])) if step[:2] in ("k:", "v:") else step
+    return step[:2] + compact_json(json.loads(step[2:])) if step[:2] in ("k:", "v:") else step

@@ -11,7 +11,17 @@ from pathlib import Path
 
 from addonmgr.core.health.conditions import Condition, health
 from addonmgr.core.identity import Identity
-from addonmgr.core.model import CRD, NAMESPACE, SECRET, SYSTEM_NAMESPACES, Json, Manifest, Problem, Ref
+from addonmgr.core.model import (
+    CRD,
+    NAMESPACE,
+    SECRET,
+    SYSTEM_NAMESPACES,
+    Json,
+    Manifest,
+    Problem,
+    Ref,
+    compact_json,
+)
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.order import apply_stage, is_custom
@@ -26,7 +36,6 @@ from addonmgr.kube.discovery import discover
 from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.namespaces import in_namespace
 from addonmgr.kube.resource import CRDS, Resource
-from addonmgr.source.manifests import encode
 from addonmgr.source.render.helm import Cluster
 from addonmgr.source.render.stand_ins import STAND_IN
 
@@ -205,7 +214,7 @@ def _about(want: Desired, message: str, error: bool = True) -> Problem:
 
 
 def _holding(want: Desired, body: Json) -> Desired:
-    return want._replace(manifest=replace(want.manifest, content=encode(body).encode()))
+    return want._replace(manifest=replace(want.manifest, content=compact_json(body).encode()))
 
 
 def _serves(crd: Manifest) -> bool:
