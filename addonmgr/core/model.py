@@ -28,6 +28,9 @@ PROFILE_NAME = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$"
 
 NAMESPACE: GroupKind = ("", "Namespace")
 SECRET: GroupKind = ("", "Secret")
+CONFIG_MAP: GroupKind = ("", "ConfigMap")
+SERVICE: GroupKind = ("", "Service")
+POD: GroupKind = ("", "Pod")
 CRD: GroupKind = ("apiextensions.k8s.io", "CustomResourceDefinition")
 CLAIM: GroupKind = ("", "PersistentVolumeClaim")
 JOB: GroupKind = ("batch", "Job")

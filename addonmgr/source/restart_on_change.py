@@ -6,9 +6,19 @@ from dataclasses import replace
 from functools import cache
 
 from addonmgr.core.addon.value import Addon, stamped_digest
-from addonmgr.core.model import ROLLED, SECRET, Json, Manifest, Mode, Ref, compact_json, short_hash
+from addonmgr.core.model import (
+    CONFIG_MAP,
+    ROLLED,
+    SECRET,
+    Json,
+    Manifest,
+    Mode,
+    Ref,
+    compact_json,
+    short_hash,
+)
 from addonmgr.core.object.normalise import mappings_at
-from addonmgr.core.object.pod_refs import CONFIG_MAP, read_by
+from addonmgr.core.object.pod_refs import read_by
 
 ANNOTATION = "addonmgr/config"
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from addonmgr.core.health.conditions import Condition, health
-from addonmgr.core.model import JOB, SET_LABEL, Hook, Json, Manifest, Ref
+from addonmgr.core.model import JOB, POD, SET_LABEL, Hook, Json, Manifest, Ref
 from addonmgr.core.object.live import summarise
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.prune.rules import PROTECTED
@@ -15,7 +15,7 @@ RUN = frozenset({"pre-install", "post-install", "pre-upgrade", "post-upgrade"})
 """The events on the way to a new revision."""
 KEPT = RUN | {"pre-rollback", "post-rollback", "pre-delete", "post-delete"}
 NOT_FOR_INSTALL = (KEPT - RUN) | {"test", "test-success", "test-failure"}
-AWAITED = (JOB, ("", "Pod"))
+AWAITED = (JOB, POD)
 """A hook of any other kind has passed once it is created."""
 _STARTING = ("ContainerCreating", "PodInitializing")
 

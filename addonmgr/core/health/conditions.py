@@ -4,7 +4,7 @@ from collections.abc import Callable
 from enum import StrEnum
 from typing import NamedTuple
 
-from addonmgr.core.model import CLAIM, CRD, JOB, GroupKind, Json
+from addonmgr.core.model import CLAIM, CRD, JOB, POD, GroupKind, Json
 from addonmgr.core.text import count
 
 
@@ -232,7 +232,7 @@ _OBSERVED: dict[GroupKind, Callable[[Json, Json], Health]] = {
 _BY_KIND = _OBSERVED | {
     JOB: _job,
     CRD: _definition,
-    ("", "Pod"): _pod,
+    POD: _pod,
     CLAIM: _claim,
     ("apiregistration.k8s.io", "APIService"): _api_service,
 }

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from addonmgr.core.model import SECRET, GroupKind, Json, Ref
+from addonmgr.core.model import CONFIG_MAP, SECRET, GroupKind, Json, Ref
 
-CONFIG_MAP: GroupKind = ("", "ConfigMap")
 USED_BY_PODS: dict[GroupKind, tuple[str, ...]] = {
     CONFIG_MAP: ("configMap", "configMapRef", "configMapKeyRef"),
     SECRET: ("secret", "secretName", "secretRef", "secretKeyRef", "nodePublishSecretRef", "imagePullSecrets"),

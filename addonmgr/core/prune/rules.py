@@ -15,6 +15,7 @@ from addonmgr.core.model import (
     NAMESPACE,
     PRUNE_ANNOTATION,
     RELEASE_NAME_ANNOTATION,
+    SERVICE,
     SET_LABEL,
     GroupKind,
     Mode,
@@ -30,7 +31,6 @@ from addonmgr.core.text import some
 
 PROTECTED = frozenset({NAMESPACE, CRD, ("", "PersistentVolume"), CLAIM})
 
-SERVICE: GroupKind = ("", "Service")
 
 _ADMISSION = "admissionregistration.k8s.io"
 _QUOTAS = (("", "ResourceQuota"), ("", "LimitRange"))

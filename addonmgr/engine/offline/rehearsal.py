@@ -14,7 +14,9 @@ from addonmgr.core.identity import Identity
 from addonmgr.core.model import (
     CRD,
     NAMESPACE,
+    POD,
     SECRET,
+    SERVICE,
     SYSTEM_NAMESPACES,
     Json,
     Manifest,
@@ -43,7 +45,7 @@ _STORED = {
     CRD,
     ("", "LimitRange"),
     NAMESPACE,
-    ("", "Service"),
+    SERVICE,
     ("node.k8s.io", "RuntimeClass"),
     ("scheduling.k8s.io", "PriorityClass"),
 }
@@ -164,7 +166,7 @@ class Rehearsal:
         want = _holding(want, body)._replace(ref=want.ref._replace(namespace=namespace))
         purpose = Purpose.SYNC if want.ref.group_kind in _STORED and not keeps_nothing else Purpose.DIFF
         writer = Writer(client, Settings(purpose, Identity("sandbox", ""), Path()), want, resource)
-        if want.ref.group_kind == ("", "Pod"):
+        if want.ref.group_kind == POD:
             name = next(mappings_at(body, "spec"), {}).get("serviceAccountName") or "default"
             account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}}
             path = Resource("", "v1", "ServiceAccount", "serviceaccounts", True).path(namespace)
@@ -222,7 +224,7 @@ def _serves(crd: Manifest) -> bool:
 
 
 def _is_for_another_network(ref: Ref, refusal: Refused) -> bool:
-    return ref.group_kind == ("", "Service") and any(each in str(refusal) for each in _OTHER_NETWORK)
+    return ref.group_kind == SERVICE and any(each in str(refusal) for each in _OTHER_NETWORK)
 
 
 def _is_about_data(ref: Ref, refusal: Refused) -> bool:

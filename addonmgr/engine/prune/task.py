@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from addonmgr.core.model import CRD, JOB, NAMESPACE, Json, Ref
+from addonmgr.core.model import CRD, JOB, NAMESPACE, POD, SERVICE, Json, Ref
 from addonmgr.core.object.drift import content
 from addonmgr.core.object.live import Live, summarise
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record
 from addonmgr.core.object.redact import hide_values, scrub
-from addonmgr.core.prune.rules import SERVICE, Candidate, Keep, occupied_by, reason_to_keep
+from addonmgr.core.prune.rules import Candidate, Keep, occupied_by, reason_to_keep
 from addonmgr.core.text import some
 from addonmgr.engine.addons.hooks import find_awaited, is_at_work
 from addonmgr.engine.outcomes import Result
@@ -26,7 +26,7 @@ from addonmgr.store.backup import Backup
 from addonmgr.store.store import Store
 
 _RACES = 8
-_LINGERING = (NAMESPACE, CRD, ("", "Pod"))
+_LINGERING = (NAMESPACE, CRD, POD)
 
 
 def outcome_of(candidate: Candidate, state: State, message: str = "") -> Outcome:
