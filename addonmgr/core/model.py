@@ -255,6 +255,11 @@ class SourceFile:
         return (*self.manifests, *(hook.manifest for hook in self.hooks))
 
 
+def group_kind_of(obj: Json) -> GroupKind:
+    """Also of a reference to an object, such as an owner's."""
+    return obj["apiVersion"].rpartition("/")[0], obj["kind"]
+
+
 def helm_marks(release: str, namespace: str) -> dict[str, dict[str, str]]:
     return {
         "labels": {MANAGED_BY_LABEL: "Helm"},

@@ -15,6 +15,7 @@ from addonmgr.core.model import (
     GroupKind,
     Json,
     Mode,
+    group_kind_of,
 )
 from addonmgr.core.object.modes import UnknownMode, mode_of
 
@@ -55,7 +56,7 @@ class Invalid(ValueError):
 
 def normalise(body: Json, default_mode: Mode | None = None) -> tuple[Mode | None, list[str]]:
     """Rewrites the body in place, and returns its mode and any warnings."""
-    group, kind = group_kind = body["apiVersion"].rpartition("/")[0], body["kind"]
+    group, kind = group_kind = group_kind_of(body)
     mode = _normalise_metadata(body["metadata"], default_mode)
     body.pop("status", None)
     _drop_nulls(body, _SCHEMA_DATA if group_kind == CRD else _HELM_VALUES)

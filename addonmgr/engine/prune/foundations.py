@@ -4,7 +4,16 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from addonmgr.core.addon.value import Addon
-from addonmgr.core.model import CRD, NAMESPACE, SET_LABEL, SYSTEM_NAMESPACES, Json, Ref, Rendering
+from addonmgr.core.model import (
+    CRD,
+    NAMESPACE,
+    SET_LABEL,
+    SYSTEM_NAMESPACES,
+    Json,
+    Ref,
+    Rendering,
+    group_kind_of,
+)
 from addonmgr.core.object.live import summarise
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record
@@ -99,9 +108,7 @@ class Foundations:
 
     def _has_owner_there(self, obj: Json) -> bool:
         owners = obj["metadata"].get("ownerReferences", ())
-        kinds = (
-            self.served.preferred((each["apiVersion"].rpartition("/")[0], each["kind"])) for each in owners
-        )
+        kinds = (self.served.preferred(group_kind_of(each)) for each in owners)
         return any(each and each.namespaced for each in kinds)
 
     def _list(self, path: str) -> list[Json]:

@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Collection
 
-from addonmgr.core.model import Json, Ref
+from addonmgr.core.model import Json, Ref, group_kind_of
 from addonmgr.core.object.pod_refs import USED_BY_PODS, used_by
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.discovery import Served
@@ -58,7 +58,7 @@ class PodReferences:
 
     def _controller(self, obj: Json, namespace: str) -> Ref | None:
         for owner in obj["metadata"].get("ownerReferences", ()):
-            resource = self._served.preferred((owner["apiVersion"].rpartition("/")[0], owner["kind"]))
+            resource = self._served.preferred(group_kind_of(owner))
             if owner.get("controller") and resource:
                 return Ref(*resource.group_kind, namespace * resource.namespaced, owner["name"])
         return None
