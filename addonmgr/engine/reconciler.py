@@ -20,7 +20,7 @@ from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune.planner import PrunePlanner
 from addonmgr.engine.runtime.lanes import Task
 from addonmgr.engine.settings import Settings
-from addonmgr.kube.errors import Fenced, KubeError
+from addonmgr.kube.errors import Fenced, Permanent
 from addonmgr.kube.resource import STORAGE_CLASSES
 from addonmgr.store.leases import Unsaved
 
@@ -283,8 +283,7 @@ class Reconciler:
             result = task.work()
         except Exception as bug:
             # One strange object must not stop the others. The text is left out, as it may quote a Secret.
-            error = KubeError(f"addonmgr has a bug ({type(bug).__name__}) with this object; please report it")
-            error.permanent = True
+            error = Permanent(f"addonmgr has a bug ({type(bug).__name__}) with this object; please report it")
             result = Result(Outcome(task.key, State.FAILED, str(error), addon=task.group), error=error)
         self._scheduler.post(partial(self._finish, result, task.queued))
 

@@ -27,6 +27,12 @@ class KubeError(Exception):
     retry_after = 0.0
 
 
+class Permanent(KubeError):
+    """Trying again is pointless until something changes."""
+
+    permanent = True
+
+
 class NoKubeconfig(KubeError):
     """There is no usable way to reach a cluster."""
 

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from addonmgr.core.model import Json
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.kube.client import METADATA, Client
-from addonmgr.kube.errors import KubeError, Refused
+from addonmgr.kube.errors import Permanent, Refused
 from addonmgr.kube.resource import Resource
 
 
@@ -16,12 +16,10 @@ def require_owners(client: Client, body: Json) -> None:
         # An owner that cannot be looked up is not known to be gone, and the server judges a bad reference.
         with suppress(Refused, KeyError):
             if _is_gone(client, owner, body["metadata"].get("namespace", "")):
-                error = KubeError(
+                raise Permanent(
                     f"its owner {owner['kind']} is gone or has another UID, so the garbage collector would "
                     "delete it again; remove metadata.ownerReferences from the manifest"
                 )
-                error.permanent = True
-                raise error
 
 
 def _is_gone(client: Client, owner: Json, namespace: str) -> bool:

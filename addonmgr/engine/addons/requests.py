@@ -16,14 +16,14 @@ from addonmgr.core.text import some
 from addonmgr.engine.addons.running import Running
 from addonmgr.engine.cluster.presence import Presence
 from addonmgr.engine.settings import Request, Settings
-from addonmgr.kube.errors import KubeError
+from addonmgr.kube.errors import Permanent
 from addonmgr.store.store import Store
 
 _BY_THE_LEADER = "done by the leader"
 
 
-class Declined(KubeError):
-    permanent = True
+class Declined(Permanent):
+    """A command cannot be carried out as it was given."""
 
 
 def stored_value(store: Store, stored: StoredRevision) -> Addon | None:

@@ -11,13 +11,13 @@ from addonmgr.core.object.live import Live
 from addonmgr.core.timestamps import seconds
 from addonmgr.engine.addons import takeover
 from addonmgr.engine.settings import Settings
-from addonmgr.kube.errors import KubeError
+from addonmgr.kube.errors import KubeError, Permanent
 from addonmgr.kube.helm_crds import installing_chart
 from addonmgr.store.store import Store
 
 
-class HeldByHelm(KubeError):
-    permanent = True
+class HeldByHelm(Permanent):
+    """The object belongs to a Helm release that its chart has not taken over."""
 
 
 @dataclass
