@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from addonmgr.cli.terminal import print_json, say, show_problems
 from addonmgr.core.addon.status import PUT_OFF, Wait
 from addonmgr.core.addon.status_json import what_waits
-from addonmgr.core.causes import folded, grouped, subject
+from addonmgr.core.causes import as_problem, folded, grouped, subject
 from addonmgr.core.model import Json, Problem
 from addonmgr.core.object.outcome import Action, Outcome, State, shown, with_template
 from addonmgr.core.text import count, some
@@ -101,14 +101,9 @@ def server_warnings(report: Report) -> list[Problem]:
     return [
         Problem(place_of(group), 0, f"{subject(group)}: {group[0].message}", error=False)
         if group[1:]
-        else _as_warning(group[0])
+        else as_problem(group[0], error=False)
         for group in grouped(_warned(report))
     ]
-
-
-def _as_warning(outcome: Outcome) -> Problem:
-    about = with_template(str(outcome.ref), outcome.template)
-    return Problem(outcome.file, outcome.line, f"{about}: {outcome.message}", error=False)
 
 
 def document(server: str, settings: Settings, report: Report, outcomes: Iterable[Outcome]) -> Json:
@@ -137,7 +132,7 @@ def document(server: str, settings: Settings, report: Report, outcomes: Iterable
             for each in report.addons
         ],
         "objects": list(map(object_json, outcomes)),
-        "problems": as_json([*report.problems, *map(_as_warning, _warned(report))]),
+        "problems": as_json([*report.problems, *(as_problem(each, error=False) for each in _warned(report))]),
         "pruningHeld": report.hold or None,
     }
 

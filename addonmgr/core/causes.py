@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Problem
-from addonmgr.core.object.outcome import Outcome, State
+from addonmgr.core.object.outcome import Outcome, State, with_template
 from addonmgr.core.text import count, some
 
 LEAST = 3
@@ -103,3 +103,9 @@ def folded(problems: Sequence[Problem], outcomes: Iterable[Outcome]) -> tuple[li
     """Each problem says how many objects it withholds, and those are left out of the outcomes."""
     withheld, rest = withheld_by(problems, outcomes)
     return [with_count(problem, withheld.get(problem, ())) for problem in problems], rest
+
+
+def as_problem(outcome: Outcome, *, error: bool) -> Problem:
+    """At the object's own line."""
+    about = with_template(str(outcome.ref), outcome.template)
+    return Problem(outcome.file, outcome.line, f"{about}: {outcome.message}", error)

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Self
 
 from addonmgr.core.addon.profiles import Selection
-from addonmgr.core.causes import folded
+from addonmgr.core.causes import as_problem, folded
 from addonmgr.core.model import Manifest, Problem, Ref, SourceFile, within
 from addonmgr.core.object.catalog import Catalog, Desired
-from addonmgr.core.object.outcome import Outcome, State, with_template
+from addonmgr.core.object.outcome import State
+from addonmgr.engine.apply.job import outcome_of
 from addonmgr.engine.offline.kinds import CLUSTER_SCOPED, built_in
 from addonmgr.engine.offline.loader import Loader, RenderCache, RenderedChart
 from addonmgr.source.directory import DirectoryScanner, directories
@@ -140,23 +141,12 @@ class Checkout:
 
 def _problems(scanners: Sequence[DirectoryScanner], wanted: Sequence[Desired]) -> list[Problem]:
     left_out = [
-        Outcome(
-            want.ref,
-            State.FAILED if p.error else State.SKIPPED,
-            p.message,
-            file=p.file,
-            line=p.line,
-            block=want.block,
-            template=want.manifest.template,
-        )
+        outcome_of(want, State.FAILED if p.error else State.SKIPPED, p.message)._replace(block=want.block)
         for want in wanted
         if (p := want.problem)
     ]
     problems, rest = folded(list(dict.fromkeys(p for each in scanners for p in each.problems())), left_out)
-    for each in rest:
-        message = f"{with_template(str(each.ref), each.template)}: {each.message}"
-        problems.append(Problem(each.file, each.line, message, each.state is State.FAILED))
-    return sorted(problems)
+    return sorted([*problems, *(as_problem(each, error=each.state is State.FAILED) for each in rest)])
 
 
 def without_key(contents: Contents) -> list[Problem]:

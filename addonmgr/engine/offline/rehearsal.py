@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
+from addonmgr.core.causes import as_problem
 from addonmgr.core.health.conditions import Condition, health
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import (
@@ -27,9 +28,10 @@ from addonmgr.core.model import (
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.order import apply_stage, is_custom
-from addonmgr.core.object.outcome import with_template
+from addonmgr.core.object.outcome import State
 from addonmgr.core.object.redact import scrub
 from addonmgr.core.text import some
+from addonmgr.engine.apply.job import outcome_of
 from addonmgr.engine.apply.writer import Writer
 from addonmgr.engine.offline.contents import Contents
 from addonmgr.engine.settings import Purpose, Settings
@@ -210,9 +212,7 @@ def _unchecked(contents: Contents) -> Iterator[Problem]:
 
 
 def _about(want: Desired, message: str, error: bool = True) -> Problem:
-    manifest = want.manifest
-    about = with_template(str(want.ref), manifest.template)
-    return Problem(manifest.file, manifest.line, f"{about}: {message}", error)
+    return as_problem(outcome_of(want, State.FAILED, message), error=error)
 
 
 def _holding(want: Desired, body: Json) -> Desired:
