@@ -43,12 +43,17 @@ class Desired(NamedTuple):
     release: str = ""
     """For a copy from crds/: the name of its chart's release, once that is rendered."""
 
-    def body(self, set_name: str) -> Json:
-        """As it is sent."""
+    def in_namespace(self) -> Json:
+        """As it is sent, but for the set's label."""
         body = self.manifest.marked_body()
-        body["metadata"].setdefault("labels", {})[SET_LABEL] = set_name
         if self.ref.namespace:
             body["metadata"]["namespace"] = self.ref.namespace
+        return body
+
+    def body(self, set_name: str) -> Json:
+        """As it is sent."""
+        body = self.in_namespace()
+        body["metadata"].setdefault("labels", {})[SET_LABEL] = set_name
         return body
 
     @property

@@ -73,17 +73,11 @@ def _stamped(contents: Contents, before: dict[Ref, Desired]) -> dict[Ref, Desire
     return stamped
 
 
-def _body(want: Desired) -> Json:
-    body = want.manifest.marked_body()
-    body["metadata"] |= {"namespace": want.ref.namespace} if want.ref.namespace else {}
-    return body
-
-
 def _difference(old: Desired | None, new: Desired) -> Outcome | None:
     """What is ignored is set only when the object is created."""
     if old and (old.manifest.content, old.manifest.marks) == (new.manifest.content, new.manifest.marks):
         return None
-    before, after = old and _body(old._replace(ref=new.ref)), _body(new)
+    before, after = old and old._replace(ref=new.ref).in_namespace(), new.in_namespace()
     if before:
         take_live_values(after, before, new.ignored)
     fields = changed_fields(before, after) if before else ()
@@ -106,7 +100,7 @@ def _changed(old: Desired | None, new: Desired) -> Outcome | None:
     if new.manifest.mode is Mode.ENSURE_EXISTS:
         message = "it is EnsureExists, so only a cluster that lacks it gets this"
         return outcome._replace(state=State.KEPT, message=message)
-    before, after = _body(old), _body(new)
+    before, after = old.in_namespace(), new.in_namespace()
     take_live_values(after, before, new.ignored)
     if not (fixed := immutable_fields(before, after)):
         return outcome._replace(action=Action.UPDATED, message="its manifest has changed")
@@ -125,13 +119,13 @@ def _as_live(body: Json) -> Live:
 
 
 def _last_seen(want: Desired, state: State, message: str) -> Outcome:
-    before, _ = hide_values(_body(want), None, sensitive=want.manifest.sensitive)
+    before, _ = hide_values(want.in_namespace(), None, sensitive=want.manifest.sensitive)
     return outcome_of(want, state, message)._replace(before=before)
 
 
 def _removed(want: Desired, head: Contents, context: Context) -> Outcome:
     """By the rules of a real prune, as far as the manifest tells."""
-    manifest, live = want.manifest, _as_live(_body(want))
+    manifest, live = want.manifest, _as_live(want.in_namespace())
     keep = reason_to_keep(
         Candidate(want.ref, records.synced(None, want, "", live), live, context, addon=manifest.addon)
     )
