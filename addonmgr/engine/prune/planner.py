@@ -43,6 +43,15 @@ class _Batch(NamedTuple):
     pods: PodReferences
 
 
+class _Holds(NamedTuple):
+    """What keeps objects from being pruned, whatever the rules say of each."""
+
+    store: str = ""
+    """Why it cannot be written."""
+    unknown_source: Block | None = None
+    directory: str = ""
+
+
 class PrunePlanner:
     """Objects in their prune delay are candidates too, as they count for the limit and the order."""
 
@@ -57,8 +66,7 @@ class PrunePlanner:
         """Since when."""
         self._finalizers = 0
         self._batch: _Batch | None = None
-        self._holds: tuple[str, Block | None, str] = "", None, ""
-        """Of the store, of a source that is unknown, and of the directory."""
+        self._holds = _Holds()
         self._asked_at = math.inf
         self.leftovers = Leftovers(settings, progress, cache, directory, self._searched)
         self.search = self.leftovers.search
@@ -76,10 +84,8 @@ class PrunePlanner:
 
     @property
     def awaits_finalizers(self) -> bool:
-        batch = self._batch
-        return bool(
-            batch and batch.finalizing and self.hold and not batch.excess and not any(self._holds[:2])
-        )
+        batch, is_held_anyway = self._batch, self._holds.store or self._holds.unknown_source
+        return bool(batch and batch.finalizing and self.hold and not (batch.excess or is_held_anyway))
 
     @property
     def settled(self) -> bool:
@@ -132,7 +138,7 @@ class PrunePlanner:
             self.plan_later(ref)
 
     def step(self, now: float, unknown: Block | None, notes: Mapping[Ref, Outcome]) -> Iterator[Outcome]:
-        holds = self._progress.store.write_error, unknown, self._directory.hold
+        holds = _Holds(self._progress.store.write_error, unknown, self._directory.hold)
         if holds != self._holds:
             self._holds = holds
             self.reconsider()
@@ -253,11 +259,8 @@ class PrunePlanner:
 
     def _plan(self, candidate: Candidate, batch: _Batch, note: Outcome | None, now: float) -> Outcome | None:
         ref, record, settings = candidate.ref, candidate.record, self._settings
-        keep, (_, live), (unwritable, unknown, directory) = (
-            reason_to_keep(candidate),
-            self._cache.get(ref),
-            self._holds,
-        )
+        keep, (_, live) = reason_to_keep(candidate), self._cache.get(ref)
+        unwritable, unknown, directory = self._holds
         if candidate.legacy and (ref in self._directory.catalog or (directory and not settings.prune_legacy)):
             # While a file cannot be read, its objects would all look left over.
             self._outcomes.drop(ref)
