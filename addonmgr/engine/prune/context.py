@@ -60,7 +60,7 @@ def namespaces_in_use(refs: Iterable[Ref], inventory: Inventory) -> set[str]:
     }
 
 
-def holders(served: Served, ref: Ref) -> Iterator[Ref]:
+def namespace_and_crd_of(served: Served, ref: Ref) -> Iterator[Ref]:
     """The Namespace and the CRD that would take this object with them."""
     if ref.namespace:
         yield Ref(*NAMESPACE, "", ref.namespace)

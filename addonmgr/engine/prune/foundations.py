@@ -20,7 +20,7 @@ from addonmgr.core.object.record import Record
 from addonmgr.core.prune.rules import Candidate, Context, Keep, reason_to_keep
 from addonmgr.core.text import count, some
 from addonmgr.engine.addons.hooks import RUN_ANNOTATION
-from addonmgr.engine.prune.context import holders
+from addonmgr.engine.prune.context import namespace_and_crd_of
 from addonmgr.engine.prune.task import kept, outcome_of
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import METADATA, METADATA_LIST
@@ -94,7 +94,7 @@ class Foundations:
             resource, sample = served.preferred(kind), Ref(*kind, holder.name * is_namespace, "")
             if not resource or kind[1] in _DERIVED or (is_namespace and not resource.namespaced):
                 continue
-            if holder in holders(served, sample):
+            if holder in namespace_and_crd_of(served, sample):
                 for obj in self._list(resource.path(sample.namespace)):
                     ref, metadata = resource.ref_of(obj), obj["metadata"]
                     is_derived = (

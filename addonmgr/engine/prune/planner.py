@@ -122,7 +122,7 @@ class PrunePlanner:
 
     def _looked_at(self, ref: Ref) -> None:
         """If the object has gone, its Namespace, its CRD or its operator may now be pruned."""
-        for holder in context.holders(self._cache.discovery.served, ref):
+        for holder in context.namespace_and_crd_of(self._cache.discovery.served, ref):
             if self._outcomes.state(holder) is State.KEPT and holder in self:
                 self.plan_later(holder)
         if (self._finalizers and is_custom(ref.group_kind)) or (self._batch and self._batch.excess):
@@ -205,7 +205,9 @@ class PrunePlanner:
             spared = (ref for ref, each in candidates.items() if each.release and reason_to_keep(each))
             known = (*catalog, *self._directory.catalog, *self.unwanted, *spared)
             staying = (ref for ref in known if ref not in self._going or self._may_stay(candidates.get(ref)))
-            occupants = {holder: ref for ref in staying for holder in context.holders(served, ref)}
+            occupants = {
+                holder: ref for ref in staying for holder in context.namespace_and_crd_of(served, ref)
+            }
             around = replace(around, occupants=occupants)
             candidates = {ref: each._replace(around=around) for ref, each in candidates.items()}
         doomed = [

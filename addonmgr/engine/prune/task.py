@@ -13,7 +13,7 @@ from addonmgr.core.prune.rules import Candidate, Keep, occupied_by, reason_to_ke
 from addonmgr.core.text import some
 from addonmgr.engine.addons.hooks import find_awaited, is_at_work
 from addonmgr.engine.outcomes import Result
-from addonmgr.engine.prune.context import holders
+from addonmgr.engine.prune.context import namespace_and_crd_of
 from addonmgr.engine.prune.in_use import PodReferences
 from addonmgr.engine.prune.left_by_addon_manager import is_legacy
 from addonmgr.engine.prune.left_by_helm import is_left_by
@@ -173,7 +173,7 @@ class PruneTask:
         is_holder = ref.group_kind in (NAMESPACE, CRD)
         for inner, record in self.store.inventory.records().items() if is_holder else ():
             resource = self.served.preferred(inner.group_kind)
-            if not resource or ref not in holders(self.served, inner):
+            if not resource or ref not in namespace_and_crd_of(self.served, inner):
                 continue
             obj = self.store.client.find(resource.path(inner.namespace, inner.name), accept=METADATA)
             if not obj or (live := summarise(obj)).terminating:
