@@ -66,9 +66,7 @@ class DirectoryScanner:
         """A source that needs a program stays one until the scan's result is put together."""
         self._manifests: FileCache[Parsed | Source] = FileCache(unreadable, skips_strays=True)
         self._inputs: FileCache[bytes | Unreadable] = FileCache(lambda key, error: error)
-        self._settings = FileCache(
-            lambda key, error: FolderSettings(problems=(Problem(key, error.line, str(error)),))
-        )
+        self._settings = FileCache(lambda key, error: FolderSettings.broken(key, str(error), error.line))
         self._has_vars = False
         self._half_written: set[str] = set()
         """The keys of the charts and kustomizations that have an input which is being written."""
@@ -228,7 +226,7 @@ class DirectoryScanner:
             found = (
                 self._settings.last(file) if path in busy else self._settings.load(file, path, None, parse)
             )
-            return found or FolderSettings(problems=(Problem(file, 0, "it is being written: close it"),))
+            return found or FolderSettings.broken(file, "it is being written: close it")
 
         self._has_vars = False
         profiles, refusal = self.selection

@@ -92,10 +92,10 @@ class Walk:
         real = self._resolve("/", file)
         if f"{real}/".startswith(join(os.path.realpath(root), "")):
             message = "the vars file is one cluster's, so it cannot be in the directory: move it out"
-            self._vars = FolderSettings(problems=(Problem(file, 0, message),))
+            self._vars = FolderSettings.broken(file, message)
         elif not os.path.lexists(real):
             message = "the vars file does not exist: create it, or correct --vars-file"
-            self._vars = FolderSettings(problems=(Problem(file, 0, message),))
+            self._vars = FolderSettings.broken(file, message)
         else:
             self._vars = load(real)
         self.tree.faults += self._vars.problems

@@ -91,6 +91,10 @@ class FolderSettings:
     all_inputs: tuple[str, ...] = ()
     """The charts, values files and kustomizations that those name. None of them is a manifest."""
 
+    @classmethod
+    def broken(cls, file: str, message: str, line: int = 0) -> "FolderSettings":
+        return cls(problems=(Problem(file, line, message),))
+
 
 @dataclass(frozen=True, slots=True)
 class Scope:

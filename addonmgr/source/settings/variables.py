@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from addonmgr.core.model import Problem
 from addonmgr.core.object.normalise import SUBSTITUTE_KEY, mappings_at
 from addonmgr.source.settings.scope import FolderSettings, Structure, Variables
 from addonmgr.source.yaml.documents import Unreadable, documents, typed
@@ -159,4 +158,4 @@ def parse_vars_file(data: bytes, file: str) -> FolderSettings:
         return FolderSettings(variables=as_variables(found[0].value))
     except (Unreadable, ValueError) as error:
         line = error.line if isinstance(error, Unreadable) else 0
-        return FolderSettings(problems=(Problem(file, line, str(error)),))
+        return FolderSettings.broken(file, str(error), line)
