@@ -21,9 +21,10 @@ from addonmgr.source.interface import Origin, Parsed, Source, pending
 from addonmgr.source.manifests import unreadable
 from addonmgr.source.plain import PlainFile
 from addonmgr.source.render.renderings import Renderings
+from addonmgr.source.settings.depends_on import check_dependencies
 from addonmgr.source.settings.folder import folder_settings
 from addonmgr.source.settings.patches import suspects, unmatched_problem, withhold
-from addonmgr.source.settings.scope import FolderSettings, Rule, Scope, check_dependencies
+from addonmgr.source.settings.scope import FolderSettings, Rule, Scope
 from addonmgr.source.settings.variables import parse_vars_file
 from addonmgr.source.yaml.documents import Unreadable
 
