@@ -142,7 +142,7 @@ def outdated(
 def _read(addon: str | None, profiles: "Picks | None", where: dict[str, Any]) -> "dict[Picks, list[Folder]]":
     """From here on a signal unwinds the stack, which ends helm and removes its files."""
     from addonmgr.cli.profiles import to_cover
-    from addonmgr.source.directory import directories
+    from addonmgr.source.directory import directories, named_profiles
     from addonmgr.vendor.commit import SIGNALS
     from addonmgr.vendor.folders import read_folders
 
@@ -155,7 +155,7 @@ def _read(addon: str | None, profiles: "Picks | None", where: dict[str, Any]) ->
     is_checkout = given == {"addon_path"}
     _, *admission = directories(Path(root), None if is_checkout else Path(where["admission_path"]))
     more = [folder for each in admission for folder in read_folders(str(each.root), (), admission=True)]
-    named = read_folders(root, ())[0].settings.profiles
+    named = named_profiles(Path(root))
     found = {picks: read_folders(root, picks) + more for picks in to_cover(profiles, named)}
     if addon is None:
         return found
