@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from addonmgr.cli import diff_view as view
+from addonmgr.cli.every_profile import Picks, merged, to_cover
 from addonmgr.cli.options import addon_named, as_addon_name
-from addonmgr.cli.profiles import Picks, merged, to_cover
 from addonmgr.cli.sync_view import as_json, object_json
 from addonmgr.cli.terminal import fail
 from addonmgr.core.addon.changes import AddonChanges

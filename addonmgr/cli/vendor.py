@@ -17,7 +17,7 @@ from addonmgr.cli.terminal import Row, console, fail, print_json, say, show_prob
 from addonmgr.core.text import count, printable, some
 
 if TYPE_CHECKING:
-    from addonmgr.cli.profiles import Picks
+    from addonmgr.cli.every_profile import Picks
     from addonmgr.core.model import Json, Problem
     from addonmgr.source.settings.lock import Download
     from addonmgr.vendor.folders import Folder
@@ -141,7 +141,7 @@ def outdated(
 
 def _read(addon: str | None, profiles: "Picks | None", where: dict[str, Any]) -> "dict[Picks, list[Folder]]":
     """From here on a signal unwinds the stack, which ends helm and removes its files."""
-    from addonmgr.cli.profiles import to_cover
+    from addonmgr.cli.every_profile import to_cover
     from addonmgr.source.directory import directories, named_profiles
     from addonmgr.vendor.commit import SIGNALS
     from addonmgr.vendor.folders import read_folders
@@ -167,7 +167,7 @@ def _read(addon: str | None, profiles: "Picks | None", where: dict[str, Any]) ->
 
 
 def _faults(found: "dict[Picks, list[Folder]]", counts: "Callable[[Folder], bool]") -> "list[Problem]":
-    from addonmgr.cli.profiles import merged
+    from addonmgr.cli.every_profile import merged
 
     return merged({picks: [f for e in each if counts(e) for f in e.faults] for picks, each in found.items()})
 

@@ -12,8 +12,8 @@ from addonmgr.source.files.inputs import Inputs, list_inputs
 from addonmgr.source.files.reading import cannot_read, peek
 from addonmgr.source.files.unnamed import CHART_FILE, CHART_FOLDERS, is_marker
 from addonmgr.source.files.vendored import lock_faults
+from addonmgr.source.settings.layers import unknown
 from addonmgr.source.settings.lock import LOCK_FILE, parse_lock
-from addonmgr.source.settings.profiles import unknown
 from addonmgr.source.settings.scope import FolderSettings, Recipe, Scope, withheld
 from addonmgr.source.yaml.documents import Unreadable
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from addonmgr.core.model import Problem
 from addonmgr.source.settings.inputs import all_downloads, downloads_of, paths_of, why_incomplete
-from addonmgr.source.settings.profiles import Layers
+from addonmgr.source.settings.layers import Layers
 from addonmgr.source.settings.scope import Dependency, FolderSettings, Recipe, Rule
 from addonmgr.source.settings.variables import as_variables
 from addonmgr.source.yaml.documents import Unreadable

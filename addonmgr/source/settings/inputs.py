@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from addonmgr.source.settings.layers import Layers
 from addonmgr.source.settings.lock import Download
-from addonmgr.source.settings.profiles import Layers
 from addonmgr.source.yaml.documents import Unreadable
 
 if TYPE_CHECKING:

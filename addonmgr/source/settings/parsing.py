@@ -6,6 +6,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from addonmgr.core.model import SETTINGS_FILE, Problem
+from addonmgr.source.settings.layers import Layers
 from addonmgr.source.settings.model import (
     PATTERN_MEANINGS,
     TAGS,
@@ -18,7 +19,6 @@ from addonmgr.source.settings.model import (
     SettingsFile,
     Target,
 )
-from addonmgr.source.settings.profiles import Layers
 from addonmgr.source.yaml.documents import Document, Unreadable, documents
 
 _TYPE_MEANINGS = {
