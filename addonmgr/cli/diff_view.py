@@ -70,7 +70,8 @@ def summary_lines(
     for topic, lines in changes.summary().items():
         shown = lines[: most_deleted if topic in DELETIONS else most]
         yield from ((topic, line) for line in shown)
-        yield from [(topic, f"and {len(lines) - len(shown)} more")] * (shown != lines)
+        if shown != lines:
+            yield topic, f"and {len(lines) - len(shown)} more"
 
 
 def total(sections: Sequence[Section]) -> str:

@@ -58,7 +58,7 @@ def show_table(entries: Entries, targets: Targets) -> None:
 
 def _row(addon: str, entry: Json, *, is_target: bool) -> Row:
     changes = " ".join(f"{sign}{entry[key]}" for sign, key in zip("+~-", COUNTS, strict=True) if entry[key])
-    revision = (entry["revision"] or "removed") + "*" * is_target
+    revision = (entry["revision"] or "removed") + ("*" if is_target else "")
     cells = (
         entry["time"],
         addon,

@@ -50,7 +50,8 @@ def comment(sections: Sequence[Section], problems: Sequence[Problem], base: str,
 
 def _problems(title: str, problems: Sequence[Problem], most: int = 10) -> str:
     lines = [f"- {_code(str(each))}\n" for each in problems[:most]]
-    lines += [f"- and {len(problems) - most} more\n"] * (len(problems) > most)
+    if len(problems) > most:
+        lines.append(f"- and {len(problems) - most} more\n")
     return f"**{title}**\n\n{''.join(lines)}" if lines else ""
 
 
@@ -69,7 +70,7 @@ def _diffs(section: Section) -> Iterator[str]:
     for outcome in section.changes.outcomes:
         if has_a_diff(outcome) and not (is_version_only(outcome) or is_whole_crd(outcome)):
             lines = [
-                *[f"# with {section.profiles}"] * bool(section.profiles),
+                *([f"# with {section.profiles}"] if section.profiles else []),
                 heading(outcome),
                 *unified(outcome)[2:],
             ]

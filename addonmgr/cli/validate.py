@@ -43,7 +43,7 @@ def validate(profiles: tuple[str, ...] | None, sandbox: bool, **where: Any) -> N
     for problem in problems:
         _tell(problem, where["addon_path"])
     errors = sum(problem.error for problem in problems)
-    covered = f"with {in_words(*found)}: {'up to ' * (len(found) > 1)}" if any(found) else ""
+    covered = f"with {in_words(*found)}: {'up to ' if len(found) > 1 else ''}" if any(found) else ""
     tally = count(objects, "object"), count(errors, "error"), count(len(problems) - errors, "warning")
     say(covered + ", ".join(tally), stderr=True)
     sys.exit(int(errors > 0))

@@ -37,7 +37,7 @@ def _commit(directory: Path) -> str:
         said = _git(directory, *status, "--", ".", timeout=_PATIENCE).decode(errors="replace")
         head = re.search(r"(?m)^# branch\.oid ([0-9a-f]+)$", said)
         if head and not re.search(r"(?m)^[!?] (\.\.?/)+$", said):
-            return head[1] + "-dirty" * bool(re.search(r"(?m)^[^#!]", said))
+            return f"{head[1]}-dirty" if re.search(r"(?m)^[^#!]", said) else head[1]
     return ""
 
 

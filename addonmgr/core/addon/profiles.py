@@ -38,5 +38,5 @@ def select(
 def in_words(*choices: tuple[str, ...]) -> str:
     """Each choice is the profiles of one cluster."""
     names = [",".join(each) for each in choices if each]
-    some = [f"profile{'s' * bool(names[1:])} {', '.join(names)}"] if names else []
-    return " and ".join([*["no profile"] * (() in choices), *some])
+    some = [f"profile{'s' if names[1:] else ''} {', '.join(names)}"] if names else []
+    return " and ".join(["no profile", *some] if () in choices else some)

@@ -58,7 +58,7 @@ def with_rendering(
     if old.applied == chart.key and not is_forced:
         return new._replace(applied=chart.key)
     steps = (
-        _step(addon, chart, [*owed & {one}, *[other] * (is_upgrade and chart.upgrades)])
+        _step(addon, chart, [*owed & {one}, *([other] if is_upgrade and chart.upgrades else [])])
         for one, other in zip(INSTALL, UPGRADE, strict=True)
     )
     if not (events := tuple(filter(None, steps))):

@@ -198,7 +198,8 @@ def with_wanted(status: AddonStatus, wanted: Wanted, tally: Tally) -> AddonStatu
     named = f"{wanted.revision} ({wanted.version})" if wanted.revision and wanted.version else ""
     words = f"{named or wanted.revision or wanted.version or 'an upgrade'} does not run yet"
     if not (group := causes.get(reason)):
-        return _adding(status, words + ", as it is only in this directory" * (reason is Wait.NOT_SYNCED))
+        why = ", as it is only in this directory" if reason is Wait.NOT_SYNCED else ""
+        return _adding(status, words + why)
     first = max(group, key=is_hook)
     # The pods of any other object are those of the revision that runs.
     cause = first.health.message if is_hook(first) and first.remedy and first.health else first.message

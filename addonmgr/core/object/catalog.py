@@ -195,7 +195,8 @@ class Catalog:
             if each not in before:
                 before[each] = self.desired(each)
         claims = [claim for claim in self._claims.pop(ref, ()) if claim is not manifest]
-        claims += [manifest] * (sign > 0)
+        if sign > 0:
+            claims.append(manifest)
         if claims:
             self._claims[ref] = tuple(sorted(claims, key=lambda claim: (claim.file, claim.line)))
         (self._shared.add if claims[1:] else self._shared.discard)(ref)
@@ -209,7 +210,8 @@ class Catalog:
             _add(self._autoscalers, target, sign)
         for folder in manifest.policy.depends_on:
             _add(self.dependencies, folder, sign)
-        self.managed += sign * bool(manifest.mode and not manifest.admission)
+        if manifest.mode and not manifest.admission:
+            self.managed += sign
 
     def locate(self, manifest: Manifest) -> Ref:
         kind = manifest.group_kind

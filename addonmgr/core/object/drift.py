@@ -67,10 +67,11 @@ def lacking(stored: Any, manifest: Any, path: str = "") -> Iterator[str]:
     """The manifest's fields that the stored object does not have, as in `spec.items[0].size`."""
     if isinstance(stored, dict) and isinstance(manifest, dict):
         for key, value in manifest.items():
+            inner = f"{path}.{key}" if path else key
             if key in stored:
-                yield from lacking(stored[key], value, f"{path}{'.' * bool(path)}{key}")
+                yield from lacking(stored[key], value, inner)
             elif value:
-                yield f"{path}{'.' * bool(path)}{key}"
+                yield inner
     elif isinstance(stored, list) and isinstance(manifest, list) and len(stored) == len(manifest):
         for index, pair in enumerate(zip(stored, manifest, strict=True)):
             yield from lacking(*pair, f"{path}[{index}]")

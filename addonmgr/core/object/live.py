@@ -65,7 +65,7 @@ def summarise(obj: Json) -> Live:
         fields=digest(_canonical(ours.get("fieldsV1")).encode()) if ours else "",
         set_name=labels.get(SET_LABEL, ""),
         mode=labels.get(MODE_LABEL, "").lower(),
-        prune=annotations.get(PRUNE_ANNOTATION, "keep" * is_kept).lower(),
+        prune=annotations.get(PRUNE_ANNOTATION, "keep" if is_kept else "").lower(),
         managed=any(entry.get("manager") == FIELD_MANAGER for entry in entries),
         hand_edited=any(map(fields.is_by_hand, entries)) and bool(fields.chosen(obj, fields.hand_edits)),
         paused=annotations.get(PAUSED_ANNOTATION, "").lower() == "true",

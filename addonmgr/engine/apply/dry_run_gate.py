@@ -86,7 +86,8 @@ class DryRuns:
             if refusals := [each for _, each in sorted((self.refusals(name) or {}).items())]:
                 addon = self._running.state.addon(name)
                 causes = [f"{each.source}: {each.ref}: {each.message}" for each in refusals[:_NAMED]]
-                causes += [f"and {len(refusals) - _NAMED} more"] * (len(refusals) > _NAMED)
+                if len(refusals) > _NAMED:
+                    causes.append(f"and {len(refusals) - _NAMED} more")
                 message = (
                     f"nothing of {addon.named(addon.wanted)} is applied, and {addon.named(addon.running)} "
                     f"stays, as the server refuses {count(len(refusals), 'change')}: {' | '.join(causes)}"

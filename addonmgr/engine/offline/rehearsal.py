@@ -123,11 +123,10 @@ class Rehearsal:
         problems, deadline = list(self._send(_holding(want, body))), _deadline()
         while not any(each.error for each in problems):
             found = health(CRD, self._client.get(CRDS.path(name=crd.name)))
-            if found.condition is not Condition.PROGRESSING:
-                is_refused = found.condition is Condition.FAILED
-                return (
-                    problems + [_about(want, f"the server does not accept it: {found.message}")] * is_refused
-                )
+            if found.condition is Condition.FAILED:
+                return [*problems, _about(want, f"the server does not accept it: {found.message}")]
+            if found.condition is Condition.HEALTHY:
+                break
             _pause(deadline)
         return problems
 

@@ -46,11 +46,13 @@ class Foundations:
         refs = {Ref(*NAMESPACE, "", chart.namespace) for _, chart in charts}
         refs = {ref for ref in refs if ref not in inventory}
         refs |= {e.ref for e in self.outcomes if e.state is State.KEPT and e.ref in inventory}
-        kinds = (*[CRD] * crds, *[NAMESPACE] * namespaces)
+        is_asked_for = {CRD: crds, NAMESPACE: namespaces}
         is_own = (
             r for r in refs if not (e := inventory.get(r)) or state.name_now(e.addon) == self.settings.only
         )
-        return sorted((ref for ref in is_own if ref.group_kind in kinds), key=lambda e: (e.kind, e.name))
+        return sorted(
+            (ref for ref in is_own if is_asked_for.get(ref.group_kind)), key=lambda e: (e.kind, e.name)
+        )
 
     def prune(self, ref: Ref, preview: bool) -> Outcome | None:
         """None if it does not exist."""
@@ -91,7 +93,7 @@ class Foundations:
         if is_namespace and served.failing:
             raise KubeError(f"the API group {min(served.failing)} does not answer")
         for kind in served.kinds:
-            resource, sample = served.preferred(kind), Ref(*kind, holder.name * is_namespace, "")
+            resource, sample = served.preferred(kind), Ref(*kind, holder.name if is_namespace else "", "")
             if not resource or kind[1] in _DERIVED or (is_namespace and not resource.namespaced):
                 continue
             if holder in namespace_and_crd_of(served, sample):

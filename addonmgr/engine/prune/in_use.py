@@ -60,7 +60,7 @@ class PodReferences:
         for owner in obj["metadata"].get("ownerReferences", ()):
             resource = self._served.preferred(group_kind_of(owner))
             if owner.get("controller") and resource:
-                return Ref(*resource.group_kind, namespace * resource.namespaced, owner["name"])
+                return Ref(*resource.group_kind, namespace if resource.namespaced else "", owner["name"])
         return None
 
     def _workload(self, ref: Ref) -> Ref | None:

@@ -64,7 +64,8 @@ class HelmSearch:
         unknown: list[Ref] = []
         for ref in sorted(ref for ref in {*listed, *before} if ref not in self.wanted):
             if not (resource := self.served.preferred(ref.group_kind)):
-                unknown += [ref] * (ref.group in self.served.failing)
+                if ref.group in self.served.failing:
+                    unknown.append(ref)
                 continue
             try:
                 obj = self.store.client.find(resource.path(ref.namespace, ref.name), accept=METADATA)

@@ -272,7 +272,7 @@ class PrunePlanner:
         if keep and live and not keep.forget and (record.released or not keep.release):
             return kept(candidate, keep)
         unwritable = "" if candidate.may_be_the_cure else unwritable
-        if hold := unwritable or (unknown and unknown.message) or directory * candidate.legacy:
+        if hold := unwritable or (unknown and unknown.message) or (candidate.legacy and directory):
             return outcome_of(candidate, State.HELD, hold)
         if live and live.terminating and not keep:
             return outcome_of(candidate, State.GONE, "it is being deleted")

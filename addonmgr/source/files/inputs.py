@@ -47,7 +47,9 @@ def list_inputs(
     """`resolve` follows a path from a real folder, and `enter` is told of each folder before it is listed."""
     inputs, rules = Inputs(recipe, folder), None
     folders: dict[str, str] = {}
-    todo = [(name, resolve(folder, name), (folder,) * (name != ".")) for name in recipe.claims]
+    todo: list[tuple[str, str, tuple[str, ...]]] = [
+        (name, resolve(folder, name), () if name == "." else (folder,)) for name in recipe.claims
+    ]
     for count, (name, real, above) in enumerate(todo):
         try:
             if count > MAX_FILES:
