@@ -18,6 +18,7 @@ Examples:
   addonmgr gpu
   addonmgr gpu --wait --min-gpus 8 --timeout 20m
   addonmgr gpu --gpu-label pool=gpu -o json
+  addonmgr gpu --smoke --each-node
   addonmgr gpu --smoke --runtime-class nvidia
 """
 
@@ -63,6 +64,15 @@ def _check_runtime_class(_ctx: click.Context, _param: click.Parameter, name: str
     "--timeout", type=DURATION, default="10m", show_default=True, help="For --wait, and again for --smoke."
 )
 @option("--smoke", is_flag=True, help="Run CUDA's vector addition in a pod, and then remove the pod.")
+@option("--each-node", is_flag=True, help="Run --smoke on every node that has GPUs, with a row for each.")
+@option(
+    "--parallel",
+    type=click.IntRange(1, 64),
+    default=4,
+    show_default=True,
+    metavar="N",
+    help="How many nodes --each-node tests at a time.",
+)
 @option("--image", help="The image for --smoke, in place of NVIDIA's sample.")
 @option(
     "--gpus",
@@ -86,6 +96,8 @@ def gpu(
     wait: bool,
     timeout: float,
     smoke: bool,
+    each_node: bool,
+    parallel: int,
     image: str | None,
     gpus: int | None,
     namespace: str | None,
@@ -97,14 +109,19 @@ def gpu(
 
     Exits 1 if a node is waiting for its GPUs, too few are usable, or the smoke test fails.
     """
+    if each_node and not smoke:
+        raise click.UsageError("--each-node needs --smoke")
+
     from addonmgr.cli import gpu_view
-    from addonmgr.gpu.advice import Kubectl
-    from addonmgr.gpu.nodes import Label
+    from addonmgr.gpu.each_node import on_each_node
+    from addonmgr.gpu.logs import with_logs
+    from addonmgr.gpu.nodes import GpuState, Label
     from addonmgr.gpu.report import Criteria, GpuReport, assess
     from addonmgr.gpu.smoke import SmokeTest
     from addonmgr.gpu.survey import survey
     from addonmgr.gpu.waiting import wait_until_usable
     from addonmgr.kube.errors import KubeError
+    from addonmgr.kube.kubectl import Kubectl
 
     labels = tuple(Label(*label.split("=")) for label in gpu_labels)
     criteria = Criteria(int(wait) if min_gpus is None else min_gpus, all_nodes, labels, confirmed=wait)
@@ -117,6 +134,7 @@ def gpu(
         client = connect(**cluster)
         with gpu_view.progress() as progress:
             report = wait_until_usable(look, timeout, progress) if wait else look()
+            report = with_logs(report, client, kubectl)
     except KubeError as error:
         fail(gpu_view.with_remedy(error))
     if output == "text":
@@ -136,7 +154,8 @@ def gpu(
                 interrupted=lambda: bool(signals),
                 runtime_class=runtime_class,
             )
-            outcome = test.run(report)
+            ready = [entry.node for entry in report.nodes if entry.state is GpuState.READY]
+            outcome = on_each_node(test, report, parallel) if each_node else test.run(ready)
     passed = not report.failures and (outcome is None or outcome.passed)
     if output == "json":
         gpu_view.show_json(report, outcome, passed)
@@ -146,7 +165,7 @@ def gpu(
 
 
 def _deferred_signals() -> list[int]:
-    """From now on these only go on the list, so that the smoke test can remove its pod."""
+    """From now on these only go on the list, so that the smoke test can remove its pods."""
     received: list[int] = []
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
         # nohup ignores SIGHUP on purpose.

@@ -1,7 +1,7 @@
 """How `addonmgr gpu` shows what it found."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 
@@ -11,7 +11,7 @@ from addonmgr.cli.terminal import console, print_json, say, text
 from addonmgr.core.text import some
 from addonmgr.gpu.nodes import GpuState
 from addonmgr.gpu.report import GpuReport, fold
-from addonmgr.gpu.smoke_pod import SmokeResult
+from addonmgr.gpu.smoke_pod import NodeResult, Result, SmokeResult
 from addonmgr.kube.errors import KubeError, Refused, Unreachable
 
 _COLOURS = {GpuState.WAITING: "red", GpuState.READY: "green", GpuState.DRA: "green"}
@@ -73,7 +73,21 @@ def _show_remedies(report: GpuReport) -> None:
             say(f"  {line}")
 
 
+def _show_rows(rows: Sequence[NodeResult]) -> None:
+    """Not as a table, which would wrap a command or a log's lines."""
+    width = max(len("NODE"), *(len(row.name) for row in rows))
+    say("")
+    say(f"{'NODE':<{width}}  RESULT   DETAIL")
+    for row in rows:
+        first, *rest = row.message.split("\n")
+        say(f"{row.name:<{width}}  {row.result:<7}  {first}", "red" if row.result is Result.FAILED else None)
+        for line in rest:
+            say(f"    {line}")
+
+
 def show_outcome(outcome: SmokeResult) -> None:
+    if outcome.nodes:
+        _show_rows(outcome.nodes)
     for line in f"Smoke test {'passed' if outcome.passed else 'failed'}: {outcome.message}".split("\n"):
         say(line, "green" if outcome.passed else "red")
 
@@ -84,11 +98,14 @@ def show_json(report: GpuReport, outcome: SmokeResult | None, passed: bool) -> N
             "name": entry.node.name,
             "state": entry.state,
             "gpus": entry.node.gpus,
-            "problems": [asdict(finding) for finding in entry.findings],
+            "problems": [
+                {"cause": each.cause, "message": each.message, "remedy": each.remedy}
+                for each in entry.findings
+            ],
         }
         for entry in report.nodes
     ]
-    smoke = asdict(outcome) if outcome else None
+    smoke = outcome and {key: value for key, value in asdict(outcome).items() if value is not None}
     print_json(
         {"ok": passed, "usable": report.usable, "failures": report.failures, "smoke": smoke, "nodes": nodes}
     )

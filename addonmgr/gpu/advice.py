@@ -1,7 +1,14 @@
-"""A cause with its remedy, and the commands that remedies quote."""
+"""A cause with its remedy."""
 
-import shlex
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from addonmgr.gpu.workloads import Pod
+
+
+class Log(NamedTuple):
+    pod: Pod
+    container: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,17 +19,5 @@ class Finding:
     """Names neither the node nor its pod, so that like nodes fold together."""
     remedy: str
     """What can be pasted stands on a line of its own."""
-
-
-@dataclass(frozen=True, slots=True)
-class Kubectl:
-    """Commands for the very cluster that was surveyed, which may not be the shell's default one."""
-
-    kubeconfig: str | None = None
-    context: str | None = None
-
-    def __call__(self, *arguments: str) -> str:
-        flags = {"--kubeconfig": self.kubeconfig, "--context": self.context}
-        return shlex.join(
-            ["kubectl", *(f"{flag}={value}" for flag, value in flags.items() if value), *arguments]
-        )
+    log: Log | None = None
+    """A plugin's log that may tell the cause more exactly."""

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from addonmgr.gpu.advice import Finding
+from addonmgr.core.text import some
+from addonmgr.gpu.advice import Finding, Log
 from addonmgr.gpu.context import NodeContext
+from addonmgr.gpu.dra import DRA_DRIVER
 from addonmgr.gpu.memory import free_memory, raise_memory
-from addonmgr.gpu.nodes import DRA_DRIVER, GpuState
+from addonmgr.gpu.nodes import GpuState
 from addonmgr.gpu.placement import Requirement, obstacles
 from addonmgr.gpu.workloads import PULL_FAILURES, Pod
 
@@ -19,8 +21,8 @@ def diagnose(context: NodeContext, state: GpuState, all_nodes: bool) -> list[Fin
         return []
     if context.is_stale and node.ready and state is not GpuState.NO_GPU:
         return [stale_status()]
-    if state is GpuState.DRA:
-        return list(nothing_published(context))
+    if node.ready and node.uses_dra and not node.allocatable:
+        return [*nothing_published(context), *tainted_devices(context)]
     # Many plugins run on every node, and fail harmlessly on those without a GPU.
     if state is GpuState.NO_GPU and not (all_nodes or node.capacity):
         return [finding for pod in context.plugin_pods for finding in out_of_memory(context, pod)]
@@ -30,7 +32,7 @@ def diagnose(context: NodeContext, state: GpuState, all_nodes: bool) -> list[Fin
     for pod in context.plugin_pods:
         found += list(out_of_memory(context, pod)) or not_running(context, pod)
     if node.allocatable:
-        return [*found, *being_replaced(context), *some_unhealthy(context)]
+        return [*found, *being_replaced(context), *some_unhealthy(context), *tainted_devices(context)]
     if not context.plugin_pods:
         return found + list(no_plugin_pod(context))
     # An earlier eviction, or a twin, does not explain why a running plugin offers nothing.
@@ -53,11 +55,30 @@ def node_not_ready(context: NodeContext) -> Finding:
 
 
 def nothing_published(context: NodeContext) -> Iterator[Finding]:
-    if not context.node.gpus:
+    if not context.node.dra_devices:
         yield Finding(
             "no-dra-devices",
             f"no {DRA_DRIVER} ResourceSlice lists a device here, so its GPUs are not counted",
             f"Check that the DRA driver runs on the node:\n  {context.kubectl('get', 'resourceslices')}",
+        )
+
+
+def tainted_devices(context: NodeContext) -> Iterator[Finding]:
+    devices = context.node.dra_devices or ()
+    for taint in sorted({taint for device in devices for taint in device.taints}):
+        names = [device.name for device in devices if taint in device.taints]
+        slices = (
+            "get",
+            "resourceslices",
+            f"--field-selector=spec.nodeName={context.node.name}",
+            "-o",
+            "yaml",
+        )
+        yield Finding(
+            "device-taint",
+            f"the taint {taint} keeps pods off {len(names)} of {len(devices)} DRA devices",
+            f"It is on {some(names, 8)}. If the driver has set it, mend the GPU, and see the driver's log. "
+            f"If this does not show it, it comes from a DeviceTaintRule:\n  {context.kubectl(*slices)}",
         )
 
 
@@ -71,14 +92,14 @@ def being_replaced(context: NodeContext) -> Iterator[Finding]:
 def some_unhealthy(context: NodeContext) -> Iterator[Finding]:
     node = context.node
     if node.gpus < node.capacity:
-        logs = [
-            context.command(pod, "logs") for pod in context.plugin_pods if pod.role.plugin_for in node.makers
-        ]
+        pod = next((pod for pod in context.plugin_pods if pod.role.plugin_for in node.makers), None)
+        command = pod and context.command(pod, "logs", "-c", pod.main)
         yield Finding(
             "unhealthy-gpus",
             f"only {node.gpus} of {node.capacity} GPUs can be used; the plugin reports the rest as unhealthy",
             "On the node, look for the GPU's errors in the kernel's log."
-            + (f" The plugin's log names the device:{logs[0]}" if logs else ""),
+            + (f" The plugin's log names the device:{command}" if pod else ""),
+            _log(pod, pod.main) if pod else None,
         )
 
 
@@ -161,6 +182,7 @@ def not_running(context: NodeContext, pod: Pod) -> Iterator[Finding]:
             f"{plugin} is crash-looping{status}",
             f"{_check_the_node(pod)} Its log says more:"
             + context.command(pod, "logs", "-c", crashed.name, *run),
+            _log(pod, crashed.name),
         )
     elif pod.phase != "Running" and not any(container.installing for container in pod.containers):
         yield Finding(
@@ -192,8 +214,13 @@ def nothing_advertised(context: NodeContext) -> Iterator[Finding]:
         yield Finding(
             "nothing-advertised",
             f"the plugin {pod.workload} runs but {offer}",
-            f"{_check_the_node(pod)} Its log says more:" + context.command(pod, "logs"),
+            f"{_check_the_node(pod)} Its log says more:" + context.command(pod, "logs", "-c", pod.main),
+            _log(pod, pod.main),
         )
+
+
+def _log(pod: Pod, container: str) -> Log | None:
+    return Log(pod, container) if pod.role.plugin_for == "nvidia" else None
 
 
 def _check_the_node(pod: Pod) -> str:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from addonmgr.gpu.advice import Kubectl
 from addonmgr.gpu.nodes import Node
 from addonmgr.gpu.workloads import DaemonSet, Eviction, Pod
+from addonmgr.kube.kubectl import Kubectl
 
 STARTING_SECONDS = 10
 """The kubelet reports its GPUs this often, so for so long after a plugin's start they tell nothing of it."""

@@ -5,8 +5,8 @@ import math
 
 from addonmgr.core.model import SETTINGS_FILE, Mode
 from addonmgr.core.object.modes import UnknownMode, mode_of
-from addonmgr.gpu.advice import Kubectl
 from addonmgr.gpu.workloads import Container, DaemonSet
+from addonmgr.kube.kubectl import Kubectl
 from addonmgr.kube.quantity import amount
 
 _MEBIBYTE = 1024 * 1024

@@ -1,6 +1,7 @@
 """What a node says about its GPUs, and the state that follows from it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -9,7 +10,6 @@ from addonmgr.core.model import Json
 from addonmgr.kube.quantity import amount
 
 NVIDIA_GPU = "nvidia.com/gpu"
-DRA_DRIVER = "gpu.nvidia.com"
 
 _MAKERS = {
     NVIDIA_GPU: "nvidia",
@@ -21,6 +21,7 @@ _MAKERS = {
     "gpu.intel.com/xe": "intel",
 }
 _MIG_PREFIX = "nvidia.com/mig-"
+_AMD_PARTITION = re.compile(r"amd\.com/[a-z]px_nps\d+")
 _CONTROL_PLANE_LABELS = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
 
 
@@ -66,6 +67,14 @@ class Taint(NamedTuple):
         return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
 
 
+class Device(NamedTuple):
+    """A GPU in a ResourceSlice."""
+
+    name: str
+    taints: tuple[Taint, ...] = ()
+    """Only those that keep pods off."""
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     name: str
@@ -78,7 +87,7 @@ class Node:
     """The GPU resources that are above 0."""
     capacity: int
     """The GPUs that a plugin has found, healthy or not."""
-    dra_devices: int | None
+    dra_devices: Sequence[Device] | None
     """None without a ResourceSlice."""
     silent: bool = False
     """Its kubelet has missed a report, or has made none since a restart. The status then keeps its GPUs."""
@@ -92,11 +101,15 @@ class Node:
         return self.dra_devices is not None or _DRA_LABEL.on(self.labels)
 
     @property
+    def has_gpus(self) -> bool:
+        return self.uses_dra or bool(self.allocatable or self.capacity)
+
+    @property
     def gpus(self) -> int:
-        return sum(self.allocatable.values()) or self.dra_devices or 0
+        return sum(self.allocatable.values()) or sum(not each.taints for each in self.dra_devices or ())
 
 
-def read_node(node: Json, dra_devices: int | None = None, silent: bool = False) -> Node:
+def read_node(node: Json, dra_devices: Sequence[Device] | None = None, silent: bool = False) -> Node:
     spec, status = node.get("spec", {}), node.get("status", {})
     return Node(
         name=node["metadata"]["name"],
@@ -116,6 +129,8 @@ def read_node(node: Json, dra_devices: int | None = None, silent: bool = False) 
 
 
 def _maker_of(resource: str) -> str:
+    if _AMD_PARTITION.fullmatch(resource):
+        return "amd"
     return "nvidia" if resource.startswith(_MIG_PREFIX) else _MAKERS.get(resource, "")
 
 
@@ -127,27 +142,15 @@ def _gpu_resources(resources: Mapping[str, str]) -> dict[str, int]:
     }
 
 
-def count_dra_devices(slices: Iterable[Json]) -> dict[str, int]:
-    """By node. While a driver rewrites a pool, only the slices of its newest generation count."""
-    specs = [s["spec"] for s in slices if s["spec"].get("driver") == DRA_DRIVER and s["spec"].get("nodeName")]
-    specs.sort(key=lambda spec: spec["pool"].get("generation", 0))
-    newest = {spec["pool"]["name"]: spec["pool"].get("generation") for spec in specs}
-    devices: dict[str, int] = {}
-    for spec in specs:
-        if spec["pool"].get("generation") == newest[spec["pool"]["name"]]:
-            devices[spec["nodeName"]] = devices.get(spec["nodeName"], 0) + len(spec.get("devices") or ())
-    return devices
-
-
 def state_of(node: Node, extra_labels: Sequence[Label] = ()) -> GpuState:
     labelled = any(label.on(node.labels) for label in (*GPU_LABELS, *extra_labels))
-    has_gpus = labelled or node.uses_dra or bool(node.allocatable or node.capacity)
+    has_gpus = labelled or node.has_gpus
     if node.cordoned or (not has_gpus and not _CONTROL_PLANE_LABELS.isdisjoint(node.labels)):
         return GpuState.SKIPPED
     if node.ready and node.allocatable:
         return GpuState.READY
     if node.ready and node.uses_dra:
-        return GpuState.DRA
+        return GpuState.WAITING if node.dra_devices and not node.gpus else GpuState.DRA
     if labelled or (has_gpus and not node.ready):
         return GpuState.WAITING
     return GpuState.NO_GPU

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from addonmgr.core.text import count
-from addonmgr.gpu.advice import Finding, Kubectl
+from addonmgr.gpu.advice import Finding
 from addonmgr.gpu.causes import diagnose
 from addonmgr.gpu.context import NodeContext
 from addonmgr.gpu.nodes import GpuState, Label, Node, state_of
 from addonmgr.gpu.survey import Survey
 from addonmgr.gpu.workloads import Eviction, Pod
+from addonmgr.kube.kubectl import Kubectl
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,20 +2,22 @@
 
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from addonmgr.core.model import Json
-from addonmgr.gpu.advice import Kubectl
-from addonmgr.gpu.nodes import GpuState
-from addonmgr.gpu.report import GpuReport
-from addonmgr.gpu.smoke_pod import SmokeResult, outcome_of, progress_of, smoke_pod
+from addonmgr.gpu.nodes import Node
+from addonmgr.gpu.smoke_pod import SmokeResult, is_unschedulable, outcome_of, progress_of, smoke_pod
+from addonmgr.gpu.workloads import why_pending
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError, Refused
+from addonmgr.kube.kubectl import Kubectl
 from addonmgr.kube.resource import EVENTS, PODS
 
 POLL_SECONDS = 0.5
 REMOVAL_SECONDS = 10.0
+SCHEDULING_SECONDS = 10.0
+"""How long a pod waits for its one node. Jobs hold GPUs for hours, and other nodes are due."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,11 +33,12 @@ class SmokeTest:
     """Asked between requests. An exception in mid-request would leave it unknown whether the pod exists."""
     runtime_class: str | None = None
 
-    def run(self, report: GpuReport) -> SmokeResult:
+    def run(self, nodes: Sequence[Node], on: str = "") -> SmokeResult:
+        """One pod, for any of these nodes, or only for the one that `on` names."""
         # Not generateName: if the answer to the create is lost, the name must be known all the same.
         name = f"addonmgr-gpu-smoke-{secrets.token_hex(4)}"
-        nodes = [entry.node for entry in report.nodes if entry.state is GpuState.READY]
-        if (pod := smoke_pod(name, nodes, self.image, self.cap, self.timeout, self.runtime_class)) is None:
+        pod = smoke_pod(name, nodes, self.image, self.cap, self.timeout, self.runtime_class, on)
+        if pod is None:
             return SmokeResult(
                 False,
                 "no ready node has an nvidia.com resource to ask for; "
@@ -44,7 +47,7 @@ class SmokeTest:
         may_exist = True
         try:
             self.client.create(PODS.path(self.namespace), pod)
-            outcome = self._follow(name)
+            outcome = self._follow(name, on)
         except KubeError as error:
             may_exist = not (isinstance(error, Refused) and error.status < 500)
             flags = ", --image and --runtime-class" if self.runtime_class else " and --image"
@@ -56,8 +59,8 @@ class SmokeTest:
             left = self._remove(name) if may_exist else ""
         return SmokeResult(False, f"{outcome.message}\n{left}") if left else outcome
 
-    def _follow(self, name: str) -> SmokeResult:
-        deadline = time.monotonic() + self.timeout
+    def _follow(self, name: str, on: str) -> SmokeResult:
+        started, said = time.monotonic(), ""
         while not self.interrupted():
             try:
                 pod = self.client.find(PODS.path(self.namespace, name))
@@ -70,9 +73,13 @@ class SmokeTest:
                 if outcome := outcome_of(pod, warning):
                     return outcome
                 standing = progress_of(pod, warning)
-            if time.monotonic() >= deadline:
+                if on and is_unschedulable(pod) and time.monotonic() >= started + SCHEDULING_SECONDS:
+                    return SmokeResult(False, f"the pod cannot be scheduled there: {why_pending(pod)}")
+            if time.monotonic() >= started + self.timeout:
                 return SmokeResult(False, f"after {self.timeout:g} s (--timeout), {standing}")
-            self.progress(f"Smoke test: {standing}")
+            if standing != said:
+                self.progress(f"Smoke test on {on}: {standing}" if on else f"Smoke test: {standing}")
+                said = standing
             time.sleep(POLL_SECONDS)
         return SmokeResult(False, "interrupted")
 

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 from addonmgr.core.model import Json
 from addonmgr.core.text import count
@@ -24,10 +25,34 @@ _HOPELESS = re.compile(
 )
 
 
+class Result(StrEnum):
+    """In the order in which they are shown."""
+
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    PASSED = "passed"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeResult:
+    name: str
+    result: Result
+    message: str
+
+
 @dataclass(frozen=True, slots=True)
 class SmokeResult:
     passed: bool
     message: str
+    nodes: tuple[NodeResult, ...] | None = None
+    """With --each-node."""
+
+
+def resource_for(nodes: Sequence[Node], image: str | None) -> str | None:
+    """None if none of the nodes offers one that the image can use."""
+    offered = {resource for node in nodes for resource in node.allocatable}
+    usable = [resource for resource in offered if image or resource.startswith("nvidia.com/")]
+    return min(usable, key=lambda r: (r != NVIDIA_GPU, not r.startswith("nvidia.com/"), r), default=None)
 
 
 def smoke_pod(
@@ -37,13 +62,11 @@ def smoke_pod(
     cap: int | None,
     timeout: float,
     runtime_class: str | None = None,
+    on: str = "",
 ) -> Json | None:
-    """None if none of the nodes offers a resource that the image can use."""
-    offered = {resource for node in nodes for resource in node.allocatable}
-    usable = [resource for resource in offered if image or resource.startswith("nvidia.com/")]
-    if not usable:
+    """`on` names the one node that it may run on."""
+    if not (resource := resource_for(nodes, image)):
         return None
-    resource = min(usable, key=lambda r: (r != NVIDIA_GPU, not r.startswith("nvidia.com/"), r))
     nodes = [node for node in nodes if resource in node.allocatable]
     gpus = min(MOST_GPUS, cap or MOST_GPUS, max(node.allocatable[resource] for node in nodes))
     # Tolerating everything would let it onto cordoned nodes.
@@ -54,6 +77,7 @@ def smoke_pod(
         "metadata": {"name": name, "labels": {"app.kubernetes.io/name": "addonmgr-gpu-smoke"}},
         "spec": {
             **({"runtimeClassName": runtime_class} if runtime_class else {}),
+            **({"affinity": _only_on(on)} if on else {}),
             "restartPolicy": "Never",
             "automountServiceAccountToken": False,
             "terminationGracePeriodSeconds": 0,
@@ -73,6 +97,17 @@ def smoke_pod(
             ],
         },
     }
+
+
+def _only_on(node: str) -> Json:
+    """Not `nodeName`, which would skip the scheduler that the node's real pods have to pass."""
+    term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}
+
+
+def is_unschedulable(pod: Json) -> bool:
+    conditions = pod.get("status", {}).get("conditions", ())
+    return any(c["type"] == "PodScheduled" and c.get("reason") == "Unschedulable" for c in conditions)
 
 
 def outcome_of(pod: Json, warning: str = "") -> SmokeResult | None:

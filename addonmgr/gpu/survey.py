@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from addonmgr.core.model import Json
 from addonmgr.core.timestamps import seconds
-from addonmgr.gpu.nodes import Node, count_dra_devices, read_node
+from addonmgr.gpu.dra import devices_by_node
+from addonmgr.gpu.nodes import Device, Node, read_node
 from addonmgr.gpu.workloads import DaemonSet, Eviction, Pod, read_daemon_set, read_pod, role_of
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
@@ -74,15 +75,28 @@ def _overdue_nodes(client: Client) -> set[str]:
         raise
 
 
-def _dra_devices(client: Client) -> dict[str, int]:
+def _dra_devices(client: Client) -> dict[str, list[Device]]:
     try:
-        version = client.get("/apis/resource.k8s.io")["preferredVersion"]["version"]
-        slices = Resource("resource.k8s.io", version, "ResourceSlice", "resourceslices", namespaced=False)
-        return count_dra_devices(client.items(slices.path()))
+        versions = [each["version"] for each in client.get("/apis/resource.k8s.io")["versions"]]
     except Refused as refusal:
         if refusal.status == 404:
             return {}
         raise
+    slices = _dra_objects(client, versions, "resourceslices", absent={404})
+    # The command needs no right to the rules, and only checks less without it.
+    rules = _dra_objects(client, versions, "devicetaintrules", absent={403, 404}) if slices else []
+    return devices_by_node(slices, rules)
+
+
+def _dra_objects(client: Client, versions: Sequence[str], plural: str, absent: set[int]) -> list[Json]:
+    """The group's kinds do not all have the same versions."""
+    for version in versions:
+        try:
+            return list(client.items(f"/apis/resource.k8s.io/{version}/{plural}"))
+        except Refused as refusal:
+            if refusal.status not in absent:
+                raise
+    return []
 
 
 def _pods_of(

@@ -75,6 +75,8 @@ class Pod:
     """The kubelet's account, if it was evicted."""
     pending_because: str
     containers: tuple[Container, ...]
+    main: str
+    """The container that does its work."""
     terminating: bool
     has_memory_limit: bool
     """As a whole, apart from its containers."""
@@ -142,6 +144,8 @@ def read_pod(pod: Json, daemon_set: DaemonSet | None, outdated: bool = False) ->
         eviction=status.get("message", "") if status.get("reason") == "Evicted" else None,
         pending_because=why_pending(pod),
         containers=tuple(_read_container(c, init, reports.get(c["name"], {})) for c, init in containers),
+        # NVIDIA's chart puts a sidecar first.
+        main=min((c["name"] for c in spec["containers"]), key=lambda name: "sidecar" in name),
         terminating="deletionTimestamp" in metadata,
         has_memory_limit="memory" in spec.get("resources", {}).get("limits", {}),
         outdated=outdated,

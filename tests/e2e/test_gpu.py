@@ -6,7 +6,10 @@ import time
 
 import pytest
 
-from tests.gpu.fixtures import fleet, own_cluster
+from addonmgr.sandbox import configuration
+from addonmgr.sandbox.plane import Sandbox
+from tests.gpu import plugin_logs
+from tests.gpu.fixtures import fleet, kubelet, own_cluster
 from tests.gpu.fleet import Fleet
 from tests.gpu.objects import (
     HAS_GPU,
@@ -18,9 +21,9 @@ from tests.gpu.objects import (
     shipped_plugin,
     waiting,
 )
-from tests.support.cluster import eventually
+from tests.support.cluster import Cluster, eventually
 
-__all__ = ["fleet", "own_cluster"]
+__all__ = ["fleet", "kubelet", "own_cluster"]
 
 
 def test_a_healthy_cluster_passes_and_nothing_is_written(fleet):
@@ -191,6 +194,80 @@ def test_a_resource_slice_makes_a_node_dra(fleet):
     assert fleet.run("--min-gpus", "2").returncode == 0
 
 
+def test_a_device_that_its_driver_or_a_rule_taints_is_not_usable(kubernetes_version, monkeypatch):
+    if int(kubernetes_version.split(".")[1]) < 34:
+        pytest.skip("this version of Kubernetes serves no ResourceSlices")
+    gates = "DRADeviceTaints=true" + ",DRADeviceTaintRules=true" * (kubernetes_version != "1.34")
+    flags, more = configuration.apiserver, [f"--feature-gates={gates}", "--runtime-config=api/all=true"]
+    monkeypatch.setattr(configuration, "apiserver", lambda *args: [*flags(*args), *more])
+    xid = {"key": "gpu.nvidia.com/xid", "value": "79", "effect": "NoSchedule"}
+    with Sandbox(kubernetes_version, controllers=False) as sandbox:
+        fleet = Fleet(cluster := Cluster(sandbox))
+        fleet.join("sliced")
+        spec = {
+            "driver": "gpu.nvidia.com",
+            "nodeName": "sliced",
+            "pool": {"name": "sliced", "generation": 1, "resourceSliceCount": 1},
+            "devices": [{"name": "gpu-0"}, {"name": "gpu-1", "taints": [xid]}],
+        }
+        metadata = {"name": "sliced"}
+        cluster.create(
+            {"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": metadata, "spec": spec}
+        )
+
+        entry = fleet.nodes()["sliced"]
+        (problem,) = entry["problems"]
+        assert (entry["state"], entry["gpus"], problem["cause"]) == ("dra", 1, "device-taint")
+        assert "gpu.nvidia.com/xid=79:NoSchedule" in problem["message"] and "gpu-1" in problem["remedy"]
+        fleet.paste(problem["remedy"])
+
+        path = cluster.path("DeviceTaintRule")
+        spec = {"deviceSelector": {"device": "gpu-0"}, "taint": {"key": "repair", "effect": "NoExecute"}}
+        cluster.request("POST", path, {"metadata": metadata, "spec": spec})
+
+        done = fleet.run()
+        assert done.returncode == 1 and "repair:NoExecute" in done.stdout and "0 GPUs usable" in done.stdout
+
+
+def test_the_plugins_log_names_the_cause_and_nothing_is_restarted(fleet, kubelet):
+    crashed = waiting("CrashLoopBackOff", exitCode=1)
+    troubles = {
+        "crashes": ({}, crashed, plugin_logs.NO_LIBRARY),
+        "idles": ({}, RUNNING, plugin_logs.NO_LIBRARY),
+        "half": ({"gpus": 1, "capacity": 2}, RUNNING, plugin_logs.XID + plugin_logs.SKIPPED * 5000),
+        "none": ({"gpus": 0, "capacity": 1}, RUNNING, plugin_logs.XID),
+        "other": ({"gpus": 1, "capacity": 2}, RUNNING, plugin_logs.SKIPPED + "\udcff"),
+        "unread": ({}, crashed, None),
+        "fine": ({"gpus": 2}, RUNNING, plugin_logs.XID),
+    }
+    fleet.cluster.create(shipped_plugin())
+    for name, (settings, report, log) in troubles.items():
+        fleet.join(name, **settings)
+        fleet.serve_logs(name, kubelet)
+        fleet.run_plugin(name, "Running", report)
+        kubelet.logs[fleet.pod_for(name)["metadata"]["name"]] = log
+    mark = fleet.cluster.mark()
+
+    nodes = fleet.nodes("--wait", "--timeout", "2s")
+
+    assert {name: [p["cause"] for p in entry["problems"]] for name, entry in nodes.items()} == {
+        "crashes": ["no-driver-library"],
+        "idles": ["no-driver-library"],
+        "half": ["xid"],
+        "none": ["xid"],
+        "other": ["unhealthy-gpus"],
+        "unread": ["crash-loop"],
+        "fine": [],
+    }
+    assert "That log was not read" in nodes["unread"]["problems"][0]["remedy"]
+    assert len(kubelet.asked) == 6
+    assert {event["verb"] for event in fleet.cluster.requests(mark)} == {"get", "list"}
+
+    fleet.paste(nodes["half"]["problems"][0]["remedy"] + " --wait=false")
+    pods = [pod for pod in fleet.cluster.list("Pod") if "deletionTimestamp" in pod["metadata"]]
+    assert [pod["spec"]["nodeName"] for pod in pods] == ["half"]
+
+
 def test_more_nodes_cost_only_more_pages(fleet):
     def requests():
         mark = fleet.cluster.mark()
@@ -309,6 +386,8 @@ def test_a_user_who_may_not_list_is_told_what_is_needed(fleet, tmp_path):
         ["--min-gpus", "-1"],
         ["--timeout", "soon"],
         ["--gpus", "0"],
+        ["--each-node"],
+        ["--parallel", "0"],
         ["--runtime-class", "Not one"],
         ["--namespace", "../nodes"],
     ],

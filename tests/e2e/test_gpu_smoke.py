@@ -9,7 +9,7 @@ import pytest
 from tests.gpu.fixtures import fleet, own_cluster
 from tests.gpu.fleet import Fleet
 from tests.gpu.objects import SUCCEEDED, waiting
-from tests.support.cluster import eventually
+from tests.support.cluster import eventually, never
 
 __all__ = ["fleet", "own_cluster"]
 
@@ -159,3 +159,84 @@ def test_a_pod_that_cannot_be_removed_is_left_with_a_command_that_does(fresh_clu
     assert "may be left behind" in stdout
     fleet.paste(stdout)
     assert fresh_cluster.list("Pod") == []
+
+
+def pods_by_node(fleet, number):
+    def found():
+        pods = {_meant_for(pod): pod for pod in fleet.cluster.list("Pod")}
+        return len(pods) == number and pods
+
+    return eventually(found)
+
+
+def _meant_for(pod):
+    (required,) = pod["spec"]["affinity"]["nodeAffinity"].values()
+    return required["nodeSelectorTerms"][0]["matchFields"][0]["values"][0]
+
+
+def test_each_node_has_a_row_a_few_are_tested_at_a_time_and_one_failure_fails_it(fleet):
+    for name, gpus in (("a", 8), ("b", 1), ("c", 2), ("full", 2)):
+        fleet.join(name, gpus=gpus)
+    fleet.join("cordoned", gpus=2, unschedulable=True)
+    fleet.join("amd", {}, 8, resource="amd.com/cpx_nps4")
+    fleet.join("sick", {}, 0, capacity=2)
+    fleet.join("cpu", {})
+    process = fleet.start("--smoke", "--each-node", "--parallel=3", "-o", "json")
+    pods = pods_by_node(fleet, 3)
+    never(lambda: len(fleet.cluster.list("Pod")) > 3, 1)
+    assert {name: len(pod["spec"]["containers"]) for name, pod in pods.items()} == {"a": 2, "b": 1, "c": 2}
+
+    fleet.run_pod(pods["a"], "a", "Succeeded", SUCCEEDED)
+    fleet.run_pod(pods["b"], "b", "Failed", {"state": {"terminated": {"exitCode": 35, "message": "old"}}})
+    fleet.run_pod(pods["c"], "c", "Succeeded", SUCCEEDED)
+    full = eventually(lambda: [pod for pod in fleet.cluster.list("Pod") if _meant_for(pod) == "full"])[0]
+    refusal = {"reason": "Unschedulable", "message": "1 Insufficient nvidia.com/gpu"}
+    fleet.set_status(full, {"conditions": [{"type": "PodScheduled", "status": "False", **refusal}]})
+
+    found = json.loads(finish(fleet, process))
+    assert [tuple(row.values()) for row in found["smoke"]["nodes"]] == [
+        ("b", "failed", "container gpu-0 exited with status 35 on b: old"),
+        ("full", "failed", "the pod cannot be scheduled there: 1 Insufficient nvidia.com/gpu"),
+        ("sick", "failed", "it has no usable GPU (no-daemonset)"),
+        ("amd", "skipped", "other makers' GPUs need --image"),
+        ("cordoned", "skipped", "it is cordoned"),
+        ("a", "passed", "2 containers, each with one GPU, exited 0 on a"),
+        ("c", "passed", "2 containers, each with one GPU, exited 0 on c"),
+    ]
+    assert (found["failures"], found["ok"], process.returncode) == ([], False, 1)
+
+
+def test_each_node_passes_only_if_some_node_was_tested(fleet):
+    fleet.join("cordoned", gpus=2, unschedulable=True)
+    assert fleet.run("--smoke", "--each-node").returncode == 1
+    fleet.join("a", gpus=1)
+    process = fleet.start("--smoke", "--each-node")
+
+    fleet.run_pod(smoke_pod(fleet), "a", "Succeeded", SUCCEEDED)
+
+    assert finish(fleet, process).splitlines()[-4:] == [
+        "NODE      RESULT   DETAIL",
+        "cordoned  skipped  it is cordoned",
+        "a         passed   1 container, each with one GPU, exited 0 on a",
+        "Smoke test passed: 1 node skipped, 1 node passed",
+    ]
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("way_out", ["signal", "closed pipe"])
+def test_each_node_removes_every_pod_and_makes_no_more_on_the_way_out(fleet, way_out):
+    for index in range(6):
+        fleet.join(f"gpu-{index}", gpus=1)
+    mark = fleet.cluster.mark()
+    with fleet.start("--smoke", "--each-node") as process:
+        pods = pods_by_node(fleet, 4)
+        if way_out == "signal":
+            process.terminate()
+            assert "Smoke test failed: interrupted" in process.stdout.read()
+            assert [event["verb"] for event in fleet.cluster.requests(mark)].count("create") == 4
+        else:
+            process.stderr.close()
+            fleet.run_pod(pods["gpu-0"], "gpu-0", "Running")
+
+        assert process.wait() != 0
+    assert fleet.cluster.list("Pod") == []

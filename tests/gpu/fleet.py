@@ -46,6 +46,13 @@ class Fleet:
     def run_plugin(self, node_name, *status, daemon_set=PLUGIN, **more):
         self.run_pod(self.pod_for(node_name, daemon_set), node_name, *status, **more)
 
+    def serve_logs(self, node_name, kubelet):
+        status = {
+            "addresses": [{"type": "InternalIP", "address": kubelet.server_address[0]}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet.server_address[1]}},
+        }
+        self.cluster.patch("Node", node_name, None, {"status": status}, "kubelet", "status")
+
     def start(self, *args, command="gpu", **options):
         words = [ADDONMGR, command, "--kubeconfig", self.cluster.kubeconfig, *args]
         return subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)

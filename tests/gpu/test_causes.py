@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from addonmgr.gpu.advice import Kubectl
 from addonmgr.gpu.nodes import read_node
 from addonmgr.gpu.report import Criteria, assess
 from addonmgr.gpu.survey import Survey
 from addonmgr.gpu.workloads import read_daemon_set, read_pod, role_of
+from addonmgr.kube.kubectl import Kubectl
 from tests.gpu.objects import (
     OOM_KILLED,
     RUNNING,

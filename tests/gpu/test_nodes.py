@@ -2,19 +2,22 @@
 
 import pytest
 
-from addonmgr.gpu.nodes import GPU_LABELS, Label, count_dra_devices, read_node, state_of
+from addonmgr.gpu.nodes import GPU_LABELS, Device, Label, Taint, read_node, state_of
 from addonmgr.kube.quantity import amount
 from tests.gpu.objects import HAS_GPU, node, shipped_plugin
 
 CONTROL_PLANE = {"node-role.kubernetes.io/control-plane": ""}
 GKE = {"cloud.google.com/gke-accelerator": "nvidia-l4"}
 GKE_DRA = GKE | {"cloud.google.com/gke-gpu-dra-driver": "true"}
+FINE, TAINTED = Device("gpu-0"), Device("gpu-1", (Taint("gpu.nvidia.com/xid", "79", "NoSchedule"),))
 RESOURCES = [
     "nvidia.com/gpu",
     "nvidia.com/gpu.shared",
     "nvidia.com/mig-1g.10gb",
     "microsoft.com/directx",
     "amd.com/gpu",
+    "amd.com/cpx_nps4",
+    "amd.com/spx_nps1",
     "habana.ai/gaudi",
     "gpu.intel.com/i915",
     "gpu.intel.com/xe",
@@ -30,11 +33,12 @@ RESOURCES = [
         ({"labels": {"node-role.kubernetes.io/master": ""}}, None, "skipped"),
         ({"labels": CONTROL_PLANE, "gpus": 1}, None, "ready"),
         ({"labels": CONTROL_PLANE | HAS_GPU}, None, "waiting"),
-        ({"labels": CONTROL_PLANE}, 1, "dra"),
+        ({"labels": CONTROL_PLANE}, [FINE], "dra"),
         *[({"labels": {}, "gpus": 1, "resource": resource}, None, "ready") for resource in RESOURCES],
-        ({"labels": GKE_DRA, "gpus": 1}, 1, "ready"),
+        ({"labels": GKE_DRA, "gpus": 1}, [FINE], "ready"),
         ({"labels": GKE_DRA}, None, "dra"),
-        ({}, 2, "dra"),
+        ({}, [FINE, TAINTED], "dra"),
+        ({"labels": {}}, [TAINTED], "waiting"),
         ({"labels": GKE_DRA | {"cloud.google.com/gke-gpu-dra-driver": "false"}}, None, "waiting"),
         ({}, None, "waiting"),
         ({"gpus": 0}, None, "waiting"),
@@ -42,12 +46,13 @@ RESOURCES = [
         ({"labels": GKE}, None, "waiting"),
         ({"labels": {}, "gpus": 4, "ready": False}, None, "waiting"),
         ({"labels": {}, "gpus": 0, "capacity": 4, "ready": "Unknown"}, None, "waiting"),
-        ({"labels": {}, "ready": False}, 2, "waiting"),
+        ({"labels": {}, "ready": False}, [FINE], "waiting"),
         ({"labels": {}}, None, "no-gpu"),
         ({"labels": {}, "ready": False}, None, "no-gpu"),
         ({"labels": {}, "gpus": 0}, None, "no-gpu"),
         ({"labels": {"nvidia.com/gpu.present": "false"}}, None, "no-gpu"),
         ({"labels": {}, "gpus": 1, "resource": "nvidia.com/hostdev"}, None, "no-gpu"),
+        ({"labels": {}, "gpus": 1, "resource": "amd.com/nic"}, None, "no-gpu"),
     ],
 )
 def test_the_first_row_that_fits_gives_the_state(settings, dra_devices, state):
@@ -83,22 +88,6 @@ def test_the_labels_are_the_shipped_addons_and_those_of_gke_and_kops():
         Label("cloud.google.com/gke-accelerator"),
         Label("kops.k8s.io/gpu", "1"),
     }
-
-
-def test_only_the_newest_nvidia_slices_are_counted():
-    def piece(name, devices, generation=1, driver="gpu.nvidia.com"):
-        pool = {"name": name, "generation": generation}
-        return {"spec": {"driver": driver, "nodeName": name, "pool": pool, "devices": [{}] * devices}}
-
-    slices = [
-        piece("a", 2, 2),
-        piece("a", 1, 2),
-        piece("a", 8),
-        piece("b", 0),
-        piece("c", 4, driver="dra.net"),
-    ]
-
-    assert count_dra_devices(slices) == {"a": 3, "b": 0}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """A stand-in for NVIDIA's device plugin, which runs in a pod. It offers two GPUs that do not exist.
 
 A few seconds after it has registered, it takes 100 MB. A folder named after a GPU, beside the kubelet's
-socket, makes that GPU unhealthy. The few messages of the kubelet's v1beta1 API are encoded by hand.
+socket, gives that GPU an Xid error, and one named `no-library` makes the plugin fail at its start. The few
+messages of the kubelet's v1beta1 API are encoded by hand.
 """
 
 import os
@@ -31,11 +32,14 @@ def values(message):
 
 
 def list_and_watch(_request, context):
-    told = None
+    told, health = None, dict.fromkeys(GPUS, "Healthy")
     while context.is_active():
-        health = {gpu: "Unhealthy" if os.path.exists(f"{FOLDER}/{gpu}") else "Healthy" for gpu in GPUS}
+        for gpu in GPUS:
+            if health[gpu] == "Healthy" and os.path.exists(f"{FOLDER}/{gpu}"):
+                print(f"XidCriticalError: Xid=79 on Device={gpu}; marking device as unhealthy.", flush=True)
+                health[gpu] = "Unhealthy"
         if health != told:
-            told = health
+            told = dict(health)
             yield b"".join(field(1, field(1, gpu) + field(2, state)) for gpu, state in health.items())
         time.sleep(1)
 
@@ -47,6 +51,8 @@ def allocate(request, _context):
 
 
 def main():
+    if os.path.exists(f"{FOLDER}/no-library"):
+        raise SystemExit("Failed to initialize NVML: ERROR_LIBRARY_NOT_FOUND.")
     methods = {
         "GetDevicePluginOptions": grpc.unary_unary_rpc_method_handler(lambda *_: b""),
         "ListAndWatch": grpc.unary_stream_rpc_method_handler(list_and_watch),

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.timeout(2400)
 FOLDER = f"{ADDONS}/nvidia-device-plugin"
 PASSES = "localhost/smoke:passes"
 DAEMON_SET = f"-n kube-system daemonset {PLUGIN}"
+PODS = "-n kube-system pods -l name=nvidia-device-plugin-ds"
 
 
 def ship(node, limit=None, mode="EnsureExists"):
@@ -70,7 +71,7 @@ def test_under_reconcile_waiting_never_passes_and_the_printed_raise_is_reverted_
     soon(lambda: f"repaired   object='DaemonSet kube-system/{PLUGIN}'" in node.journal())
     assert limit(node) == "64Mi"
 
-    node.write(f"{FOLDER}/addonmgr.yaml", documented("gpu", "The plugin runs out of memory", "yaml"))
+    node.write(f"{FOLDER}/addonmgr.yaml", documented("gpu", "Have every change reach the plugin", "yaml"))
     node.sh("systemctl restart addonmgr")
     paste(node, remedy)
     node.sh("addonmgr gpu --wait --timeout 5m; addonmgr sync")
@@ -94,15 +95,49 @@ def test_the_printed_raise_cures_an_oom_kill_and_outlives_a_resync_and_a_restart
     assert not problems(node)
 
 
-def test_an_unhealthy_gpu_is_a_warning(with_gpus):
+def test_an_xid_is_named_and_stays_until_the_printed_restart(with_gpus):
     node, marker = with_gpus, with_gpus.path("/var/lib/kubelet/device-plugins/GPU-1")
     marker.mkdir()
     try:
-        assert "1 of 2" in soon(lambda: problems(node).get("unhealthy-gpus"))["message"]
-        assert node.sh("addonmgr gpu -o json").json["usable"] == 1
+        problem = soon(lambda: problems(node).get("xid"))
     finally:
         marker.rmdir()
+    assert "1 of 2" in problem["message"] and "Xid 79" in problem["message"] and "GPU-1" in problem["remedy"]
+    assert node.sh("addonmgr gpu -o json").json["usable"] == 1
+
+    paste(node, problem["remedy"])
+
     soon(lambda: not problems(node))
+
+
+def test_a_missing_driver_library_is_named_from_the_log_of_a_run_that_has_ended(with_gpus):
+    node, marker = with_gpus, with_gpus.path("/var/lib/kubelet/device-plugins/no-library")
+    marker.mkdir()
+    try:
+        node.sh(f"kubectl delete {PODS}")
+        soon(lambda: "CrashLoopBackOff" in node.sh(f"kubectl get {PODS}").out)
+        remedy = soon(lambda: problems(node).get("no-driver-library"))["remedy"]
+    finally:
+        marker.rmdir()
+
+    paste(node, remedy)
+
+    soon(lambda: not problems(node))
+
+
+def test_the_smoke_test_on_each_node_passes_and_names_a_node_whose_gpus_are_taken(with_gpus):
+    node, command = with_gpus, "addonmgr gpu --smoke --each-node -o json --image"
+    (row,) = node.sh(f"{command} {PASSES}").json["smoke"]["nodes"]
+    assert (row["name"], row["result"]) == ("node-1", "passed")
+
+    holder = node.start(f"exec {command} localhost/smoke:hangs")
+    soon(lambda: "Running" in node.sh("kubectl get pods").out)
+    (row,) = node.sh(f"{command} {PASSES}", 1).json["smoke"]["nodes"]
+    node.sh("kubectl delete pods -l app.kubernetes.io/name=addonmgr-gpu-smoke")
+
+    assert row["result"] == "failed" and "Insufficient nvidia.com/gpu" in row["message"]
+    node.finish(holder, code=1)
+    soon(lambda: node.get("pods")["items"] == [])
 
 
 @pytest.mark.parametrize(
@@ -138,7 +173,7 @@ def test_the_runtime_class_recipe(with_gpus):
     done = with_gpus.follow("gpu", "Where NVIDIA's runtime is a RuntimeClass", ADDONMGR_IMAGE=PASSES)
 
     assert "Smoke test passed" in done.out
-    pods = with_gpus.get("-n kube-system pods -l name=nvidia-device-plugin-ds")["items"]
+    pods = with_gpus.get(PODS)["items"]
     assert [pod["spec"]["runtimeClassName"] for pod in pods] == ["nvidia"]
 
 
@@ -149,21 +184,25 @@ def test_after_a_reboot_waiting_ends_only_when_the_plugin_has_started_again(with
     node.sh("addonmgr gpu --wait --min-gpus 2 --timeout 8m")
 
     assert "/plugin.py" in node.sh("busybox ps").out
-    script = documented("gpu", "Options").replace("--min-gpus 8", "--min-gpus 2")
+    script = documented("gpu", "Wait for the GPUs").replace("--min-gpus 8", "--min-gpus 2")
     assert "Smoke test passed" in node.sh(f"ADDONMGR_IMAGE={PASSES} {script}").out
 
 
-def test_the_recipes_upgrade_the_plugin_and_keep_a_raise(with_gpus):
+def test_status_tells_of_a_new_version_and_its_command_upgrades_the_plugin_and_keeps_a_raise(with_gpus):
     node, newer = with_gpus, STAND_IN_IMAGE.replace("v0.20.0", "v0.20.1")
     node.sh(f"ctr -n k8s.io images tag {STAND_IN_IMAGE} {newer}")
 
-    assert "customised" in node.follow("recipes", "Raise the GPU plugin's memory on one cluster").out
-    node.follow("recipes", "Upgrade the GPU plugin and keep that raise")
+    said = node.follow("gpu", "Upgrade the plugin").out
+    assert f"it runs {STAND_IN_IMAGE}, but its file has {newer}" in said
+    paste(node, said)
 
-    node.sh("addonmgr sync --wait --timeout 5m; addonmgr gpu --wait --min-gpus 2 --timeout 5m")
-    (pod,) = node.get("-n kube-system pods -l name=nvidia-device-plugin-ds")["items"]
+    node.sh("systemctl restart addonmgr; addonmgr sync --wait --timeout 5m")
+    node.sh("addonmgr gpu --wait --min-gpus 2 --timeout 5m")
+    (pod,) = node.get(PODS)["items"]
     (container,) = pod["spec"]["containers"]
     assert (container["image"], container["resources"]["requests"]["memory"]) == (newer, "256Mi")
+    said = node.sh("addonmgr status nvidia-device-plugin").out
+    assert "customised" in said and "set image" not in said
 
 
 def test_after_the_move_to_a_chart_its_plugin_offers_the_gpus(node):
