@@ -32,11 +32,23 @@ def sync(fleet, addons):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def follow(fleet, addons, heading):
+    variables = {
+        "PATH": f"{ADDONMGR.parent}:{fleet.cluster.sandbox.kubectl.parent}:{os.environ['PATH']}",
+        "KUBECONFIG": fleet.cluster.kubeconfig,
+        "ADDON_PATH": addons,
+        "ADDONMGR_NAME": "gpu",
+    }
+    command = ["bash", "-ec", documented("gpu", heading)]
+    return subprocess.check_output(command, cwd=addons.parent, env=os.environ | variables, text=True)
+
+
+def container(fleet):
+    return fleet.cluster.get("DaemonSet", PLUGIN, "kube-system")["spec"]["template"]["spec"]["containers"][0]
+
+
 def memory(fleet):
-    (container,) = fleet.cluster.get("DaemonSet", PLUGIN, "kube-system")["spec"]["template"]["spec"][
-        "containers"
-    ]
-    return container["resources"]["requests"]["memory"]
+    return container(fleet)["resources"]["requests"]["memory"]
 
 
 def limit_memory(addons):
@@ -84,19 +96,30 @@ def test_under_reconcile_the_raise_sticks_only_with_the_printed_setting(fleet, a
     assert memory(fleet) == "256Mi"
 
 
+def test_either_way_to_upgrade_keeps_a_raise(fleet, addons):
+    sync(fleet, addons)
+    said = follow(fleet, addons, "Upgrade the plugin")
+    shown = documented("gpu", "Upgrade the plugin", "console")
+    own = f"{fleet.cluster.kubeconfig} --context=sandbox"
+    assert said.endswith(shown.replace("/etc/kubernetes/admin.conf --context=prod", own))
+
+    fleet.paste(said)
+    sync(fleet, addons)
+    assert container(fleet)["image"].endswith(":v0.20.1") and memory(fleet) == "256Mi"
+
+    manifest = addons / "nvidia-device-plugin/daemonset.yaml"
+    manifest.write_text(manifest.read_text().replace("v0.20.1", "v0.20.2"))
+    settings = documented("gpu", "Have every change reach the plugin", "yaml")
+    manifest.with_name("addonmgr.yaml").write_text(settings)
+    sync(fleet, addons)
+    assert container(fleet)["image"].endswith(":v0.20.2") and memory(fleet) == "256Mi"
+
+
 def test_the_move_to_a_chart_leaves_one_plugin_and_validate_warns_of_two(fleet, addons, tmp_path, programs):
     subprocess.run(["helm", "package", write(tmp_path / "chart", STAND_IN_CHART)], cwd=tmp_path, check=True)
     sync(fleet, addons)
-    path = f"{ADDONMGR.parent}:{fleet.cluster.sandbox.kubectl.parent}:{os.environ['PATH']}"
-    variables = {
-        "PATH": path,
-        "KUBECONFIG": fleet.cluster.kubeconfig,
-        "ADDON_PATH": addons,
-        "ADDONMGR_NAME": "gpu",
-    }
-    recipe = documented("gpu", "Move to NVIDIA's chart, with time-slicing")
 
-    subprocess.run(["bash", "-ec", recipe], cwd=tmp_path, env=os.environ | variables, check=True)
+    follow(fleet, addons, "Move to NVIDIA's chart, with time-slicing")
 
     assert [each["metadata"]["name"] for each in fleet.cluster.list("DaemonSet")] == ["nvidia-device-plugin"]
     config = fleet.cluster.get("ConfigMap", "nvidia-device-plugin-configs", "kube-system")
