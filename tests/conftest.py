@@ -10,6 +10,7 @@ import pytest
 
 from addonmgr.sandbox.plane import DEFAULT_VERSION, Sandbox
 from addonmgr.sandbox.programs import cache_home, fetch_renderers
+from tests.support import forks
 from tests.support.cluster import Cluster
 
 _SETTINGS = re.compile(r"KUBECONFIG$|SOPS_|KUBERNETES_SERVICE_|ADDONMGR_(?!TEST_)|ADDON_|KUBECTL_|TEST_")
@@ -26,6 +27,8 @@ def pytest_configure(config: pytest.Config) -> None:
     # Containers often set this. Each start of the command would then compile the package anew.
     environment.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     environment.setattr(sys, "dont_write_bytecode", False)
+    forks.prepare()
+    config.add_cleanup(forks.close)
 
 
 def pytest_itemcollected(item: pytest.Function) -> None:

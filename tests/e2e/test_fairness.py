@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from tests.support.admission import Webhook
 from tests.support.cluster import eventually
+from tests.support.forks import UNFORKED
 from tests.support.objects import level
 
 
@@ -85,7 +86,7 @@ def test_a_large_stray_file_costs_one_warning_and_little_memory(site):
     site.write("a.yaml", level(1, "a"))
     site.write("b.yaml", level(1, "b"))
     site.write("was.yaml", level(1, "was"))
-    daemon = site.daemon()
+    daemon = site.daemon(env=UNFORKED)
     site.write("log.json", '{"level": "info", "kind": "audit"}\n' * 120_000)
     site.write("was.yaml", "records:\n" + "- {apiVersion: 1, kind: 2, metadata: 3}\n" * (54 * 2**20 // 40))
     site.remove("a.yaml")

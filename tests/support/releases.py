@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import forks
+
 FIRST, SECOND = "1b87480", "5aed544"
 
 
@@ -17,4 +19,5 @@ def old_release(commit, tmp_path_factory):
             pytest.skip(f"this copy lacks commit {commit}; use a full clone")
         folder.mkdir()
         subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-    return {"PYTHONPATH": str(folder)}
+    forks.prepare(variables := {"PYTHONPATH": str(folder)})
+    return variables

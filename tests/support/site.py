@@ -3,17 +3,16 @@
 import json
 import os
 import signal
-import subprocess
-import sys
 import threading
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import yaml
 
+from tests.support import forks
 from tests.support.cluster import eventually
-
-ADDONMGR = str(Path(sys.executable).with_name("addonmgr"))
+from tests.support.forks import ADDONMGR
 
 
 @dataclass
@@ -41,15 +40,15 @@ class Done:
 
 
 def addonmgr(*args, env=None, code=0, cwd=None):
-    run = subprocess.run(
-        [ADDONMGR, *map(str, args)],
-        capture_output=True,
-        text=True,
-        env=os.environ | (env or {}),
-        cwd=cwd,
-        timeout=150,
-    )
-    done = Done(run.returncode, run.stdout, run.stderr)
+    with TemporaryFile("w+") as out, TemporaryFile("w+") as err:
+        process = forks.start(*args, env=env, cwd=cwd, stdout=out, stderr=err)
+        try:
+            process.wait(150)
+        finally:
+            process.kill()
+        out.seek(0)
+        err.seek(0)
+        done = Done(process.returncode, out.read(), err.read())
     assert "Traceback" not in done.text and "has a bug" not in done.text, done.text
     assert code is None or done.code == code, done.text
     return done
@@ -58,17 +57,14 @@ def addonmgr(*args, env=None, code=0, cwd=None):
 class Daemon:
     def __init__(self, args, env=None):
         self.lines = []
-        self.process = subprocess.Popen(
-            [ADDONMGR, "run", *map(str, args)],
-            stderr=subprocess.PIPE,
-            text=True,
-            env=os.environ | (env or {}),
-        )
-        self._reader = threading.Thread(target=self._read, daemon=True)
+        ours, theirs = os.pipe()
+        with open(theirs, "w") as log:
+            self.process = forks.start("run", *args, env=env, stderr=log)
+        self._reader = threading.Thread(target=self._read, args=(ours,), daemon=True)
         self._reader.start()
 
-    def _read(self):
-        with self.process.stderr as log:
+    def _read(self, pipe):
+        with open(pipe) as log:
             for line in log:
                 self.lines.append(line)
 
@@ -89,6 +85,7 @@ class Daemon:
 
     def memory(self, field="VmRSS"):
         """In MB."""
+        assert not isinstance(self.process, forks.Fork), "start it with env=UNFORKED"
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
 
