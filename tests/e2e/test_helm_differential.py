@@ -14,7 +14,7 @@ from tests.support.helm_differential.generator import story
 from tests.support.helm_differential.story import told
 from tests.support.helm_differential.trial import comparisons
 
-SOURCES = Path(__file__).parents[2] / "docs" / "sources.md"
+CHARTS = Path(__file__).parents[2] / "docs" / "charts.md"
 
 
 @pytest.mark.parametrize("programs", ["3", "4"], indirect=True, ids=["helm3", "helm4"])
@@ -37,6 +37,6 @@ def test_a_chart_does_what_it_does_under_helm(cluster, programs, tmp_path, seed)
 
 
 def test_each_allowance_is_a_row_in_the_docs():
-    section = re.search(r"^#+ Differences from Helm\n(.*?)(?=^#|\Z)", SOURCES.read_text(), re.M | re.S)
+    section = re.search(r"^#+ Differences from Helm\n(.*?)(?=^#|\Z)", CHARTS.read_text(), re.M | re.S)
     rows = {line.split("|")[1].strip() for line in section[1].splitlines() if line.startswith("|")}
     assert {each.row for each in ALLOWANCES} - rows == set()

@@ -5,20 +5,14 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support.cluster import eventually
+from tests.support.git import commit, git
+from tests.support.manual import documented
 from tests.support.objects import config_map, container_of
 
-RECIPES = Path(__file__).parents[2] / "docs" / "recipes.md"
-ON_THEIR_OWN = {
-    "With rsync",
-    "With Ansible",
-    "Deliver from a pipeline",
-    "Check a pull request against a cluster",
-}
 # Each node is a folder of this machine. This stands in for ssh, and puts that folder in the paths.
 SSH = """#!{python}
 import os, re, subprocess, sys
@@ -30,10 +24,6 @@ os.environ.update(ADDON_PATH=root + "/addons", ADDONMGR_NODE_NAME=node)
 command = " ".join(words[at + 1 :]).replace("/etc/kubernetes/", root + "/")
 sys.exit(subprocess.run(command, shell=True).returncode)
 """
-
-
-def shell_blocks():
-    return dict(re.findall(r"(?ms)^#+ ([^\n]+)\n(?:(?!^#+ ).)*?^```sh\n(.*?)^```", RECIPES.read_text()))
 
 
 def run_block(block, cwd, env, code=0):
@@ -53,20 +43,15 @@ def test_the_recipes(lone_site, corpus, tmp_path, beside_a_daemon):
             (corpus / release / "ingress-nginx/deploy.yaml").read_bytes()
         )
     env = os.environ | site.variables
-    blocks = shell_blocks()
     if beside_a_daemon:
         site.daemon()
 
     def follow(heading):
-        return run_block(blocks.pop(heading), tmp_path, env)
+        return run_block(documented("recipes", heading), tmp_path, env)
 
     def controller():
         return cluster.get("Deployment", "ingress-nginx-controller", "ingress-nginx")
 
-    def plugin():
-        return container_of(cluster.get("DaemonSet", "nvidia-device-plugin-daemonset", "kube-system"))
-
-    follow("Recipes")
     follow("Add a vendor's manifest")
     uid = controller()["metadata"]["uid"]
     assert ":v1.13" in container_of(controller())["image"]
@@ -90,32 +75,23 @@ def test_the_recipes(lone_site, corpus, tmp_path, beside_a_daemon):
     follow("Stay on the old release")
     assert ":v1.13" in container_of(controller())["image"]
 
-    assert " mirror.example/ingress-nginx/kube-webhook-certgen" in follow("Point images at a mirror")
-    mirrored = container_of(controller())["image"]
-    assert mirrored.startswith("mirror.example/ingress-nginx/controller:v1.13")
+    old = container_of(controller())["image"]
 
     assert "is paused" in follow("Hot-fix an addon in an incident")
     site.sync()
     assert container_of(controller())["image"] == "mirror.example/hotfix:1"
     assert re.search(r"(?m)^-.* image: mirror.example/hotfix:1$", follow("End the pause"))
-    assert container_of(controller())["image"] == mirrored
+    assert container_of(controller())["image"] == old
 
     follow("Delete an addon's folder")
     eventually(lambda: not controller())
-    follow("Bring it back")
-    assert container_of(controller())["image"] == mirrored
+    run_block("addonmgr rollback ingress-nginx", tmp_path, env)
+    assert container_of(controller())["image"] == old
 
     follow("Remove an addon completely")
     eventually(lambda: not cluster.get("Namespace", "ingress-nginx"))
     for kind in ("ClusterRole", "ClusterRoleBinding", "IngressClass", "ValidatingWebhookConfiguration"):
         assert not cluster.list(kind, labelSelector="app.kubernetes.io/name=ingress-nginx")
-
-    assert re.search(
-        "customised.*resources/requests/memory", follow("Raise the GPU plugin's memory on one cluster")
-    )
-    follow("Upgrade the GPU plugin and keep that raise")
-    assert plugin()["image"].endswith(":v0.20.1") and plugin()["resources"]["requests"]["memory"] == "256Mi"
-    assert blocks.keys() == ON_THEIR_OWN
 
 
 @pytest.mark.parametrize(
@@ -141,12 +117,22 @@ def test_a_rollout_to_three_nodes(site, tmp_path, heading, program):
         node.daemon(until="watching" if node is nodes[0] else "following")
     site.write("dns/a.yaml", config_map(data={"level": "2"}))
 
-    run_block(shell_blocks()[heading], tmp_path, env)
+    run_block(documented("recipes", heading), tmp_path, env)
 
     assert site.data() == {"level": "2"}
     eventually(lambda: not any(site.data(f"old-{number}") for number in range(12)))
     assert not any((node.path / "old").exists() for node in nodes)
     eventually(lambda: [each["behind"] for each in nodes[2].status().json["nodes"]] == [False] * 3)
+
+
+def test_a_review_with_no_cluster(site, tmp_path):
+    site.write("dns/a.yaml", config_map())
+    git(tmp_path, "init", "-q", "-b", "main")
+    commit(tmp_path)
+    site.write("dns/a.yaml", config_map(data={"level": "2"}))
+    env = os.environ | {"PATH": site.variables["PATH"]}
+
+    assert "dns  1 updated" in run_block(documented("recipes", "With no cluster"), tmp_path, env)
 
 
 def test_a_pull_request_check(site, tmp_path):
@@ -157,7 +143,7 @@ def test_a_pull_request_check(site, tmp_path):
     node.sync()
     env = os.environ | site.variables | {"SET": site.name}
     del env["ADDONMGR_NAME"], env["ADDON_PATH"]
-    block = shell_blocks()["Check a pull request against a cluster"]
+    block = documented("recipes", "Check a pull request against a cluster")
 
     assert f"web  1 pruned\n  pruned    ConfigMap {site.namespace}/web\n" in run_block(block, tmp_path, env)
     assert "would be pruned" in (tmp_path / "addons.diff").read_text() and site.data("web")

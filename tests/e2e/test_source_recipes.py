@@ -1,4 +1,4 @@
-"""Runs the shell blocks of docs/source-recipes.md as they are written, with small charts of our own."""
+"""Runs the recipes for charts, profiles, secrets and mirrors as they are written, with charts of our own."""
 
 import base64
 import os
@@ -18,12 +18,12 @@ spec:
     metadata: {labels: {app: a}}
     spec: {containers: [{name: main, image: registry.k8s.io/demo:1}]}
 """
-HEADINGS = (
-    "Add a chart",
-    "Take over from Helm",
-    "Share one directory between dev and prod",
-    "Keep a pull secret in git",
-    "Run without the internet, from a mirror",
+RECIPES = (
+    documented("recipes", "Add a chart")
+    + documented("migrating", "From Helm")
+    + documented("recipes", "Share one directory between dev and prod")
+    + documented("recipes", "Keep a pull secret in git")
+    + documented("recipes", "Run without the internet, from a mirror")
 )
 
 
@@ -36,7 +36,7 @@ mv demo-1.0.0.tgz ingress-nginx.tgz
 helm install web ingress-nginx.tgz -n ingress --create-namespace
 kubectl -n ingress get deployment web -o 'jsonpath={.metadata.uid}' > uid
 """
-    script = setup + "".join(documented("source-recipes", heading) for heading in HEADINGS)
+    script = setup + RECIPES
     env = os.environ | site.variables | {"PASSWORD": "hunter2"}
     done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

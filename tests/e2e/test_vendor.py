@@ -32,7 +32,7 @@ def addons(tmp_path, server):
     (folder := tmp_path / "addons" / "cilium").mkdir(parents=True)
     root = "mode: Reconcile\nnamespace: default\nprofiles: {staging: {}, prod: {}}\n"
     (folder.parent / "addonmgr.yaml").write_text(root)
-    text = documented("vendoring", "Fetching and locking", "yaml")
+    text = documented("charts", "Fetching and locking", "yaml")
     for host in ("helm.cilium.io", "example.com"):
         text = text.replace(f"https://{host}", server.url)
     (folder / "addonmgr.yaml").write_text(text)
@@ -43,9 +43,7 @@ def test_the_manuals_example(addons):
     assert "run `addonmgr vendor`" in addonmgr("validate", "--addon-path", addons, code=1).out
     assert addonmgr("vendor", "--addon-path", addons).err == "3 downloads locked, 3 changes\n"
     assert addonmgr("validate", "--addon-path", addons).out == ""
-    assert addonmgr("outdated", "--addon-path", addons).out == documented(
-        "vendoring", "Newer versions", "text"
-    )
+    assert addonmgr("outdated", "--addon-path", addons).out == documented("charts", "Newer versions", "text")
 
 
 @pytest.mark.parametrize(

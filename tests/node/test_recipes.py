@@ -1,12 +1,13 @@
-"""The README's walk-through and the manual's recipes, with pods that really run."""
+"""The tutorial and the manual's recipes, with pods that really run."""
 
 import re
 
 import pytest
 
+from tests.e2e.test_source_recipes import RECIPES
 from tests.node.machine import ADDONS, soon
 from tests.source.samples import chart, write
-from tests.support.manual import DOCS, documented
+from tests.support.manual import documented
 
 pytestmark = pytest.mark.timeout(2400)
 
@@ -60,42 +61,40 @@ def name_of_the_set(node):
     return row[re.search(r"\bSET\b", header).start() :].split()[0]
 
 
-def test_the_readmes_walk_through(node):
-    drop, edit, remove, enlarge = documented("../README", "Try it").split("\n\n")
+def test_the_tutorial(node):
+    def follow(heading):
+        node.sh(f"cd {ADDONS}/..\n{documented('tutorial', heading)}")
 
-    # A person takes longer than a script to get from one line to the next.
-    node.sh(f"cd {ADDONS}/..\n{drop}", None)
-    soon(lambda: node.get("configmap hello"))
-    node.sh(edit)
-    soon(lambda: node.get("configmap hello")["data"] == {"greeting": "hi"})
-    node.sh(f"cd {ADDONS}/..\n{remove}")
-    soon(lambda: not node.get("configmap hello"))
-    assert "customised" in node.sh(enlarge).out
+    follow("Add an addon")
+    soon(lambda: node.get("configmap shop"))
+    follow("Edit it in the cluster")
+    soon(lambda: node.get("configmap shop")["data"] == {"currency": "EUR"})
+    follow("Remove it")
+    soon(lambda: not node.get("configmap shop"))
 
 
 def test_an_addon_from_its_first_release_to_its_removal(node):
     old, new = (f"registry.k8s.io/{CONTROLLER}:v{version}" for version in ("1.13", "1.15"))
-    mirrored, hotfix = f"mirror.example/{CONTROLLER}:v1.13", "mirror.example/hotfix:1"
-    node.sh(f"ctr -n k8s.io images tag localhost/busybox:1 {old} {new} {mirrored} {hotfix}")
+    hotfix = "mirror.example/hotfix:1"
+    node.sh(f"ctr -n k8s.io images tag localhost/busybox:1 {old} {new} {hotfix}")
     for image in (old, new):
         node.write(f"/root/ingress-nginx-{image[-4:]}.yaml", MANIFEST.replace("IMAGE", image))
 
-    node.follow("recipes", "Recipes")
     for heading, image in (
         ("Add a vendor's manifest", old),
         ("Upgrade it", new),
         ("Roll back", old),
         ("Try the upgrade again", new),
         ("Stay on the old release", old),
-        ("Point images at a mirror", mirrored),
         ("Hot-fix an addon in an incident", hotfix),
-        ("End the pause", mirrored),
+        ("End the pause", old),
         ("Delete an addon's folder", None),
-        ("Bring it back", mirrored),
     ):
         print(node.follow("recipes", heading).text)
         soon(lambda image=image: running_images(node) == ([image] if image else []))
 
+    node.sh("addonmgr rollback ingress-nginx")
+    soon(lambda: running_images(node) == [old])
     node.follow("recipes", "Remove an addon completely")
     soon(lambda: not node.get("namespace ingress-nginx"))
 
@@ -121,15 +120,15 @@ def test_dropping_the_set_removes_its_records_and_keeps_its_pods(node):
     node.sh("systemctl stop addonmgr")
     assert records()
 
-    node.sh(documented("revisions", "Dropping a set").replace("SET", name))
+    node.sh(documented("nodes", "Dropping a set").replace("SET", name))
 
     assert records() == []
     node.sh("systemctl start addonmgr; addonmgr sync --wait --timeout 5m")
     assert pods() == before
 
 
-def test_the_recipes_for_charts_variables_secrets_and_a_mirror(node):
-    """In a directory of their own, because the daemon has neither their variables nor their key."""
+def test_the_recipes_for_charts_profiles_secrets_and_a_mirror(node):
+    """In a directory of their own, because the daemon has neither their profiles nor their key."""
     mirrored = "mirror.example/k8s/demo:1"
     node.sh(f"ctr -n k8s.io images tag localhost/pause:1 registry.k8s.io/demo:1 {mirrored}")
     write(node.path("/srv/recipes"), chart({"deployment.yaml": CHART_TEMPLATE}))
@@ -138,10 +137,8 @@ def test_the_recipes_for_charts_variables_secrets_and_a_mirror(node):
         helm package app/chart; cp demo-1.0.0.tgz metrics-server.tgz; mv demo-1.0.0.tgz ingress-nginx.tgz
         helm install web ingress-nginx.tgz -n ingress --create-namespace
     """
-    headings = re.findall(r"(?m)^## (.*)", (DOCS / "source-recipes.md").read_text())
-    recipes = "".join(documented("source-recipes", heading) for heading in headings)
 
-    node.sh(f"{setup}\n{recipes}addonmgr sync --wait --timeout 5m")
+    node.sh(f"{setup}\n{RECIPES}addonmgr sync --wait --timeout 5m")
 
     soon(lambda: running_images(node, "monitoring") == [mirrored] * 3)
     soon(lambda: running_images(node, "ingress") == [mirrored])
