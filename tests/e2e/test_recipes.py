@@ -9,9 +9,10 @@ import sys
 import pytest
 
 from tests.support.cluster import eventually
-from tests.support.git import commit, git
+from tests.support.git import commit
 from tests.support.manual import documented
 from tests.support.objects import config_map, container_of
+from tests.support.site import addonmgr
 
 # Each node is a folder of this machine. This stands in for ssh, and puts that folder in the paths.
 SSH = """#!{python}
@@ -38,6 +39,7 @@ def run_block(block, cwd, env, code=0):
 def test_the_recipes(lone_site, corpus, tmp_path, beside_a_daemon):
     site, cluster = lone_site, lone_site.cluster
     site.remove("addonmgr.yaml")
+    addonmgr("init", site.path)
     for release, version in (("older", "1.13"), ("current", "1.15")):
         (tmp_path / f"ingress-nginx-{version}.yaml").write_bytes(
             (corpus / release / "ingress-nginx/deploy.yaml").read_bytes()
@@ -127,7 +129,6 @@ def test_a_rollout_to_three_nodes(site, tmp_path, heading, program):
 
 def test_a_review_with_no_cluster(site, tmp_path):
     site.write("dns/a.yaml", config_map())
-    git(tmp_path, "init", "-q", "-b", "main")
     commit(tmp_path)
     site.write("dns/a.yaml", config_map(data={"level": "2"}))
     env = os.environ | {"PATH": site.variables["PATH"]}
