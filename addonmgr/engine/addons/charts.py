@@ -159,6 +159,7 @@ class ChartJob:
             self._store,
             is_wanted=lambda: self.is_wanted,
             is_first=not self.needs_crds,
+            is_preview=self._preview,
             last_number=number,
             is_unfinished=number == 1 and not all(each.uid for each in self._records()),
             regenerated=newest.regenerated if newest else 0,

@@ -34,6 +34,7 @@ class RenderTask:
     is_wanted: Callable[[], bool]
     is_first: bool
     """It is not the second rendering, which follows the chart's CRDs."""
+    is_preview: bool
     last_number: int
     """Of the release. 0 until its objects exist."""
     is_unfinished: bool
@@ -75,6 +76,12 @@ class RenderTask:
         from addonmgr.source.render.release import Occasion
 
         client, chart = self.store.client, self.file.chart
+        number = self._number(helm_records, found)
+        installs = number == 1 and self.is_first and not (self.stored or self.is_preview)
+        # Before any turn at helm, so that the server establishes them while other charts are rendered.
+        may_go_first = installs and self.file.has_only_its_own_crds
+        if may_go_first and (crds := self.file.lacking_crds(Cluster("", discover(client).apis))):
+            return crds
         with _SLOTS:
             if not self.is_wanted():
                 return None
@@ -83,7 +90,6 @@ class RenderTask:
             refs = [ref for ref in self.unmarked if ref.group_kind != CRD or chart.looks_up]
             ensure_marks(client, served, refs, self.store.documents.set_name, chart.release, chart.namespace)
             version, kubeconfig = client.get("/version")["gitVersion"], client.kubeconfig
-            number = self._number(helm_records, found)
             occasion = Occasion(
                 Cluster(version, served.apis, kubeconfig.paths, kubeconfig.context or ""),
                 number,

@@ -13,6 +13,7 @@ from addonmgr.core.object.order import apply_stage
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record, is_applied
 from addonmgr.core.object.redact import hide_values
+from addonmgr.core.pacing import FIRST_DELAY
 from addonmgr.core.prune.rules import can_refuse_others
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
@@ -31,6 +32,8 @@ REVISIONS = "revisions"
 _DEPENDENCIES = "dependencies"
 _QUIET_TRIES = 3
 """A kind is looked for this often before that counts as a failure, and twice as often if its CRD is here."""
+_ESTABLISHING = 3.0
+"""For this long a new CRD is looked for in discovery. That answers for all of them at once."""
 
 
 class ApplyPlanner:
@@ -52,6 +55,8 @@ class ApplyPlanner:
             ),
         )
         self._redefined: dict[GroupKind, float] = {}
+        self._new_crds: dict[Ref, float] = {}
+        """Those that the server has yet to establish, each with when it was written."""
         self.dry_runs = DryRuns(settings, progress, cache, self._redefined, self.recheck)
         self._checked_version = -1
         self._unchecked_since = math.inf
@@ -66,12 +71,15 @@ class ApplyPlanner:
 
     def forget(self, ref: Ref) -> None:
         self.health.forget(ref)
+        self._new_crds.pop(ref, None)
 
     def finished(self, result: Result) -> None:
         ref, want = result.outcome.ref, self._catalog.desired(result.outcome.ref)
         if want and (result.outcome.action or result.outcome.warnings) and not result.error:
             self._inventory.update(ref, lambda old: old and old._replace(warnings=result.outcome.warnings))
         self.health.store(result)
+        if want and want.manifest.defines and result.outcome.action and result.outcome.state is State.WAITING:
+            self._new_crds[ref] = self._queue.now()
         if ref not in self._queue.parked(_DEPENDENCIES):
             self.recheck()
 
@@ -127,6 +135,8 @@ class ApplyPlanner:
         if not resource:
             rest = hands_off(want) or (Rest(State.BLOCKED, blocker) if blocker else None)
             return outcome_of(want, *rest) if rest else self._plan_unserved(want, now)
+        if ref in self._new_crds and is_applied(record, want) and self._awaits_discovery(want, now):
+            return None
         # A list can spare only a recorded object its request, and may cost a read of the whole kind.
         if (record or self._cache.follow) and not self._cache.is_listed(resource):
             self._queue.expect(ref, apply_stage(ref.group_kind, manifest.admission), ref.group_kind)
@@ -158,6 +168,20 @@ class ApplyPlanner:
         job = job._replace(assume_absent=is_unseen and not (self._settings.preview or can_refuse_others(ref)))
         self._put(job, is_new=is_new, only_looks=isinstance(decision, Rest) and not has_drifted)
         return None
+
+    def _awaits_discovery(self, want: Desired, now: float) -> bool:
+        """A CRD that is served is established. One that stays away is read, to learn why."""
+        ref, defines, discovery = want.ref, want.manifest.defines, self._cache.discovery
+        served = defines and discovery.served.preferred(defines[0])
+        if served and f"{served.plural}.{served.group}" == ref.name:
+            self._queue.backoff.succeeded(ref)
+        elif now < self._new_crds[ref] + _ESTABLISHING:
+            discovery.refresh(FIRST_DELAY)
+            self._queue.cancel(ref)
+            self._queue.add_after(ref, now + FIRST_DELAY)
+            return True
+        self.forget(ref)
+        return False
 
     def _previous(self, want: Desired, record: Record | None) -> tuple[bool, Desired | None]:
         """While a new manifest is held back or refused, the object is repaired to the one before."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from addonmgr.core.model import SETTINGS_FILE, Manifest, Problem, Rendering, SourceFile
 from addonmgr.source.interface import NOT_RENDERED_YET, Failed, Parsed, failure
-from addonmgr.source.render import helm
+from addonmgr.source.render import archive, helm
 from addonmgr.source.render.chart_objects import parse
 from addonmgr.source.render.helm import Chart
 from addonmgr.source.render.release import KNOWS_AN_INSTALL, KNOWS_ITS_REVISION, Occasion, Renderer
@@ -16,7 +16,9 @@ from addonmgr.source.render.samples import GENERATES
 from addonmgr.source.settings.scope import Rule
 
 _CRD_FILE = r"crds/.*\.(ya?ml|json)"
-_PRE_HOOK = re.compile(rb"(?i)pre-(install|upgrade)")
+_IN_ANY_CRDS = rf"{archive.IN_ANY_CHART}crds/"
+_PRE_HOOK = re.compile(rb"-(?i:(?<=pre-)(install|upgrade))")
+"""It starts with a plain character, for which a search is ten times as quick."""
 _OCCASION = (GENERATES, KNOWS_AN_INSTALL, KNOWS_ITS_REVISION)
 
 
@@ -63,8 +65,20 @@ class ChartFile(SourceFile):
             substitutes=origin.scope.substitute,
             may_have_pre_hooks=chart.mentions(_PRE_HOOK),
             chart=chart,
-            is_pure=not (chart.asks_the_cluster or any(map(chart.mentions, _OCCASION))),
+            is_pure=not (chart.asks_the_cluster or any(map(chart.uses, _OCCASION))),
         )
+
+    @property
+    def has_only_its_own_crds(self) -> bool:
+        """It has a crds/, and no subchart has. Only a rendering tells which of those are enabled."""
+        names = (name for name, _ in archive.all_files(self.chart.files))
+        return {found[0] for name in names if (found := re.match(_IN_ANY_CRDS, name))} == {"crds/"}
+
+    def lacking_crds(self, cluster: helm.Cluster) -> Rendered | None:
+        """Those in crds/, if one is not served and the chart could tell."""
+        if self.chart.asks_the_cluster and _unserved(crds := self.crds(), cluster):
+            return Rendered(crds, frozenset(self.open_rules), crds=crds)
+        return None
 
     def render(
         self, occasion: Occasion, make: Callable[[Renderer], Rendering | None], *, is_first: bool
@@ -78,9 +92,7 @@ class ChartFile(SourceFile):
                 missing, offline = error, replace(occasion, cluster=replace(cluster, kubeconfig=None))
                 rendering = make(renderer := Renderer(self.chart, offline))
         except Failed as error:
-            if is_first and self.chart.asks_the_cluster and _unserved(crds := self.crds(), cluster):
-                return Rendered(crds, frozenset(self.open_rules), crds=crds)
-            return self.failed(error)
+            return (self.lacking_crds(cluster) if is_first else None) or self.failed(error)
         if not rendering:
             return None
         made = self.unpack(rendering).noting(*renderer.notes)
