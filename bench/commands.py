@@ -13,9 +13,10 @@ from bench import workload
 from bench.figures import row, spread
 from tests.support.cluster import Cluster
 from tests.support.objects import MODE
+from tests.support.releases import FIRST
 from tests.support.site import ADDONMGR, Site
 
-FLOOR = "bare script"
+FLOOR, EARLIER = "bare script", f"addonmgr sync of {FIRST}"
 OURS, SERVER_SIDE, PRUNE = "addonmgr sync", "kubectl apply --server-side", "kubectl apply --prune"
 
 
@@ -30,10 +31,19 @@ def commands(site):
     ]
     return {
         OURS: [ADDONMGR, "sync", *site.args],
+        EARLIER: ["env", f"PYTHONPATH={site.path.with_name(FIRST)}", ADDONMGR, "sync", *site.args],
         FLOOR: [sys.executable, Path(__file__).with_name("floor.py"), site.kubeconfig, site.path],
         SERVER_SIDE: [*apply, site.path, "--server-side"],
         PRUNE: [*apply, site.path, "--prune", "-l", f"{MODE}=Reconcile"],
     }
+
+
+def unpack_earlier(folder):
+    """The first release, which stored no revisions. It runs with today's dependencies."""
+    root = Path(__file__).parents[1]
+    archive = subprocess.check_output(["git", "-C", root, "archive", f"--prefix={FIRST}/", FIRST, "addonmgr"])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / FIRST], check=True)
 
 
 def timed(command, check=True):
@@ -66,6 +76,8 @@ class Trials:
             if name == OURS and len(seconds) > 1:
                 by_round = [ours / theirs for ours, theirs in zip(seconds, peer, strict=True)]
                 ratio += f" ({min(by_round):.2f}-{max(by_round):.2f})"
+            if name == OURS and (earlier := self.seconds.get((phase, EARLIER))):
+                ratio += f", {statistics.median(seconds) / statistics.median(earlier):.2f}x of {FIRST}"
             requests, writes = self.requests[phase, name]
             row(f"{phase}: {name}", f"{spread(seconds)}{ratio}, {requests} requests, {writes} writes")
 

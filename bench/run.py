@@ -80,6 +80,8 @@ def main(parts, runs, rest, slow_up_to, rbac, version, corpus, addons, real):
                     print(f"{size:,} objects")
                     # The bare script knows only tokens, and --prune lists kinds that the role lacks.
                     peers += [] if rbac else [commands.FLOOR, commands.PRUNE]
+                    commands.unpack_earlier(folder)
+                    peers.append(commands.EARLIER)
                 site = workload.new_site(cluster, folder, size)
                 set_user(site)
                 commands.compare(site, size, runs, peers, slow_up_to)

@@ -64,7 +64,11 @@ def empty(site):
                     mine,
                 )
             )
-    site.lose_inventory()
+    # Not by label, which the first release's history lacks.
+    for kind in ("Secret", "Lease"):
+        for each in site.cluster.list(kind, "kube-system"):
+            if (name := each["metadata"]["name"]).startswith(f"addonmgr.{site.name}."):
+                site.cluster.delete(kind, name, "kube-system")
 
 
 def add_strangers(cluster, count):
