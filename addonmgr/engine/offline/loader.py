@@ -120,9 +120,7 @@ class Loader:
             apis = sorted({*cluster.apis, *_custom_apis(chart, crds)}) if chart.asks_the_cluster else ()
             before = earlier.get(release_id(chart.namespace, chart.release))
             target = _Target(cluster.version, tuple(apis), 1)
-            if (before or self.is_running) and any(
-                map(chart.mentions, (KNOWS_AN_INSTALL, KNOWS_ITS_REVISION))
-            ):
+            if (before or self.is_running) and any(map(chart.uses, (KNOWS_AN_INSTALL, KNOWS_ITS_REVISION))):
                 target = target._replace(number=3 if before and before.chart.inputs != chart.inputs else 2)
             if before:
                 target = target._replace(earlier=before.rendering, is_sensitive=before.chart.origin.sensitive)
