@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from email.utils import mktime_tz, parsedate_tz
+from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
@@ -38,6 +39,8 @@ _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
 # An apply's body is parsed as YAML, which refuses these characters or folds them into spaces.
 _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+_encode_query = lru_cache(maxsize=16)(urlencode)
+"""Nearly all writes have the same."""
 
 
 class Client:
@@ -267,7 +270,8 @@ class Client:
 
 def _with_query(url: str, query: Query) -> str:
     path, _, own = url.partition("?")
-    return f"{path}?{urlencode({**dict(parse_qsl(own)), **query} if own else query)}" if query else url
+    pairs = {**dict(parse_qsl(own)), **query} if own else query
+    return f"{path}?{_encode_query(tuple(pairs.items()))}" if query else url
 
 
 def _retry_after(response: urllib3.HTTPResponse) -> float:

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from addonmgr.core.model import Json, Ref
 from addonmgr.core.object.record import Record, merged, same
@@ -18,6 +19,7 @@ SHARDS = tuple(map(str, range(16)))
 _CONFLICTS = 8
 
 
+@lru_cache(maxsize=2048)
 def shard_of(ref: Ref) -> int:
     return zlib.crc32("/".join(ref).encode(errors="replace")) % len(SHARDS)
 
