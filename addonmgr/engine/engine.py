@@ -72,9 +72,7 @@ class Engine:
         self.reconciler = Reconciler(settings, progress, self.cache, self.directory, self.proposer)
         self.prunes = self.reconciler.prunes
         self.dry_runs = self.reconciler.applies.dry_runs
-        self.rollouts = Rollouts(
-            settings, scheduler, self.store, progress, self.dry_runs, self.reconciler.acted
-        )
+        self.rollouts = Rollouts(settings, self.cache, progress, self.dry_runs, self.reconciler.acted)
         self.failures = Failures(settings, scheduler, progress, self.rollouts)
         self.request = RequestEntry(settings, self.running, self.store, self.presence)
         self._may_render = RenderGate(settings, self.proposer, progress, self.discovery)

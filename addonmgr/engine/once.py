@@ -168,7 +168,7 @@ def _drive(
 def _vouch(engine: Engine, diagnoses: Diagnoses, scheduler: Scheduler) -> None:
     """Each addon that has passed the wait is good."""
     unwell = {each.addon for each in engine.outcomes.values() if diagnoses.explained(each).is_unhealthy}
-    names = engine.running.addons.keys() - unwell if diagnoses.is_current else ()
+    names = engine.running.addons.keys() - unwell
     deadline = scheduler.now() + _LAST_SAVE
     # Until a round has nothing more to store, as another process may write the state first.
     while (now := scheduler.now()) < deadline and not engine.store.write_error:

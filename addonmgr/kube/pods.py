@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 from addonmgr.core.addon import pod_reasons
@@ -11,7 +11,7 @@ from addonmgr.core.model import JOB, Json, Ref
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.kube.client import Client
-from addonmgr.kube.errors import Refused
+from addonmgr.kube.errors import KubeError
 from addonmgr.kube.resource import EVENTS, PODS
 from addonmgr.kube.restarts import is_from_before
 
@@ -29,6 +29,7 @@ class Workload(NamedTuple):
     """All its pods have these."""
     uid: str = ""
     lacks_pods: bool = False
+    says_ready: bool = False
 
 
 def labels_of(ref: Ref, want: Desired | None) -> dict[str, str]:
@@ -61,28 +62,31 @@ def troubles(
     batches: Collection[list[Workload]],
     restarts: Mapping[str, float],
     parallel: Callable[..., None],
-) -> dict[Ref, Trouble]:
-    """Without the right to read pods or Events, the workload's own status has to do."""
+) -> dict[Ref, Trouble | KubeError]:
+    """A workload whose pods or Events could not be read gets the error."""
     found: dict[Ref, Trouble] = {}
+    errors: dict[Ref, KubeError] = {}
     short: defaultdict[str, list[Workload]] = defaultdict(list)
 
     def read_pods(batch: list[Workload]) -> None:
-        with suppress(Refused):
-            running = _read_pods(client, batch, restarts, found)
-            for each in batch:
-                may_be_refused = each.lacks_pods and each.ref.kind in _REFUSED_IN_EVENTS
-                if may_be_refused and not (
-                    each.ref in found or (each.ref.kind == "Job" and each.ref in running)
-                ):
-                    short[each.ref.namespace].append(each)
+        running = _read_pods(client, batch, restarts, found)
+        for each in batch:
+            may_be_refused = each.lacks_pods and each.ref.kind in _REFUSED_IN_EVENTS
+            if may_be_refused and not (each.ref in found or (each.ref.kind == "Job" and each.ref in running)):
+                short[each.ref.namespace].append(each)
 
     def read_events(workloads: list[Workload]) -> None:
-        with suppress(Refused):
-            found.update(_refusals(client, workloads))
+        found.update(_refusals(client, workloads))
 
-    parallel(read_pods, batches)
-    parallel(read_events, list(short.values()))
-    return found
+    def attempt(read: Callable[[list[Workload]], None], workloads: list[Workload]) -> None:
+        try:
+            read(workloads)
+        except KubeError as error:
+            errors.update({each.ref: error for each in workloads})
+
+    parallel(partial(attempt, read_pods), batches)
+    parallel(partial(attempt, read_events), list(short.values()))
+    return {**found, **errors}
 
 
 def _read_pods(
@@ -100,8 +104,9 @@ def _read_pods(
         metadata, phase = pod["metadata"], pod["status"].get("phase")
         if "deletionTimestamp" in metadata or phase == "Succeeded":
             continue
-        for ref in (each.ref for each in by_value[metadata.get("labels", {}).get(key)] if _owns(each, pod)):
-            trouble = None
+        is_down = phase != "Failed" and "ownerReferences" in metadata and not pod_reasons.is_ready(pod)
+        for workload in (each for each in by_value[metadata.get("labels", {}).get(key)] if _owns(each, pod)):
+            ref, trouble = workload.ref, None
             if phase != "Failed":
                 running.add(ref)
             elif rejection := pod_reasons.rejection(pod):
@@ -109,6 +114,8 @@ def _read_pods(
             if phase != "Failed" or ref.group_kind in (JOB, POD):
                 is_outdated = is_from_before(pod, restarts)
                 trouble = pod_reasons.outdated(pod, now) if is_outdated else pod_reasons.trouble_of(pod, now)
+            if is_down and workload.says_ready and not (trouble and trouble.outlasts_ready):
+                trouble = pod_reasons.unready(pod, now)
             if trouble and (ref not in found or trouble.since < found[ref].since):
                 found[ref] = trouble
     found |= {ref: each for ref, each in rejections.items() if ref not in running}

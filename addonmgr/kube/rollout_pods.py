@@ -53,7 +53,7 @@ def _stuck_pods(client: Client, stateful_set: Json) -> list[Json]:
     return [
         pod
         for pod in client.items(PODS.path(metadata["namespace"]), _selecting(stateful_set))
-        if _controller(pod) == metadata["uid"] and _is_alive(pod) and not _is_ready(pod)
+        if _controller(pod) == metadata["uid"] and _is_alive(pod) and not pod_reasons.is_ready(pod)
         if is_outdated(pod["metadata"]["labels"].get(_HASH))
     ]
 
@@ -115,10 +115,6 @@ def _is_alive(pod: Json) -> bool:
     )
 
 
-def _is_ready(pod: Json) -> bool:
-    return any(e["type"] == "Ready" and e["status"] == "True" for e in pod["status"].get("conditions", ()))
-
-
 def _state(pod: Json, is_new: bool, now: float) -> PodState:
     trouble = pod_reasons.trouble_of(pod, now)
-    return PodState(is_new, _is_ready(pod), trouble.reason if trouble else "")
+    return PodState(is_new, pod_reasons.is_ready(pod), trouble.reason if trouble else "")

@@ -8,6 +8,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 import uuid
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from tests.packaging import cgroups
 
 COMMAND = [sys.executable, "-m", "tests.node.boot"]
 NAME, ADDRESS = "node-1", "10.99.0.1"
-NAMESPACES = ["--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup"]
+NAMESPACES = ["--mount", "--pid", "--net", "--uts", "--ipc", "--cgroup", "--time"]
 # What these allow reaches beyond any namespace.
 _DROPPED = "sys_module sys_time sys_boot sys_rawio syslog mac_admin mac_override audit_control audit_read"
 CONFINED = ["setpriv", "--bounding-set=" + ",".join(f"-{name}" for name in _DROPPED.split())]
@@ -47,7 +48,10 @@ def cgroups_of(supervisor: int) -> list[Path]:
 
 def supervise(root: str) -> None:
     own = cgroups_of(os.getpid())
-    command = ["unshare", *NAMESPACES, "--fork", "--kill-child", "--propagation=private", *COMMAND, root]
+    # Its uptime starts at zero, as after a real boot.
+    uptime = f"--boottime=-{int(time.clock_gettime(time.CLOCK_BOOTTIME))}"
+    options = [*NAMESPACES, uptime, "--fork", "--kill-child", "--propagation=private"]
+    command = ["unshare", *options, *COMMAND, root]
     with (
         cgroups.temporary(own),
         subprocess.Popen(command, stdin=subprocess.DEVNULL, preexec_fn=partial(cgroups.join, own)) as node,

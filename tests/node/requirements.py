@@ -25,6 +25,8 @@ def _lacking_in_kernel() -> list[str]:
             f"writable cgroups of version 1 for {', '.join(sorted(absent))} "
             "(boot with systemd.unified_cgroup_hierarchy=0)"
         )
+    if not Path("/proc/self/ns/time").exists():
+        needs.append("time namespaces (Linux 5.6 or later)")
     if "overlay" not in Path("/proc/filesystems").read_text().split():
         needs.append("overlayfs (modprobe overlay)")
     for kind in ("bridge", "veth"):

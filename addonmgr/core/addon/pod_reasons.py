@@ -1,5 +1,6 @@
 """Why a workload is not ready, in its pods' own words."""
 
+import math
 import re
 import shlex
 from collections.abc import Iterator
@@ -152,6 +153,22 @@ def refusal(event: Json) -> Trouble:
 def outdated(pod: Json, now: float) -> Trouble:
     detail = f"the status of pod {pod['metadata']['name']} is from before the restart of its node"
     return Trouble("Rebooted", detail, f"see {_describe(pod)}", now, outlasts_ready=True)
+
+
+def is_ready(pod: Json) -> bool:
+    return any(e["type"] == "Ready" and e["status"] == "True" for e in pod["status"].get("conditions", ()))
+
+
+def unready(pod: Json, now: float) -> Trouble:
+    """For a workload that still counts it as ready, as it does while its controller is down."""
+    detail = f"pod {pod['metadata']['name']} is not ready"
+    return Trouble("NotReady", detail, f"see {_describe(pod)}", now, outlasts_ready=True)
+
+
+def unknown(error: str, *, lacks_rights: bool) -> Trouble:
+    """What could not be read is no sign of health, and never adds up to a failure."""
+    remedy = "grant the rights in deploy/rbac.yaml" if lacks_rights else "check the API server"
+    return Trouble("Unknown", f"its pods cannot be checked: {error}", remedy, math.inf, outlasts_ready=True)
 
 
 def _describe(pod: Json) -> str:

@@ -14,9 +14,8 @@ from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.hook_jobs import HookJobs
 from addonmgr.engine.addons.verification import Verification
-from addonmgr.engine.runtime.scheduler import Scheduler
+from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.settings import Purpose, Settings
-from addonmgr.store.store import Store
 
 _PRUNE_IS_COMING = (None, State.SYNCED, State.ABSENT)
 _FOLLOW_THE_QUEUE = {Phase.FOUNDATIONS, Phase.PRUNING}
@@ -35,13 +34,13 @@ class Rollouts:
     def __init__(
         self,
         settings: Settings,
-        scheduler: Scheduler,
-        store: Store,
+        cache: Cache,
         progress: Progress,
         dry_runs: DryRunner,
         acted: Callable[[Outcome], None],
     ) -> None:
         """`acted` is told of each hook that is written."""
+        scheduler, store = cache.scheduler, progress.store
         self.phases: dict[str, Phase] = {}
         """Of the addons that are not ready."""
         self.active = False
@@ -50,7 +49,7 @@ class Rollouts:
         self._progress, self._running = progress, progress.running
         self._moves: list[tuple[str, str, Move]] = []
         self._dry_runs = dry_runs
-        self._verification = Verification(progress, watching=settings.daemon)
+        self._verification = Verification(progress, cache, watching=settings.daemon)
         self._due = math.inf
         self._seen: object = None
         self._undecided: set[str] = set()

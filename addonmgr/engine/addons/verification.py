@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from addonmgr.core.addon.lifecycle import GOOD_AFTER, Observed
 from addonmgr.core.addon.value import Addon
+from addonmgr.core.health.conditions import has_status
 from addonmgr.core.model import Ref
 from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.cluster.cache import Cache
 
 
 class _Proof(NamedTuple):
@@ -17,9 +19,10 @@ class _Proof(NamedTuple):
 
 
 class Verification:
-    def __init__(self, progress: Progress, *, watching: bool) -> None:
-        """Only a process that is `watching` can tell that health has lasted."""
+    def __init__(self, progress: Progress, cache: Cache, *, watching: bool) -> None:
+        """Only a process that is `watching` can tell that health has lasted, while its watches work."""
         self._progress, self._running, self._watching = progress, progress.running, watching
+        self._cache = cache
         self._proofs: dict[tuple[str, int], _Proof] = {}
         """Of those that are healthy, and have yet to be good."""
         self._culprits: dict[str, Ref] = {}
@@ -51,6 +54,9 @@ class Verification:
             return Observed()
         # In whole seconds, so that addons which came up together share a write.
         good_at = old.good_at if old else math.ceil(now + GOOD_AFTER) if self._watching else math.inf
+        if self._watching:
+            failed_at = self._cache.failed_at(filter(has_status, {each.group_kind for each in addon.objects}))
+            good_at = max(good_at, failed_at + GOOD_AFTER)
         self._proofs[key] = _Proof(good_at, self._progress.outcomes.versions.get(addon.name, 0))
         return Observed(is_healthy=True, has_stayed_healthy=now >= good_at)
 

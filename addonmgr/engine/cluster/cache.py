@@ -1,6 +1,7 @@
 """What the cluster last said about our objects. It only ever saves a request: each write looks for itself."""
 
-from collections.abc import Callable, Collection, Iterator
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -24,6 +25,7 @@ class _Kind:
     listed: bool = False
     relisted_at: float = 0.0
     error: KubeError | None = None
+    failed_at: float = -math.inf
     unwatchable: Unwatchable | None = None
     objects: dict[Ref, Live | None] = field(default_factory=dict)
     """None for one that is known not to exist."""
@@ -89,6 +91,11 @@ class Cache:
             is_denied = isinstance(kind.error, Refused) and kind.error.status == 403
             if error := kind.unwatchable or (is_denied and kind.error):
                 yield Problem("", 0, f"edits to a {name} are found only by the resync: {error}", error=False)
+
+    def failed_at(self, kinds: Iterable[GroupKind]) -> float:
+        """The last time at which a change to one of these kinds would have gone unheard."""
+        own = (self._kinds[name] for name in kinds if name in self._kinds)
+        return max((self.scheduler.now() if e.error else e.failed_at for e in own), default=-math.inf)
 
     def is_listed(self, resource: Resource) -> bool:
         """The first call for a kind starts its list."""
@@ -196,5 +203,5 @@ class Cache:
             return
         if not kind.listed:
             self._take_list(kind, {})
-        kind.error = error
+        kind.error, kind.failed_at = error, self.scheduler.now()
         self.discovery.suspect(error)

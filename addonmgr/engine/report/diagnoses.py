@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from addonmgr.core.addon import pod_reasons
@@ -14,7 +13,7 @@ from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.runtime.background import Background
 from addonmgr.kube import pods
-from addonmgr.kube.errors import KubeError
+from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.kube.restarts import recent_restarts
 
 _FIRST = 2.0
@@ -71,6 +70,10 @@ class Diagnoses:
         case = self._cases.get(outcome.ref)
         if case and case.doubted_until and outcome.health:
             outcome = outcome._replace(health=outcome.health._replace(condition=Condition.PROGRESSING))
+        if case and outcome.health and not (case.is_current or outcome.is_unhealthy):
+            outcome = outcome._replace(
+                health=Health(Condition.PROGRESSING, "its pods have yet to be checked")
+            )
         if not (case and case.trouble):
             return outcome
         outcome = outcome._replace(health=outcome.health or case.outcome.health)
@@ -99,7 +102,8 @@ class Diagnoses:
         old = self._cases.pop(ref, None)
         if outcome.action and not outcome.drift:
             old = None
-        may_be_too_good = self._engine.settings.wait or (old and old.trouble and old.trouble.outlasts_ready)
+        is_awaited = self._engine.settings.wait and self._engine.settings.covers(outcome.addon)
+        may_be_too_good = is_awaited or (old and old.trouble and old.trouble.outlasts_ready)
         if not (outcome.is_unhealthy or (outcome.health and may_be_too_good and ref.group_kind != JOB)):
             return
         case, soon = old or _Case(outcome), self._scheduler.now() + _FIRST
@@ -143,24 +147,28 @@ class Diagnoses:
         ref, health = case.outcome.ref, case.outcome.health
         case.labels = case.labels or pods.labels_of(ref, self._engine.catalog.desired(ref))
         live = self._engine.cache.get(ref)[1]
-        return pods.Workload(ref, case.labels, (live or case.outcome).uid, bool(health and health.lacks_pods))
+        uid, lacks_pods = (live or case.outcome).uid, bool(health and health.lacks_pods)
+        return pods.Workload(ref, case.labels, uid, lacks_pods, says_ready=not case.outcome.is_unhealthy)
 
-    def _read_pods(self) -> dict[Ref, Trouble] | None:
-        """None if the server failed, so that what was known stands."""
+    def _read_pods(self) -> dict[Ref, Trouble | KubeError]:
         settings = self._engine.settings
-        with suppress(KubeError):
+        try:
             restarts = recent_restarts(self._client, settings.me.node) if settings.wait else {}
-            return pods.troubles(self._client, self._batches, restarts, self._scheduler.parallel)
-        return None
+        except KubeError as error:
+            return {each.ref: error for batch in self._batches for each in batch}
+        return pods.troubles(self._client, self._batches, restarts, self._scheduler.parallel)
 
-    def _take(self, found: dict[Ref, Trouble] | None) -> None:
+    def _take(self, found: dict[Ref, Trouble | KubeError]) -> None:
         now = self._scheduler.now()
         self._not_before = now + _REST * (now - self._look.started)
         for case in self._asked:
             ref = case.outcome.ref
             if self._cases.get(ref) is not case:
                 continue
-            trouble = case.trouble if found is None else found.get(ref)
+            if isinstance(trouble := found.get(ref), KubeError):
+                lacks_rights = isinstance(trouble, Refused) and trouble.lacks_rights
+                unknown = pod_reasons.unknown(str(trouble), lacks_rights=lacks_rights)
+                trouble = case.trouble if case.outcome.is_unhealthy else unknown
             case.trouble = (
                 trouble if trouble and (case.outcome.is_unhealthy or trouble.outlasts_ready) else None
             )
