@@ -5,6 +5,8 @@ import pytest
 from tests.source.samples import manifest
 from tests.support.cluster import eventually, never
 from tests.support.helm import delete_record, helm, put_chart
+from tests.support.objects import deployment
+from tests.support.proxy import PASS, status
 
 pytestmark = pytest.mark.usefixtures("programs")
 both_helms = pytest.mark.parametrize("programs", ["3", "4"], indirect=True)
@@ -39,6 +41,22 @@ def test_the_release_is_named_though_its_hook_is_in_the_way(site):
         assert "`releaseName: web`" in problem["message"]
     put_chart(site, {}, release="web")
     assert site.sync().actions == {"settings": "adopted"}
+
+
+@pytest.mark.parametrize("lacks", ["object", "kind"])
+def test_an_object_that_cannot_be_read_is_not_taken_for_absent(site, proxy, lacks):
+    """Or a takeover would skip the migration of the version that runs."""
+    site.cluster.create(deployment("web", image="app:1", namespace=site.namespace))
+    hook = manifest("migrate", "  annotations: {helm.sh/hook: pre-upgrade}")
+    put_chart(site, {"a.yaml": deployment("web", image="app:2"), "hook.yaml": hook})
+    # Before the takeover, helm reads the object, and the engine and the rendering ask for the kinds.
+    end, *answers = (
+        ("/web", PASS, status(503)) if lacks == "object" else ("/apis", PASS, PASS, (200, {"items": []}, {}))
+    )
+    proxy.fault = lambda method, path: answers.pop(0) if answers and path.endswith(end) else PASS
+    proxy.headers = {"Authorization": f"Bearer {site.cluster.token}"}
+    site.sync()
+    assert site.get("ConfigMap", "migrate")
 
 
 def test_the_same_name_in_another_namespace_is_another_release(site):

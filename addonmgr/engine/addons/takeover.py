@@ -1,7 +1,6 @@
 """Finds what the cluster has of a chart's release that the set has not run: Helm's, or anyone's."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from addonmgr.core.addon.gate import is_workload
 from addonmgr.core.addon.hooks import AWAITED
@@ -12,7 +11,7 @@ from addonmgr.core.object.live import Live, summarise
 from addonmgr.core.object.order import is_foundation
 from addonmgr.kube import helm_release
 from addonmgr.kube.client import Client
-from addonmgr.kube.discovery import discover
+from addonmgr.kube.discovery import discover, discover_all
 from addonmgr.kube.errors import Refused
 from addonmgr.source.interface import Failed
 from addonmgr.store.store import Store
@@ -63,14 +62,22 @@ def skips_a_migration(found: Found, file: SourceFile, earlier: Rendering, versio
 
 
 def _live_objects(client: Client, file: SourceFile) -> list[tuple[Manifest, Json]]:
-    """Those of a chart's workloads that exist, or of its other objects if it has none."""
-    served, found = discover(client), []
+    """Those of a chart's workloads that exist, or of its other objects if it has none.
+
+    Raises KubeError while that cannot be told, as the answer decides once which hooks run."""
     own = [each for each in file.manifests if each.digest and not is_foundation(each.group_kind)]
-    for manifest in (list(filter(is_workload, own)) or own)[:_MOST_LOOKS]:
-        with suppress(Refused):
-            resource = served.preferred(manifest.group_kind)
+    asked, served, found = (list(filter(is_workload, own)) or own)[:_MOST_LOOKS], discover(client), []
+    if not all(each.group_kind in served.kinds for each in asked):
+        served = discover_all(client)
+    for manifest in asked:
+        resource = served.preferred(manifest.group_kind)
+        try:
             if resource and (live := client.find(resource.path(manifest.namespace, manifest.name))):
                 found.append((manifest, live))
+        except Refused as refusal:
+            # No object can have such a name, and its apply will say so.
+            if not refusal.permanent:
+                raise
     return found
 
 
