@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from addonmgr.core.model import GroupKind
 
 _TAKEN = ("--kubeconfig", "--context")
-_CHANGES_SERVER_OR_IDENTITY = frozenset(
+_REFUSED = frozenset(
     {
+        "-n",
+        "--namespace",
         "-s",
         "--server",
         "--cluster",
@@ -45,11 +47,11 @@ def with_kubectl_opts(
     ignored = []
     for word in words:
         flag, equals, value = word.partition("=")
-        if not flag.startswith("--") and flag.startswith("-s"):
-            flag = "-s"
-        if flag in _CHANGES_SERVER_OR_IDENTITY:
+        if flag.startswith(("-s", "-n")):
+            flag = flag[:2]
+        if flag in _REFUSED:
             raise click.UsageError(
-                f"KUBECTL_OPTS has {flag}, which would change the server or the identity; "
+                f"KUBECTL_OPTS has {flag}, which would change the server, the identity or the namespace; "
                 "put that in a kubeconfig and give --kubeconfig"
             )
         if flag in _TAKEN:

@@ -170,6 +170,8 @@ def test_the_vendors_corpus_converges_in_one_sync(lone_site, corpus, kubernetes_
         (["sync", "--name", "Not_A_Label"], {}, 2, "lower-case"),
         (["sync", "--addon-path", ""], {}, 2, "empty"),
         (["sync"], {"KUBECTL_OPTS": "--token=hunter2"}, 2, "--token, which would change"),
+        (["sync"], {"KUBECTL_OPTS": "-n kube-system"}, 2, "-n, which would change"),
+        (["sync"], {"KUBECTL_OPTS": "--namespace=kube-system"}, 2, "--namespace, which would change"),
         (["sync"], {"KUBECTL_EXTRA_PRUNE_WHITELIST": "Secret"}, 2, "core/v1/Secret"),
     ],
 )
