@@ -372,6 +372,17 @@ def test_an_upgrade_that_fails_in_a_hook_has_its_pods_reason_and_an_entry_of_its
     eventually(lambda: [each["health"] for each in history(site)] == ["healthy", "failed", "healthy"])
 
 
+def test_files_with_an_error_are_no_failure_of_the_revision_that_runs(site):
+    site.write("dns/a.yaml", config_map("dns"))
+    site.daemon()
+    eventually(lambda: [each["health"] for each in history(site)] == ["healthy"])
+    site.write("dns/a.yaml", "kind: [")
+    eventually(lambda: ready(site, "dns") == ("False", "SyncFailed"))
+    site.write("later/a.yaml", config_map("later"))
+    eventually(lambda: len(history(site)) == 2)
+    assert history(site, "dns")[0]["health"] == "healthy"
+
+
 def test_a_mistake_in_the_roots_settings_fails_a_chart_too_and_each_addon_once(site, programs):
     install(site, {"a.yaml": WORD})
     site.write("plain.yaml", config_map("plain"))

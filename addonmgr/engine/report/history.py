@@ -116,6 +116,9 @@ class History:
 
     def record_health(self, status: AddonStatus) -> None:
         name, (revision, health) = status.name, _verdict(status)
+        # With no object to blame, the error is in files that have not been taken.
+        if health == Condition.FAILED and not status.culprit and self._addons.stored(name).is_installed:
+            return
         entry = self.latest.get(name)
         is_stored = entry and (entry["revision"], entry["health"]) == (revision, health)
         if (
