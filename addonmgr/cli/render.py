@@ -1,6 +1,7 @@
 """`addonmgr render` and `addonmgr images`: what the directory asks for, with no cluster."""
 
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -36,7 +37,7 @@ def render(addon: str | None, **options: Any) -> None:
     from addonmgr.core.object.redact import hide_values
     from addonmgr.core.text import printable
 
-    contents = _read(addon, **options)
+    contents = next(_read(addon, **options))
     for ref, manifest, *_ in (*contents.objects, *contents.hooks):
         body = manifest.marked_body()
         if ref.namespace:
@@ -63,9 +64,9 @@ def images(addon: str | None, mirrored: bool, unmirrored: bool, **options: Any) 
 
     if mirrored and unmirrored:
         raise click.UsageError("give either --mirrored or --unmirrored")
-    contents = _read(addon, **options)
+    contents, upgraded = _read(addon, **options)
     lines: dict[str, str] = {}
-    for ref, manifest, *_ in (*contents.objects, *contents.hooks):
+    for ref, manifest, *_ in (*contents.objects, *contents.hooks, *upgraded.objects, *upgraded.hooks):
         if mirrored:
             pairs = [(full_name(old), new) for old, new in manifest.mirrored]
             lines |= {f"{old} {new}": f"{old} {new}" for old, new in pairs if old != full_name(new)}
@@ -79,7 +80,8 @@ def images(addon: str | None, mirrored: bool, unmirrored: bool, **options: Any) 
     _finish(contents.problems, failed=unmirrored and bool(lines))
 
 
-def _read(addon: str | None, profiles: tuple[str, ...] | None, **where: Any) -> "Contents":
+def _read(addon: str | None, profiles: tuple[str, ...] | None, **where: Any) -> Iterator["Contents"]:
+    """With the charts as an install renders them, and then as an upgrade does."""
     from addonmgr.core.text import some
     from addonmgr.engine.offline.contents import Checkout
     from addonmgr.source.directory import named_profiles
@@ -88,14 +90,15 @@ def _read(addon: str | None, profiles: tuple[str, ...] | None, **where: Any) -> 
     if profiles is None and (named := named_profiles(checkout.path)):
         say(f"note: this is with no profile; pick from {some(named, 20)} with --profile", stderr=True)
     contents = checkout.read(profiles or ())
-    if addon is None:
-        return contents
-    name = as_addon_name(addon)
-    if name not in contents.addons:
+    name = None if addon is None else as_addon_name(addon)
+    if name is not None and name not in contents.addons:
         show_problems(problem for problem in contents.problems if problem.error)
         known = some(sorted(contents.addons), 20) or "none"
         fail(f"there is no addon {name!r} in {checkout.path}: it has {known}")
-    return contents.only(name)
+    yield contents.only(name) if name else contents
+    checkout.loader.is_running = True
+    contents = checkout.read(profiles or ())
+    yield contents.only(name) if name else contents
 
 
 def _finish(problems: "list[Problem]", *, failed: bool = False) -> None:

@@ -126,3 +126,9 @@ def test_a_charts_object_is_shown_with_its_template(tmp_path, programs):
     ]
     for said in (rendered.err, command(tmp_path, "validate", code=1).out):
         assert "addonmgr.yaml:2: ConfigMap default/bad (demo/templates/bad.yaml): the value of 'size'" in said
+
+
+def test_images_has_those_that_only_an_upgrade_needs(tmp_path, programs):
+    either = pod("a", "{{ if .Release.IsUpgrade }}migrate{{ else }}setup{{ end }}:1")
+    write(tmp_path / "addons", chart({"a.yaml": either}, "mode: Reconcile\nhelm: {chart: chart}"))
+    assert command(tmp_path, "images").out == "migrate:1\nsetup:1\n"
