@@ -74,7 +74,7 @@ def sync(
     with open_session(Purpose.SYNC, only=only, renewal=renewal, **options) as session:
         wait = session.settings.wait
         client = connect(session, json=output == "json")
-        refuse_a_second_set(session, client)
+        refuse_a_second_set(session, client, timeout)
         refuse_old_files(session, client)
         report = walk(session.settings, client, timeout)
     if only and report.complete:

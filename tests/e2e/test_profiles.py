@@ -6,6 +6,7 @@ from tests.support.cluster import eventually, never
 from tests.support.helm import put_chart
 from tests.support.nodes import stored_state
 from tests.support.objects import config_map, container_of, deployment, level
+from tests.support.proxy import PASS, status
 from tests.support.site import addonmgr
 
 LEVELS = {"dev": 2, "prod": 3, "gpu": 4}
@@ -102,6 +103,18 @@ def test_a_checkouts_own_path_starts_no_second_set(lone_site):
     places = "--addon-path", lone_site.path, "--admission-path", lone_site.admission
     done = addonmgr("sync", *places, "--kubeconfig", lone_site.kubeconfig, "--profile", "dev", code=1)
     assert "--name lone" in done.err and lone_site.levels() == {"settings": 3}
+
+
+def test_nor_does_it_while_the_server_is_away(site, proxy):
+    fill(site).sync("--profile", "prod")
+    before = site.levels()
+    places = "--addon-path", site.path, "--admission-path", site.admission, "--kubeconfig", site.kubeconfig
+    faults = iter([status(503)] * 3)
+    proxy.fault = lambda method, path: next(faults, PASS)
+    assert "would start another set" in addonmgr("sync", *places, "--profile", "dev", code=1).err
+    proxy.fault = lambda method, path: status(503)
+    assert "cannot be read" in addonmgr("sync", *places, "--profile", "dev", "--timeout", 1, code=1).err
+    assert site.levels() == before
 
 
 def test_a_set_that_has_lost_its_state_does_not_fall_back_to_the_base(site):
