@@ -91,6 +91,21 @@ def test_a_pipeline_that_fails_halfway_still_puts_earlier_ones_behind(site):
     assert site.levels() == {"settings": 2} and stored_state(site)["profiles"] == ["b"]
 
 
+def test_a_fix_by_hand_keeps_the_pipelines_number(site):
+    late, laptop = site.other_node("runner"), site.other_node("laptop")
+    for each, number in ((late, 1), (site, 2), (laptop, 3)):
+        each.write("dns/a.yaml", level(number))
+    site.sync("--release", 2)
+    assert laptop.sync("--authoritative").json["release"] == 2
+    late.sync("--release", 1)
+    assert site.levels() == {"settings": 3}
+
+    laptop.settings(release=3)
+    laptop.sync()
+    laptop.settings()
+    assert laptop.sync("--authoritative").json["release"] is None
+
+
 def test_a_run_that_has_nothing_to_deliver_takes_no_release(site):
     site.write("dns/a.yaml", level(1))
     site.sync("--release", 1)

@@ -277,7 +277,9 @@ class Proposer:
             named = directory.reading.named_profiles
             if settings.daemon if named is None else set(stated) <= set(named):
                 state = replace(state, profiles=stated)
-        is_stated = me.authoritative or is_lower(state.release, me.release)
+        # To state no number does not take a pipeline's away, or its earlier builds would count again.
+        may_set = me.authoritative and not (state.is_delivered and me.release is None)
+        is_stated = may_set or is_lower(state.release, me.release)
         # The key may have come ahead of its files. A pipeline's number puts all earlier ones behind.
         has_files = settings.only in directory.addons if settings.only else bool(directory.addons)
         is_whole = not (directory.hold or settings.only) or (settings.release is not None and has_files)
