@@ -163,15 +163,17 @@ def test_what_the_user_changes_changes(site):
     assert not site.sync().json["problems"] and values(site) == {"password": "hunter2"}
 
 
-def test_a_value_that_cannot_be_followed_is_renewed_with_its_password_and_that_is_said(site):
+def test_a_password_whose_digest_cannot_be_followed_is_renewed_only_on_request(site):
     login = manifest("login", "stringData: {password: {{ $p }} }", "Secret")
     salted = manifest("settings", 'data: {digest: "{{ print .Values.word $p | sha256sum }}"}')
     install(site, {"a.yaml": f"{{{{ $p := randAlphaNum 20 }}}}\n{login}\n---\n{salted}"})
     site.sync()
     first = password(site)
     set_word(site, "two")
-    for said in (site.command("diff", code=1).text, site.command("sync").text):
-        assert "login (password) gets a new generated value" in said and "settings (data.digest)" in said
+    for said in (site.command("diff", code=2).text, site.command("sync", code=1).text):
+        assert "login (password) would get a new value" in said and "settings (data.digest)" in said
+    assert "`addonmgr sync app --regenerate`" in said and password(site) == first
+    site.sync("app", "--regenerate")
     assert site.data()["digest"] == hashlib.sha256(f"two{values(site)['password']}".encode()).hexdigest()
     assert password(site) != first
 
@@ -206,6 +208,36 @@ def test_a_secret_that_is_turned_off_and_on_again_has_its_password(site):
 
 def secret(*lines, name="login"):
     return manifest(name, "stringData:\n" + "".join(f"  {line}\n" for line in lines), "Secret")
+
+
+@pytest.mark.parametrize(("name", "key"), [("renamed", "password"), ("login", "renamed")])
+def test_a_password_is_not_lost_to_a_rename(site, name, key):
+    install(site, {"a.yaml": secret("password: {{ randAlphaNum 20 }}")})
+    site.sync()
+    first = password(site)
+    install(site, {"a.yaml": secret(f"{key}: {{{{ randAlphaNum 20 }}}}", name=name)})
+    said = site.sync(code=1).text
+    assert "login (password)" in said and f"{name} ({key})" in said and password(site) == first
+
+    site.kubectl(
+        "apply",
+        "--server-side",
+        "-f-",
+        documents=[{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": {key: first}}],
+    )
+    site.sync()
+    assert site.get("Secret", name)["data"] == {key: first}
+
+
+def test_a_new_password_beside_one_that_goes_or_moves_is_no_rename(site):
+    kept = "url: postgres://app:{{ $p }}@db/"
+    start = "{{ $p := randAlphaNum 20 }}\n"
+    install(site, {"a.yaml": start + secret(kept, "password: {{ $p }}", "user: admin")})
+    site.sync()
+    first = values(site)
+    install(site, {"a.yaml": start + secret(kept, "renamed: {{ $p }}", "token: {{ randAlphaNum 20 }}")})
+    assert not site.sync().json["problems"]
+    assert values(site)["renamed"] == first["password"] != values(site)["token"]
 
 
 @pytest.mark.parametrize(

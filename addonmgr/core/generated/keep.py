@@ -15,7 +15,7 @@ import bcrypt
 
 from addonmgr.core.generated.swaps import Words, pairs, putting, replacing
 from addonmgr.core.generated.texts import Place, encoded
-from addonmgr.core.generated.words import BCRYPT, PEM, Word, timed_lines
+from addonmgr.core.generated.words import BCRYPT, PEM, Word, counterparts, timed_lines
 
 _SHORTEST = 4
 _BCRYPT_READS = 72
@@ -154,6 +154,19 @@ class Generated:
             elif was := derived.get(word.spelling) or derived.get(word.widened, ""):
                 lengths.setdefault(was, 0)
         return Kept(_changing(swaps, derived, old), lengths, sorted(lost), at_odds)
+
+    def renamed(self, old: Mapping[Place, str], gone: Mapping[Place, str]) -> tuple[Place, Place] | None:
+        """A value that goes, and a new password of its form that has its Secret or its key."""
+        known = {word.spelling for place, word, _ in pairs(self.words, old) if place.is_secret}
+        new = self._passwords.keys() - known
+        for place, word in self._each():
+            is_new = place.is_secret and place not in old and word.spelling in new
+            for before, text in gone.items() if is_new else ():
+                is_near = before.owner == place.owner or before.path == place.path
+                was = is_near and counterparts(self.words[place], text).get(word)
+                if was and len(was.spelling) == len(word.spelling):
+                    return before, place
+        return None
 
     def unchanged(self, old: Mapping[Place, str]) -> Callable[[Place, str], str]:
         """For the same inputs as before: all that is generated stays, wherever it stands."""

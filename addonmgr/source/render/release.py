@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import shlex
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -89,11 +90,12 @@ class Renderer:
         # A password is not given up while chance could be the cause.
         while kept.lost and not kept.at_odds and samples.take_another():
             kept = samples.generated.upgraded(old | live, was_as_long)
-        self._tell(kept)
+        self._tell(kept, is_in_use=occasion.has_run or bool(live))
         text = self._with_first_secrets(samples.rewritten(kept.change))
+        if gaps and occasion.has_run and occasion.earlier:
+            self._refuse_a_rename(samples, old | live, text)
         # What a chart looks up is the same in each rendering, and was generated all the same.
-        secrets = owned(text, chart.namespace, secrets_in(text, chart.namespace)) if lengths else ()
-        values = "".join(all_texts(secrets).values())
+        values = "".join(self._secret_values(text).values()) if lengths else ""
         known = {word: length for word, length in lengths.items() if word in values}
         return self._rendering(text, known | kept.lengths, samples.text)
 
@@ -179,16 +181,44 @@ class Renderer:
         kind, _, rest = owner.partition("#")[0].partition("/")
         return self.occasion.read_secret(*rest.split("/", 1)) if kind == "Secret" else None
 
-    def _tell(self, kept: Kept) -> None:
-        if not kept.lost:
+    def _tell(self, kept: Kept, *, is_in_use: bool) -> None:
+        if not (kept.lost and is_in_use):
             return
-        why = "the chart no longer makes it in the same form"
+        lost = some(sorted(set(map(_named, kept.lost))))
         if kept.at_odds:
-            why = f"{_named(kept.at_odds)} may be computed from it, and would not match the old one"
+            raise Failed(
+                f"{lost} would get a new value, since {_named(kept.at_odds)} may be computed from it; "
+                f"to keep one, set it in the chart's values, or else {self._renew_all}"
+            )
         self.notes.append(
-            f"{some(sorted(set(map(_named, kept.lost))))} gets a new generated value, as under Helm, "
-            f"since {why}; to keep one, set it in the chart's values"
+            f"{lost} gets a new generated value, as under Helm, since the chart no longer makes it in "
+            "the same form; to keep one, set it in the chart's values"
         )
+
+    def _refuse_a_rename(self, samples: Samples, old: dict[Place, str], text: bytes) -> None:
+        """The value is not carried over, since a new user would get that of one who has left."""
+        before, after = map(self._secret_values, (gzip.decompress(self.occasion.earlier[0].text), text))
+        staying = "\n".join(after.values())
+        gone = {
+            place: value for place, value in before.items() if place not in after and value not in staying
+        }
+        if pair := samples.generated.renamed(old, gone):
+            was, new = map(_named, pair)
+            raise Failed(
+                f"{was} would go, and {new} would get a new value; put the value that it is to have "
+                f"into that Secret with kubectl or into the chart's values, or else {self._renew_all}",
+                retry=True,
+            )
+
+    def _secret_values(self, text: bytes) -> dict[Place, str]:
+        namespace = self.chart.namespace
+        found = all_texts(owned(text, namespace, secrets_in(text, namespace)))
+        return {place: value for place, value in found.items() if place.is_secret}
+
+    @property
+    def _renew_all(self) -> str:
+        addon = shlex.quote(self.chart.origin.addon)
+        return f"replace all its passwords with `addonmgr sync {addon} --regenerate`"
 
     def _run(self, number: int | None = None) -> bytes:
         chart, cluster = self.chart, self.occasion.cluster
