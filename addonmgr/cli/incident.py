@@ -69,7 +69,7 @@ _applying = group(
 @click.option("--no-hooks", is_flag=True, help="Skip the chart's rollback hooks.")
 @_applying
 def rollback(to: str | None, no_hooks: bool, **options: Any) -> None:
-    """Run ADDON's last good revision, or else the one before, until its files change."""
+    """Run ADDON's last good revision, or else the one before, until its manifests change."""
     if to == "":
         raise click.BadParameter("it is empty", param_hint="--to")
     _carry_out("rollback", {"to": to or "", "runs_hooks": not no_hooks}, **options)

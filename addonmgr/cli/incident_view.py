@@ -25,7 +25,7 @@ def _headline(settings: Settings, report: Report, is_done: bool) -> str:
     quoted, old, new = shlex.quote(name), before.named(before.target), after.named(after.target)
     be = "would be" if settings.preview else "is"
     if verb is Verb.ROLLBACK:
-        holds = f"that holds until its files change, or you run `addonmgr retry {quoted}`"
+        holds = f"that holds until its manifests change, or you run `addonmgr retry {quoted}`"
         if before.rollback and before.target == after.target:
             return f"{name} was rolled back to {new} already, and --to goes further; {holds}"
         if before.running == after.target:

@@ -63,6 +63,47 @@ def test_a_rollback_restores_and_prunes_and_holds_until_retry(site):
     site.status()
 
 
+def test_settings_count_while_it_holds_and_only_other_manifests_end_it(site):
+    for number in (1, 2):
+        release(site, level(number))
+    do(site, "rollback", "dns")
+    site.settings("dns", onFailure="rollback")
+    assert "addonmgr retry dns" in site.sync(code=1).text and site.levels() == {"settings": 1}
+
+    site.edit("ConfigMap", "settings", {"data": {"level": "9"}})
+    ignored = [{"target": {}, "paths": ["/data/level"]}]
+    for keys, left in (({"paused": True}, 9), ({"ignore": ignored}, 9), ({}, 1)):
+        site.settings("dns", **keys)
+        site.sync(code=1)
+        assert site.levels() == {"settings": left}
+
+    site.settings("dns", patches=[{"target": {}, "patch": {"data": {"level": "3"}}}])
+    site.sync()
+    assert site.levels() == {"settings": 3}
+
+
+def test_it_ends_when_the_setting_that_it_undid_is_taken_back(site):
+    release(site, level(1))
+    site.settings("dns", handEdits="revert")
+    site.sync()
+    do(site, "rollback", "dns")
+    site.remove("dns/addonmgr.yaml")
+    assert site.sync().json["addons"][0]["rollback"] is None
+
+
+def test_a_chart_that_stays_rolled_back_runs_its_hooks_only_at_the_retry(site, programs):
+    install(site, {"a.yaml": WORD, "b.yaml": PASSWORD, "c.yaml": hook("migrate", "pre-upgrade")})
+    site.sync()
+    first = password(site)
+    set_word(site, "bad")
+    site.sync()
+    do(site, "rollback", "app")
+    set_word(site, "bad", recreate=True)
+    assert site.sync(code=1).actions == {} and site.data() == {"word": "default"}
+    assert do(site, "retry", "app", "-o", "json").actions.keys() == {"migrate", "settings"}
+    assert site.data() == {"word": "bad"} and password(site) == first
+
+
 def test_it_holds_across_restarts_and_leaders_until_another_revision_is_taken(site):
     other = site.other_node("b")
     for node in (site, other):

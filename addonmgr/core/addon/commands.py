@@ -105,5 +105,5 @@ def rollback_words(name: str, addon: AddonState) -> str:
     reason = f": {rollback.reason}" if rollback.reason else ""
     return (
         f"it was rolled back {who} from {before} to {addon.named(rollback.revision)}{reason}; "
-        f"that holds until its files change, or you run `addonmgr retry {shlex.quote(name)}`"
+        f"that holds until its manifests change, or you run `addonmgr retry {shlex.quote(name)}`"
     )

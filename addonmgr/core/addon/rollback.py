@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from addonmgr.core.addon.state import AddonState, StoredRevision
-from addonmgr.core.addon.value import Addon
+from addonmgr.core.addon.value import Addon, declared_digest
 from addonmgr.core.model import CRD, MODE_LABEL, NAMESPACE, Manifest, Ref
 from addonmgr.core.prune.rules import PROTECTED
 
@@ -37,37 +37,61 @@ def to_run(
     """
     old = renamed(old, name)
     newer = {locate(each): each for each in wanted.objects} if wanted else {}
-    objects = {ref: _with_settings(each, newer.get(ref)) for each in old.objects if (ref := locate(each))}
+    objects = {ref: _with_mode(each, newer.get(ref)) for each in old.objects if (ref := locate(each))}
     for ref in [ref for ref in {**objects, **newer} if ref.group_kind in PROTECTED and applied(ref)]:
         if ref.group_kind == NAMESPACE and ref in objects:
             continue
         if ref in newer and newer[ref].digest == applied(ref):
-            objects[ref] = _at_once(newer[ref])
+            objects[ref] = newer[ref]
         elif ref in objects and objects[ref].digest != applied(ref):
             del objects[ref]
+    return with_policies(replace(old, objects=tuple(objects.values())), wanted, locate)
+
+
+def with_policies(value: Addon, wanted: Addon | None, locate: Callable[[Manifest], Ref]) -> Addon:
+    """What a rollback runs follows the settings of the wanted revision, also of one that is taken later."""
+    newer = {locate(each): each.policy for each in wanted.objects} if wanted else {}
     paused = {chart.release for chart in wanted.charts if chart.policy.paused} if wanted else set()
-    charts = (
-        e._replace(policy=replace(e.policy, paused=e.release in paused, depends_on=())) for e in old.charts
+    objects = (
+        replace(e, policy=replace(newer.get(locate(e)) or replace(e.policy, paused=False), depends_on=()))
+        for e in value.objects
     )
-    return replace(old, objects=tuple(objects.values()), charts=tuple(charts))
+    charts = (
+        e._replace(policy=replace(e.policy, paused=e.release in paused, depends_on=())) for e in value.charts
+    )
+    return replace(value, objects=tuple(objects), charts=tuple(charts))
 
 
-def _at_once(manifest: Manifest) -> Manifest:
-    return replace(manifest, policy=replace(manifest.policy, depends_on=()))
+def goes_on(addon: AddonState, wanted: Addon | None, new: Addon | None) -> bool:
+    """Whether a rollback outlasts a new revision, as that would send what was rolled back from."""
+    if not (addon.rollback and wanted and new) or new.revision == addon.rollback.revision:
+        return False
+    before, after = _sent(wanted), _sent(new)
+    # `ignore` changes only the digest, and `restartOnChange` only the content.
+    return before.keys() == after.keys() and all(
+        each.content == after[key].content
+        or declared_digest(each.digest) == declared_digest(after[key].digest)
+        for key, each in before.items()
+    )
 
 
-def _with_settings(old: Manifest, new: Manifest | None) -> Manifest:
-    """The mode and the settings say what people may have changed in the cluster since, so they stay."""
+def _sent(addon: Addon) -> dict[tuple[object, ...], Manifest]:
+    both = (*((e, None) for e in addon.objects), *((e.manifest, e.events) for e in addon.hooks))
+    return {(e.group_kind, e.namespace, e.name, events): e for e, events in both}
+
+
+def _with_mode(old: Manifest, new: Manifest | None) -> Manifest:
+    """The mode says what people may have changed in the cluster since, so it stays."""
     if not new:
-        return _at_once(replace(old, policy=replace(old.policy, paused=False)))
+        return old
     same = new if old.content == new.content else old
-    changed = replace(same, file=old.file, mode=new.mode, policy=new.policy)
+    changed = replace(same, file=old.file, mode=new.mode)
     if old.mode is not new.mode:
         # The digest stays, so that a record still names a manifest of a stored revision.
         body = old.body()
         body["metadata"].setdefault("labels", {})[MODE_LABEL] = new.mode
         changed = replace(changed, content=json.dumps(body).encode())
-    return _at_once(changed)
+    return changed
 
 
 def renamed(addon: Addon, name: str) -> Addon:

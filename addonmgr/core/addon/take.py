@@ -83,6 +83,7 @@ def taken(
     before: Set[Ref],
     after: Set[Ref],
     leaving: Set[Ref],
+    keeps_rollback: bool = False,
 ) -> AddonState:
     """An empty revision is a removal.
 
@@ -96,7 +97,7 @@ def taken(
             f: n for f, n in added.items() if f in known
         }
         added |= dict.fromkeys(map(fingerprint, after - before), serial) if addon.serial else {}
-    if revision != addon.wanted:
+    if revision != addon.wanted and not keeps_rollback:
         stored = addon.stored(revision)
         is_return = bool(addon.target and stored and stored.has_run)
         addon = replace(afresh(addon), command=None, is_return=is_return)

@@ -8,7 +8,7 @@ from addonmgr.core.addon.gate import sort_out
 from addonmgr.core.addon.hooks import RUN
 from addonmgr.core.addon.regenerated import with_new_values
 from addonmgr.core.addon.releases import given_up
-from addonmgr.core.addon.rollback import renamed
+from addonmgr.core.addon.rollback import renamed, with_policies
 from addonmgr.core.addon.state import Release, SetState, Verb, fingerprint
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
@@ -119,7 +119,8 @@ class Running:
         own = [
             e for e in value.objects if all(c.addon == name for c in wanted.claims(self.catalog.locate(e)))
         ]
-        value = value if len(own) == len(value.objects) else replace(value, objects=tuple(own))
+        value = replace(value, objects=tuple(own))
+        value = with_policies(value, self.wanted[name], self.catalog.locate) if name in self.wanted else value
         return before if (before := self.addons.get(name)) == value and before else value
 
     def records_of(self, name: str) -> dict[Ref, Record]:

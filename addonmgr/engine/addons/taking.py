@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
-from addonmgr.core.addon import releases, retention, take
+from addonmgr.core.addon import releases, retention, rollback, take
 from addonmgr.core.addon.behind import ThisNode, files_go_back
 from addonmgr.core.addon.state import Copy, Position, SetState, is_lower, manifest_mark
 from addonmgr.core.addon.value import Addon, declared_digest
@@ -103,6 +103,7 @@ class Taking:
             before=before.keys(),
             after=after,
             leaving=case.lacking.keys(),
+            keeps_rollback=rollback.goes_on(stored, wanted, addon),
         )
         stored = replace(stored, commit=self.directory.reading.commit)
         if is_supplied and not case.stored.has_run:
