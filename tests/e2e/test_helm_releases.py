@@ -55,6 +55,7 @@ def test_an_object_that_cannot_be_read_is_not_taken_for_absent(site, proxy, lack
     )
     proxy.fault = lambda method, path: answers.pop(0) if answers and path.endswith(end) else PASS
     proxy.headers = {"Authorization": f"Bearer {site.cluster.token}"}
+    site.sync(code=None)
     site.sync()
     assert site.get("ConfigMap", "migrate")
 
