@@ -15,7 +15,8 @@ from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.addons.failures import Failures
 from addonmgr.engine.addons.proposer import Proposer
 from addonmgr.engine.addons.reader import Reader
-from addonmgr.engine.addons.requests import Declined, RequestEntry
+from addonmgr.engine.addons.requests import RequestEntry
+from addonmgr.engine.addons.rollbacks import Declined
 from addonmgr.engine.addons.rollouts import Rollouts
 from addonmgr.engine.addons.running import Running
 from addonmgr.engine.cluster.cache import Cache
