@@ -10,11 +10,12 @@ from addonmgr.core.object.catalog import Catalog
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.order import is_custom
 from addonmgr.core.object.outcome import State
-from addonmgr.engine.addons.dependencies import Progress, RenderGate
+from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.addons.failures import Failures
 from addonmgr.engine.addons.proposer import Proposer
 from addonmgr.engine.addons.reader import Reader
+from addonmgr.engine.addons.render_gate import RenderGate
 from addonmgr.engine.addons.requests import RequestEntry
 from addonmgr.engine.addons.rollbacks import Declined
 from addonmgr.engine.addons.rollouts import Rollouts
