@@ -15,7 +15,7 @@ from addonmgr.engine.report.addons import Addons
 from addonmgr.engine.report.diagnoses import Diagnoses
 from addonmgr.engine.report.history import History
 from addonmgr.engine.report.orphans import find_orphans
-from addonmgr.engine.report.renderings import older_renderings
+from addonmgr.engine.report.outdated_charts import older_renderings
 from addonmgr.engine.report.run import Report
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Purpose, Settings
