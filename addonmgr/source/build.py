@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from addonmgr.core.addon.gate import beside, is_workload
+from addonmgr.core.addon.pre_hooks import beside, is_workload
 from addonmgr.core.addon.value import Addon, hashes
 from addonmgr.core.addon.version import version_of
 from addonmgr.core.block import Block, BlockKind

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from addonmgr.core.addon.commands import pause_words
-from addonmgr.core.addon.gate import sort_out
 from addonmgr.core.addon.hooks import RUN
+from addonmgr.core.addon.pre_hooks import waiting_and_ahead
 from addonmgr.core.addon.regenerated import with_new_values
 from addonmgr.core.addon.releases import given_up
 from addonmgr.core.addon.rollback import renamed, with_policies
@@ -199,7 +199,7 @@ class Running:
             is_shown = not self._settings.preview or (purpose is Purpose.STATUS and release.attempt)
             if release.awaits_pre_hooks:
                 event = release.events[0]
-                waiting, self._foundations[chart.file] = sort_out(
+                waiting, self._foundations[chart.file] = waiting_and_ahead(
                     addon, chart, event, self.catalog.locate, self._has_been_applied
                 )
             if release.awaits_pre_hooks and is_shown:

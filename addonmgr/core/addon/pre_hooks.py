@@ -13,7 +13,7 @@ _NEEDED_BY_NAME = ("ConfigMap", "HorizontalPodAutoscaler", "Ingress", "PodDisrup
 """A hook can need an object of another kind without naming it, as it does a RoleBinding."""
 
 
-def sort_out(
+def waiting_and_ahead(
     addon: Addon,
     chart: Rendering,
     event: str,
