@@ -38,10 +38,8 @@ def render(addon: str | None, **options: Any) -> None:
     from addonmgr.core.text import printable
 
     contents = next(_read(addon, **options))
-    for ref, manifest, *_ in (*contents.objects, *contents.hooks):
-        body = manifest.marked_body()
-        if ref.namespace:
-            body["metadata"]["namespace"] = ref.namespace
+    for want in (*contents.objects, *contents.hooks):
+        manifest, body = want.manifest, want.in_namespace()
         _, shown = hide_values(None, body, sensitive=manifest.sensitive)
         source = with_template(manifest.file, manifest.template)
         click.echo("\n".join(["---", f"# {printable(source)}", *yaml_lines(shown)]))
