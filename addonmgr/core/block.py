@@ -49,3 +49,8 @@ class Block(NamedTuple):
     file: str = ""
     """With `line`, the place of the Problem that is its cause, if one is."""
     line: int = 0
+
+    @property
+    def is_about_other_nodes(self) -> bool:
+        """So it is no error in these files."""
+        return self.kind in (BlockKind.BEHIND, BlockKind.OTHER_NODES)

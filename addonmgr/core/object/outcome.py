@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from addonmgr.core.block import Block, BlockKind
+from addonmgr.core.block import Block
 from addonmgr.core.health.conditions import Condition, Health
 from addonmgr.core.model import Json, Ref
 
@@ -110,7 +110,7 @@ class Outcome(NamedTuple):
     @property
     def is_behind(self) -> bool:
         """It is not changed or pruned only because of other nodes."""
-        return bool(self.block and self.block.kind in (BlockKind.BEHIND, BlockKind.OTHER_NODES))
+        return bool(self.block and self.block.is_about_other_nodes)
 
     @property
     def place(self) -> str:

@@ -158,7 +158,7 @@ class Removals:
     ) -> Outcome | None:
         about, directory = self._lacks[ref].about, self._directory
         is_held = has_held(case.stored, ref, me, is_wanted=ref in self._running.wanted_catalog)
-        if case.block and case.block.kind in (BlockKind.BEHIND, BlockKind.OTHER_NODES) and not directory.hold:
+        if case.block and case.block.is_about_other_nodes and not directory.hold:
             return _kept(about, case.block)
         doubt = directory.doubt(about.file)
         if doubt and doubt.kind is BlockKind.PENDING:

@@ -21,7 +21,6 @@ from addonmgr.store.inventory import Inventory
 from addonmgr.store.leases import Unsaved
 
 LARGEST = 64 << 20
-_NOT_AN_ERROR = (BlockKind.BEHIND, BlockKind.OTHER_NODES)
 
 
 @dataclass(eq=False)
@@ -256,7 +255,7 @@ class Review:
                 continue
             inside = (block for path, block in case.built.blocks.items() if within(path, folder))
             block = case.block or (next(inside, None) if case.built.addon else None)
-            if block and block.kind not in _NOT_AN_ERROR:
+            if block and not block.is_about_other_nodes:
                 kind = BlockKind.PENDING if block.kind is BlockKind.PENDING else BlockKind.DEPENDENCY
                 why = f"{block.file} has an error" if block.file else block.message
                 return Block(kind, f"it depends on {folder}, where {why}")
@@ -265,7 +264,7 @@ class Review:
 
 def _donors_block(donor: Case, claim: Manifest) -> Iterator[Block]:
     block = donor.block or donor.built.block
-    if block and block.kind in (*_NOT_AN_ERROR, BlockKind.PENDING, BlockKind.OUT_OF_SCOPE):
+    if block and (block.is_about_other_nodes or block.kind in (BlockKind.PENDING, BlockKind.OUT_OF_SCOPE)):
         yield block
     elif block and not donor.is_current:
         yield Block(BlockKind.INVALID, f"{claim.file} defined it too, and is broken; mend or remove that")
