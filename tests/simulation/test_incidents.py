@@ -29,7 +29,7 @@ def any_earlier(addon):
     return next(iter(rollback.earlier(addon)), None)
 
 
-def cases_of_good_ones_too(failures, rule=Failures._find_cases):
+def good_ones_too(failures, rule=Failures._find_unproven):
     running = failures._running
     state = running.state
     for name, addon in state.addons.items():
@@ -91,7 +91,7 @@ GUARDS = {
         [SOUND, CRASHING, WATCH],
     ),
     "never from a good one": (
-        {"engine.addons.failures.Failures._find_cases": cases_of_good_ones_too},
+        {"engine.addons.failures.Failures._find_unproven": good_ones_too},
         "which was good",
         [SOUND, WATCH, BREAK],
     ),

@@ -1,4 +1,4 @@
-"""The differences from Helm that are meant. Each names its row in the table in docs/sources.md."""
+"""The differences from Helm that are meant. Each names its row in the table in docs/charts.md."""
 
 from collections.abc import Callable
 from typing import NamedTuple
