@@ -185,9 +185,12 @@ class Process:
             self.world.processes.remove(self)
 
     def actions(self):
-        for timer in [timer for timer in self.timers if timer[0] <= self.now()]:
-            self.timers.remove(timer)
-            self.jobs.append(timer[1])
+        for timer in self.timers[:]:
+            if timer[0] <= self.world.time:
+                self.timers.remove(timer)
+                self.jobs.append(timer[1])
+        if not self.jobs:
+            return []
         # While one of its threads holds a lock, only those go on that need none.
         jobs = [
             job for job in self.jobs if not self.locks or isinstance(getattr(job, "__self__", 0), SimWatch)
@@ -217,7 +220,8 @@ class Daemon(Process):
         self.after(self.election.step(), self._elect)
 
     def actions(self):
-        return super().actions() + [self._turn] * bool(self.inbox or self.due <= self.now())
+        jobs = super().actions()
+        return [*jobs, self._turn] if self.inbox or self.due <= self.world.time else jobs
 
     def _turn(self):
         engine, now = self.engine, self.now()
