@@ -2,6 +2,8 @@ PYTHON ?= python3
 PREFIX ?= /usr/local
 SYSCONFDIR ?= /etc
 DESTDIR ?=
+# More than the cores of a small machine, since tests spend half of their time waiting for leases and delays.
+WORKERS ?= 6
 export PYTHON PREFIX SYSCONFDIR DESTDIR
 
 ifdef K8S
@@ -15,7 +17,7 @@ WITHOUT_ROOT := --ignore tests/packaging --ignore tests/node
 
 help:
 	@echo 'make run              the daemon, on a throwaway control plane, watching addons/'
-	@echo 'make test             linters and tests; K8S=1.29 picks the version of Kubernetes'
+	@echo 'make test             linters and tests; K8S=1.29 picks the version of Kubernetes, WORKERS=6 how many at once'
 	@echo 'make test-fast        linters, and the tests that need no server and no download'
 	@echo 'make test-packaging   the unit under real systemd, the image and deploy/ (as root)'
 	@echo 'make test-node        a kubeadm node with real pods, in namespaces of its own (as root)'
@@ -37,10 +39,10 @@ lint: .venv/.dev
 test test-fast: export PYTHONHASHSEED ?= 0
 
 test: lint
-	$(BIN)/pytest -n 3 $(WITHOUT_ROOT) $(ARGS)
+	$(BIN)/pytest -n $(WORKERS) --dist worksteal $(WITHOUT_ROOT) $(ARGS)
 
 test-fast: lint
-	$(BIN)/pytest -n 2 -m 'not slow' $(WITHOUT_ROOT) $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow' $(WITHOUT_ROOT) $(ARGS)
 
 test-packaging: .venv/.dev
 	ADDONMGR_TEST_PACKAGING=1 $(BIN)/pytest tests/packaging $(ARGS)
