@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from addonmgr.sandbox.plane import DEFAULT_VERSION, Sandbox
+from addonmgr.sandbox.plane import DEFAULT_VERSION
 from addonmgr.sandbox.programs import cache_home, fetch_renderers
 from tests.support import forks
-from tests.support.cluster import Cluster
+from tests.support.cluster import Cluster, new_cluster
 
 _SETTINGS = re.compile(r"KUBECONFIG$|SOPS_|KUBERNETES_SERVICE_|ADDONMGR_(?!TEST_)|ADDON_|KUBECTL_|TEST_")
 
@@ -56,15 +56,15 @@ def kubernetes_version() -> str:
 @pytest.fixture(scope="session")
 def cluster(kubernetes_version: str) -> Iterator[Cluster]:
     """Shared by a worker's tests, which keep to their own namespaces and names."""
-    with Sandbox(kubernetes_version, audit=True) as sandbox:
-        yield Cluster(sandbox)
+    with new_cluster(kubernetes_version) as made:
+        yield made
 
 
 @pytest.fixture
 def fresh_cluster(kubernetes_version: str) -> Iterator[Cluster]:
     """For a test that breaks the cluster, or needs it empty."""
-    with Sandbox(kubernetes_version, audit=True) as sandbox:
-        yield Cluster(sandbox)
+    with new_cluster(kubernetes_version) as made:
+        yield made
 
 
 @pytest.fixture

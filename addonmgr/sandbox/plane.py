@@ -4,6 +4,7 @@ import secrets
 import shlex
 import socket
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from importlib.util import find_spec
 from typing import Self
@@ -32,8 +33,13 @@ class Sandbox:
         controllers: bool = True,
         audit: bool = False,
         durable: bool = False,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
-        """`durable` has etcd sync each write to disk, as it does in a real cluster."""
+        """`durable` has etcd sync each write to disk, as it does in a real cluster.
+
+        `environment` is for the programs. They inherit none, as ETCD_* or a proxy would redirect them.
+        """
+        self._environment = environment or {}
         self._durable = durable
         self.version = version
         self._controllers = controllers
@@ -72,7 +78,7 @@ class Sandbox:
         import trustme
 
         self._bin = programs.fetch(self.version)
-        self._processes = Processes(self._cleanup)
+        self._processes = Processes(self._cleanup, self._environment)
         self._port = self._reserve_port()
         folder = self._processes.folder
         self.server = f"https://{configuration.HOST}:{self._port}"

@@ -7,7 +7,7 @@ end of a pipe: one then kills the programs, and the other removes the folder.
 import os
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,9 +17,9 @@ _TAIL_LINES = 15
 
 
 class Processes:
-    def __init__(self, cleanup: ExitStack) -> None:
+    def __init__(self, cleanup: ExitStack, environment: Mapping[str, str]) -> None:
         """Closing `cleanup` ends everything, in the same way as this process's death would."""
-        self._cleanup = cleanup
+        self._cleanup, self._environment = cleanup, environment
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         self.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="addonmgr-sandbox-")))
         _, self._folder_in_use = self._on_release('rm -rf -- "$1"', str(self.folder))
@@ -52,8 +52,7 @@ class Processes:
                     stdout=log,
                     stderr=log,
                     cwd=self.folder,
-                    # ETCD_* and proxy variables would change where the programs listen and connect.
-                    env={},
+                    env=self._environment,
                     pass_fds=[self._folder_in_use],
                     process_group=self._group,
                 )

@@ -3,15 +3,14 @@
 import itertools
 import random
 import signal
-import subprocess
 import time
 
 import pytest
 
+from tests.support import forks
 from tests.support.cluster import ApiError, eventually, never
 from tests.support.objects import config_map, crd, dead_webhook, obj, service, widget
 from tests.support.proxy import HANG_UP, LOSE_ANSWER, PASS, status
-from tests.support.site import ADDONMGR
 
 BEFORE = ("steady", "changed", "edited", "removed")
 AFTER = {"steady": "1", "changed": "2", "edited": "1", "added": "1"}
@@ -340,7 +339,7 @@ def test_sigkill_at_each_write_of_a_sync_leaves_no_orphan(site, proxy, when):
         assert levels(site).keys() == {"steady", "old"}
         site.write("a.yaml", config_map("new"))
         writes = itertools.count()
-        process = subprocess.Popen([ADDONMGR, "sync", *site.args], stdout=subprocess.DEVNULL)
+        process = forks.start("sync", *site.args)
 
         def kill_at(method, path, process=process, writes=writes, fatal=fatal):
             if method != "GET" and next(writes) >= fatal:

@@ -3,7 +3,6 @@
 import base64
 import itertools
 import signal
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,11 +12,12 @@ import yaml
 from tests.e2e.test_charts import PASSWORD, WORD, install, password, set_word
 from tests.e2e.test_hooks import end_job, hook
 from tests.source.samples import manifest
+from tests.support import forks
 from tests.support.cluster import eventually, never
 from tests.support.objects import config_map, deployment, level, secret, service
 from tests.support.proxy import HANG_UP, LOSE_ANSWER, PASS
 from tests.support.releases import FIRST, SECOND, old_release
-from tests.support.site import ADDONMGR, addonmgr
+from tests.support.site import addonmgr
 
 ONLY_FORMAT_1 = "this addonmgr knows 1"
 
@@ -194,7 +194,7 @@ def test_an_object_in_the_middle_of_a_recreation_keeps_its_backup(site, proxy, o
     site.sync(env=old)
     before, taken = site.get("Service", "it"), site.get("Service", "other")["spec"]["clusterIP"]
     site.write("a.yaml", service("it", {"clusterIP": taken}), service("other"))
-    process = subprocess.Popen([ADDONMGR, "sync", *site.args], env=site.variables | old)
+    process = forks.start("sync", *site.args, env=old)
 
     def kill_at_the_delete(method, path):
         if method == "DELETE" and "/services/" in path:
@@ -322,7 +322,7 @@ def test_sigkill_at_each_write_of_the_migration_loses_nothing(site, proxy, old, 
 
     for fatal in range(40):
         writes, mark = itertools.count(), site.cluster.mark()
-        process = subprocess.Popen([ADDONMGR, "sync", *site.args], stdout=subprocess.DEVNULL)
+        process = forks.start("sync", *site.args)
 
         def kill_at(method, path, process=process, writes=writes, fatal=fatal):
             if method == "GET" or "/kube-system/" not in path or (number := next(writes)) < fatal:

@@ -4,8 +4,10 @@ import base64
 import json
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, urlencode
@@ -177,7 +179,8 @@ class Cluster:
         return self.request("DELETE", path, **{"propagationPolicy": "Background", **query})
 
     def mark(self) -> Mark:
-        return Mark(self.sandbox.audit_log.read_bytes().rfind(b"\n") + 1, datetime.now(UTC))
+        with self.sandbox.audit_log.open("rb") as log, mmap(log.fileno(), 0, access=ACCESS_READ) as whole:
+            return Mark(whole.rfind(b"\n") + 1, datetime.now(UTC))
 
     def requests(self, since: Mark = BEGINNING, agent: str = "addonmgr") -> list[Json]:
         """The audit events of requests that arrived after a mark, from user agents that start with `agent`.
@@ -187,7 +190,7 @@ class Cluster:
         """
         with self.sandbox.audit_log.open("rb") as log:
             log.seek(since.offset)
-            events = [json.loads(line) for line in log if line.endswith(b"\n")]
+            events = [json.loads(line) for line in log if line.endswith(b"\n") and agent.encode() in line]
         return [
             event
             for event in events
@@ -236,3 +239,10 @@ class Cluster:
     # Last, because its name hides the built-in from the annotations that follow it.
     def list(self, kind: str, namespace: str | None = None, **query: object) -> list[Json]:
         return self.request("GET", self.path(kind, None, namespace), **query)["items"]
+
+
+@contextmanager
+def new_cluster(version: str) -> Iterator[Cluster]:
+    # Many run at once, and Go's idle threads would spin on the cores that the others need.
+    with Sandbox(version, audit=True, environment={"GOMAXPROCS": "1", "GOGC": "200"}) as sandbox:
+        yield Cluster(sandbox)
