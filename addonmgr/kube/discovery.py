@@ -1,5 +1,6 @@
 """Which kinds the server serves, and where."""
 
+import time
 from dataclasses import dataclass, field
 
 from addonmgr.core.health.conditions import Condition, health
@@ -71,15 +72,28 @@ def discover(client: Client) -> Served:
 
 
 def discover_all(client: Client) -> Served:
-    """To count what a deletion takes with it. Raises KubeError if kinds are left out, as during a start."""
+    """Where a missing kind could lead to a deletion. Raises KubeError if some are left out, as at a start."""
     names = [each["metadata"]["name"] for each in client.items(CRDS.path(), accept=METADATA_LIST)]
     served = discover(client)
-    listed = {f"{e.plural}.{e.group}" for versions in served.kinds.values() for e in versions.values()}
     if JOBS.group_kind not in served.kinds:
         raise KubeError("the server does not list all its kinds at the moment")
-    for name in (name for name in names if name not in listed):
-        crd = client.find(CRDS.path(name=name))
-        is_served = crd and any(each.get("served") for each in crd["spec"]["versions"])
-        if crd and is_served and health(CRD, crd).condition is Condition.HEALTHY:
-            raise KubeError(f"the server does not list {name} at the moment")
+    lacking = [name for name in _unlisted(names, served) if _is_established(client, name)]
+    # Discovery lags behind a CRD that has just been established.
+    for _ in range(10 if lacking else 0):
+        time.sleep(0.1)
+        if not (lacking := _unlisted(lacking, served := discover(client))):
+            break
+    if lacking:
+        raise KubeError(f"the server does not list {lacking[0]} at the moment")
     return served
+
+
+def _unlisted(crds: list[str], served: Served) -> list[str]:
+    listed = {f"{e.plural}.{e.group}" for versions in served.kinds.values() for e in versions.values()}
+    return [name for name in crds if name not in listed]
+
+
+def _is_established(client: Client, name: str) -> bool:
+    crd = client.find(CRDS.path(name=name))
+    is_served = crd and any(each.get("served") for each in crd["spec"]["versions"])
+    return bool(crd and is_served and health(CRD, crd).condition is Condition.HEALTHY)

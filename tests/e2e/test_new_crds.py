@@ -1,10 +1,17 @@
 """A new CRD is awaited in discovery, and a chart that could tell is rendered once, after it."""
 
+import json
 import os
 
+import pytest
+
 from tests.source.samples import manifest
+from tests.support.cluster import eventually
 from tests.support.helm import put_chart
 from tests.support.objects import crd, widget
+from tests.support.proxy import PASS
+
+pytestmark = pytest.mark.usefixtures("programs")
 
 
 def test_a_chart_is_rendered_once_and_sees_its_crds(site, group, programs, tmp_path):
@@ -35,3 +42,28 @@ def test_a_crd_whose_kind_is_taken_fails_although_that_kind_is_served(site, grou
     site.write("second.yaml", second)
     found = site.sync(code=1).objects[f"others.{group}"]
     assert found["state"] == "failed" and "does not accept it" in found["message"]
+
+
+def test_an_upgrade_drops_nothing_that_a_starting_server_has_yet_to_list(
+    site, proxy, group, kubernetes_version
+):
+    version = "v2beta1" if kubernetes_version == "1.29" else "v2"
+    accept = f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"
+    proxy.headers = {"Authorization": f"Bearer {site.cluster.token}"}
+    site.cluster.create(crd(group))
+    asks = f'{{{{ if .Capabilities.APIVersions.Has "{group}/v1" }}}}\n{manifest("seen")}\n{{{{ end }}}}'
+    files = {"seen.yaml": asks, "a.yaml": manifest("a")}
+    eventually(lambda: group in json.dumps(site.cluster.request("GET", "/apis", accept=accept)))
+    put_chart(site, files)
+    assert site.sync().actions.keys() == {"seen", "a"}
+
+    answer = site.cluster.request("GET", "/apis", accept=accept)
+    answer["items"] = [each for each in answer["items"] if each["metadata"]["name"] != group]
+    proxy.fault = lambda _, path: (
+        (200, answer, {"Content-Type": accept}) if path.partition("?")[0] == "/apis" else PASS
+    )
+    put_chart(site, files | {"b.yaml": manifest("b")})
+    done = site.sync(code=None)
+    assert site.get("ConfigMap", "seen") and done.code == 1 and f"does not list widgets.{group}" in done.text
+    proxy.heal()
+    assert site.sync().actions == {"b": "created"}
