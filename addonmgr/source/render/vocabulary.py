@@ -3,7 +3,7 @@
 _WORDS = """
 - a about above absolute accept access accumulating accumulation add adding address after against alias
 aliases allowed already also ambiguous an anchor and annotation annotations another any api apis apiversion
-appear appears append applied apply applying archive are args argument arguments array as associated at
+appear appears append applied apply applying archive are args argument arguments array as asked associated at
 authority available bad base base64 bases be because been before beginning behavior being below between blank
 block bool boolean both bounds build builtin but by byte bytes call called calling can can't candidate cannot
 canonical cast certificate changed character characters chart charts check checking client closed closing
@@ -30,17 +30,18 @@ non none not nothing null number object objects occurred of on one only open ope
 options options.index or order original other out output outside over overflow pairs parameter parent parse
 parsing patch patches patchjson6902transformer patchstrategicmergetransformer patchtransformer path paths
 pattern perhaps permission pipe pipeline plugin pointer possible previous problem processing produces
-properties property propertyname provide provided quote quoted range read reading received recognized recursed
-reference referenced references refused regex regexp registered release remove render rendered rendering
-repeat repeats replace replacement replacements replacementtransformer request requested require required
-requires reserved reset resolve resource resources retrieve returned route run runtime same scalar scalarnode
-scanning schema scope security select selected selector semantic separator sequence sequencenode server set
-setting should signed simple single size slice sm source sources specifications specified specify start status
-strategic stream string strings struct subchart such supported syntax tab table tag target targets tcp
-template than that the there this time timeout tls to token too tpl transformer trouble true trying two type
-types unable unauthorized unclosed undefined under unexpected unique unknown unmarshal unmarshaling
-unmarshalling unpacking unquote unreachable unspecified unsupported unterminated update upgrade url urlloader
-use used using utf8 valid validate validating validation value values var variable vars verify version
-violates visited volume want was when where which while with within without wrong x509 yaml yet you zero
+properties property propertyname provide provided quote quoted range reachability read reading received
+recognized recursed reference referenced references refused regex regexp registered release remove render
+rendered rendering repeat repeats replace replacement replacements replacementtransformer request requested
+require required requires reserved reset resolve resource resources retrieve returned route run runtime same
+scalar scalarnode scanning schema scope security select selected selector semantic separator sequence
+sequencenode server set setting should signed simple single size slice sm source sources specifications
+specified specify start status strategic stream string strings struct subchart such supported syntax tab table
+tag target targets tcp template than that the there this time timeout tls to token too tpl transformer trouble
+true trying two type types unable unauthorized unclosed undefined under unexpected unique unknown unmarshal
+unmarshaling unmarshalling unpacking unquote unreachable unspecified unsupported unterminated update upgrade
+url urlloader use used using utf8 valid validate validating validation value values var variable vars verify
+version violates visited volume want was when where which while with within without wrong x509 yaml yet you
+zero
 """
 VOCABULARY = frozenset(_WORDS.split())
