@@ -107,11 +107,11 @@ class Engine:
     @property
     def has_tried_everything(self) -> bool:
         """Each object has an outcome, prunes included."""
-        if not (self._can_decide and self.reconciler.started and self.proposer.review):
+        if self.in_bulk or not (self._can_decide and self.reconciler.started and self.proposer.review):
             return False
         is_busy = self.proposer.is_busy or self.rollouts.is_busy
         is_planned = self.reconciler.settled and self.running.is_current and not is_busy
-        return not self.in_bulk and (is_planned or not self.active)
+        return is_planned or not self.active
 
     @property
     def idle(self) -> bool:
@@ -214,7 +214,9 @@ class Engine:
             if self._can_review:
                 self._propose(now)
                 self._offer()
-        self._communicate(now, in_bulk=self.in_bulk)
+        # A command's charts come one by one, and the inventory need not be stored after each.
+        has_more = not self.settings.daemon and (self.directory.is_busy or self.directory.awaits_crds)
+        self._communicate(now, in_bulk=self.in_bulk or has_more)
 
     def _communicate(self, now: float, *, in_bulk: bool) -> None:
         self.discovery.step(now)

@@ -82,7 +82,8 @@ class Kubeconfig:
         return access
 
     def _from_files(self) -> Access:
-        files = {path: yaml.safe_load(Path(path).read_bytes()) for path in self.paths if os.path.exists(path)}
+        there = filter(os.path.exists, self.paths)
+        files = {path: yaml.load(Path(path).read_bytes(), yaml.CSafeLoader) for path in there}
         if not files:
             raise NoKubeconfig(
                 f"no kubeconfig at {os.pathsep.join(self.paths)}; give one with --kubeconfig or KUBECONFIG"
