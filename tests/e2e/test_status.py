@@ -239,3 +239,17 @@ def test_the_vendors_corpus_takes_at_most_40_lines(lone_site, corpus, kubernetes
         "v0.28.9",
         "-",
     )
+
+
+def test_a_first_install_that_lacks_a_part_is_not_ready_on_a_leader_without_its_files(site):
+    leader, other = site.daemon(), site.other_node("b")
+    other.write("app/a.yaml", config_map("a"))
+    other.write("app/b.yaml", "[")
+    other.sync(code=1)
+    (addon,) = site.status().json["addons"]
+    assert (addon["health"], addon["message"]) == ("progressing", "only a part of it is installed so far")
+
+    other.remove("app/b.yaml")
+    other.sync()
+    leader.wait_for("addon ready")
+    assert site.status().json["addons"][0]["health"] == "healthy"

@@ -203,7 +203,9 @@ class Addons:
             if release.events and (release.attempt or not engine.settings.preview):
                 return f"its chart's {release.events[0]} hooks have not passed"
         is_pending = any(file.pending for file in engine.directory.addons.get(name, {}).values())
-        return "it has yet to be rendered" if is_pending and (not addon or addon.is_partial) else ""
+        if is_pending and (not addon or addon.is_partial):
+            return "it has yet to be rendered"
+        return "only a part of it is installed so far" if addon and addon.is_partial else ""
 
     def _find_errors(self) -> None:
         """A leader reports on the cluster. So its own old files, or a key that it lacks, fail no addon."""
