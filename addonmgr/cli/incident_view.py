@@ -80,10 +80,8 @@ def show_plan(settings: Settings, report: Report, hooks: Sequence[str], *, stder
             say(f"{'delete':<7} {each.ref}" + f": {each.message}" * is_holder, "red", stderr=stderr)
         elif each.state is not State.GONE:
             say(f"{'keep':<7} {each.ref}: {each.message}", stderr=stderr)
-    say(
-        f"{'drop':<7} {count(len(addon.revisions), 'stored revision')}, so it cannot be rolled back",
-        stderr=stderr,
-    )
+    if stored := len(addon.revisions):
+        say(f"{'drop':<7} {count(stored, 'stored revision')}, so it cannot be rolled back", stderr=stderr)
     if nodes := [node for node, copy in sorted(addon.copies.items()) if copy.lacks is not None]:
         say(f"note: node {some(nodes)} had its files when last heard of", "yellow", stderr=True)
 

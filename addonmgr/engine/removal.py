@@ -8,7 +8,7 @@ from itertools import product
 from addonmgr.core.addon.releases import DELETE, given_up
 from addonmgr.core.addon.state import Release, SetState
 from addonmgr.core.addon.value import Addon
-from addonmgr.core.model import Hook, Problem, Ref, Rendering, short_hash
+from addonmgr.core.model import NAMESPACE, Hook, Problem, Ref, Rendering, short_hash
 from addonmgr.core.object.catalog import Catalog
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.text import some
@@ -173,8 +173,18 @@ class Removal:
         return self._store.state.state.releases[chart.release]
 
     def _add_foundations(self, report: Report, *, preview: bool, among: Report | None = None) -> None:
-        foundations = Foundations(self.settings, self._store, self._served, report.outcomes)
-        refs = foundations.find(self._charts, crds=self.crds, namespaces=self.namespaces)
+        foundations = Foundations(
+            self.settings, self._store, self._served, report.outcomes, self.crds, self.namespaces
+        )
+        # The plan names a chart's namespace while that is still known. Nothing is left to warn of afterwards.
+        refs = [
+            ref
+            for ref in foundations.find(self._charts)
+            if preview or foundations.is_asked_for(ref) or ref in self._store.inventory
+        ]
+        if self.namespaces and not any(ref.group_kind == NAMESPACE for ref in refs):
+            message = "no namespace is on record for it, so --namespace deletes none"
+            report.problems.append(Problem(self._name, 0, message, error=False))
         agreed = {each.ref for each in among.outcomes if each.action} if among else refs
         found = {ref: each for ref in refs if (each := foundations.prune(ref, preview or ref not in agreed))}
         found = {

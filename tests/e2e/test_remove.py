@@ -12,6 +12,7 @@ from tests.e2e.test_rollback import claim, do
 from tests.source.samples import manifest
 from tests.support import nodes
 from tests.support.cluster import eventually, never
+from tests.support.helm import put_chart
 from tests.support.objects import crd, level, namespace_object, widget
 from tests.support.site import ADDONMGR
 
@@ -94,6 +95,9 @@ def test_crds_and_namespaces_go_only_if_asked_for_and_with_a_count(site, group):
     site.cluster.create(level(1, "theirs", namespace=home))
     shutil.rmtree(site.path / "dns")
     assert do(site, "remove", "dns", "--dry-run", "-o", "json").actions == {"gadget": "pruned"}
+    plan = do(site, "remove", "dns", "--dry-run").out
+    assert f"{group}: it has no manifest, but it is deleted only with --crds" in plan
+    assert f"{home}: it has no manifest, but it is deleted only with --namespace" in plan
 
     done = do(site, "remove", "dns", "--crds", "--namespace", "--yes")
     assert f"widgets.{group}: it takes 2 objects of other people" in done.out
@@ -101,6 +105,20 @@ def test_crds_and_namespaces_go_only_if_asked_for_and_with_a_count(site, group):
     eventually(lambda: not site.cluster.get("CustomResourceDefinition", f"widgets.{group}"))
     eventually(lambda: not site.cluster.get("Namespace", home), 60)
     assert "deletionTimestamp" not in site.cluster.get("Namespace", shared)["metadata"]
+
+
+@charts
+def test_a_charts_namespace_is_named_while_it_can_still_be_deleted(site):
+    home = f"{site.namespace}-own"
+    put_chart(site, {"a.yaml": manifest("a")}, namespace=home)
+    site.sync()
+    shutil.rmtree(site.path / "app")
+    done = do(site, "remove", "app", "--yes")
+    assert (
+        f"{home}: it has no manifest, but it is deleted only with --namespace" in done.out
+        and "warning" not in done.err
+    )
+    assert "--namespace deletes none" in do(site, "remove", "app", "--namespace", "--yes").err
 
 
 @charts

@@ -29,6 +29,7 @@ from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.store.store import Store
 
 _IN_EVERY_NAMESPACE = (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"))
+_OPTIONS = {CRD: "--crds", NAMESPACE: "--namespace"}
 _DERIVED = ("Event", "Endpoints", "PodMetrics")
 
 
@@ -39,20 +40,22 @@ class Foundations:
     served: Served
     outcomes: Collection[Outcome]
     """Of the addon's other objects."""
+    crds: bool
+    namespaces: bool
 
-    def find(self, charts: Iterable[tuple[Addon, Rendering]], *, crds: bool, namespaces: bool) -> list[Ref]:
+    def find(self, charts: Iterable[tuple[Addon, Rendering]]) -> list[Ref]:
         """A chart's namespace was created for it, and has no record."""
         inventory, state = self.store.inventory, self.store.state.state
         refs = {Ref(*NAMESPACE, "", chart.namespace) for _, chart in charts}
         refs = {ref for ref in refs if ref not in inventory}
         refs |= {e.ref for e in self.outcomes if e.state is State.KEPT and e.ref in inventory}
-        is_asked_for = {CRD: crds, NAMESPACE: namespaces}
         is_own = (
             r for r in refs if not (e := inventory.get(r)) or state.name_now(e.addon) == self.settings.only
         )
-        return sorted(
-            (ref for ref in is_own if is_asked_for.get(ref.group_kind)), key=lambda e: (e.kind, e.name)
-        )
+        return sorted((ref for ref in is_own if ref.group_kind in _OPTIONS), key=lambda e: (e.kind, e.name))
+
+    def is_asked_for(self, ref: Ref) -> bool:
+        return self.crds if ref.group_kind == CRD else self.namespaces
 
     def prune(self, ref: Ref, preview: bool) -> Outcome | None:
         """None if it does not exist."""
@@ -69,14 +72,16 @@ class Foundations:
             return kept(candidate, Keep("it is one of the cluster's own namespaces"))
         if keep := reason_to_keep(candidate):
             return kept(candidate, keep)
+        if not self.is_asked_for(ref):
+            return kept(candidate, Keep(f"it is deleted only with {_OPTIONS[ref.group_kind]}"))
         try:
             inside = dict(self._inside(ref))
         except KubeError as error:
             return kept(candidate, Keep(f"what would go with it cannot be counted: {error}"))
         if managed := [str(each) for each, obj in inside.items() if self._is_managed(each, obj)]:
             return kept(candidate, Keep(f"it still has objects that addonmgr runs or keeps: {some(managed)}"))
-        others = f" ({some(sorted(map(str, inside)))})" if inside else ""
-        message = f"it takes {count(len(inside), 'object')} of other people with it{others}"
+        others = f"{count(len(inside), 'object')} of other people with it ({some(sorted(map(str, inside)))})"
+        message = f"it takes {others}" if inside else "nothing of other people goes with it"
         if not preview:
             client.delete(resource.path(name=ref.name), live.uid)
             self.store.inventory.update(ref, lambda _: None)
