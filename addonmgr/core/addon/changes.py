@@ -7,14 +7,12 @@ from typing import NamedTuple
 
 from addonmgr.core.addon.version import image_change
 from addonmgr.core.model import CRD, ROLLED
+from addonmgr.core.object.drift import is_version_label
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.text import count
 
 _RBAC = "rbac.authorization.k8s.io"
-_VERSION_LABEL = re.compile(
-    r"(/spec/jobTemplate)?(/spec/template)?/metadata/labels/(helm\.sh~1chart|chart|([^/]+~1)?version)"
-)
 _IMAGE = re.compile(r".*[cC]ontainers/\d+/image")
 DELETIONS = (Action.PRUNED.value, Action.RECREATED.value)
 
@@ -80,7 +78,7 @@ def is_version_only(outcome: Outcome) -> bool:
     is_edit = (
         outcome.fields and outcome.action is not Action.RECREATED and not (outcome.drift or outcome.warnings)
     )
-    return bool(is_edit) and all(map(_VERSION_LABEL.fullmatch, outcome.fields))
+    return bool(is_edit) and all(map(is_version_label, outcome.fields))
 
 
 def _what(outcome: Outcome) -> str:

@@ -1,5 +1,6 @@
 """Comparing an object with its manifest, and leaving some of its fields to others."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,6 +12,9 @@ from addonmgr.core.object import fields
 from addonmgr.core.object.catalog import REPLICAS
 from addonmgr.core.object.normalise import BOOKKEEPING, SERVER_SET
 
+_VERSION_LABEL = re.compile(
+    r"(/spec/jobTemplate)?(/spec/template)?/metadata/labels/(helm\.sh~1chart|chart|([^/]+~1)?version)"
+)
 _SCALABLE = ("Deployment", "StatefulSet", "ReplicaSet", "ReplicationController")
 _NOTHING: Any = object()
 
@@ -24,11 +28,17 @@ def content(obj: Json) -> Json:
     return {key: value for key, value in obj.items() if key != "status"} | {"metadata": metadata}
 
 
+def is_version_label(path: str) -> bool:
+    return bool(_VERSION_LABEL.fullmatch(path))
+
+
 def changed_fields(before: Json, after: Json) -> tuple[str, ...]:
+    """Version labels come last, since every upgrade changes them and a message names only the first few."""
     before, after = content(before), content(after)
     if before == after:
         return ()
-    return tuple(sorted({operation["path"] for operation in jsonpatch.make_patch(before, after)}))
+    paths = {operation["path"] for operation in jsonpatch.make_patch(before, after)}
+    return tuple(sorted(paths, key=lambda path: (is_version_label(path), path)))
 
 
 def declared_part(live: Any, manifest: Any) -> Any:

@@ -51,6 +51,11 @@ def test_what_the_server_sets_is_no_change():
     assert changed_fields(before, after | {"spec": {"a": 2}}) == ("/spec/a",)
 
 
+def test_version_labels_come_after_the_fields_that_tell_more():
+    before, after = ({"metadata": {"labels": {"helm.sh/chart": v}}, "spec": {"image": v}} for v in "12")
+    assert changed_fields(before, after) == ("/spec/image", "/metadata/labels/helm.sh~1chart")
+
+
 def test_a_secret_shows_which_keys_change_and_no_value():
     before, after = hide_values(
         secret(data={"same": "1", "old": "1", "c": "1"}), secret(data={"same": "1", "c": "2"})
