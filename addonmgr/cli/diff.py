@@ -81,7 +81,7 @@ def diff(
     full: bool,
     **options: Any,
 ) -> None:
-    """Show what sync would create, change and prune, in all addons or in ADDON. Writes nothing.
+    """Show what sync would create, change and prune. It writes nothing. ADDON narrows it to one addon.
 
     On a machine that is not one of the set's nodes, it shows what these files would do once rolled out.
     """
@@ -122,13 +122,16 @@ def _against_a_base(base: str, addon: str | None, version: str | None, form: _Fo
 
 def _against_the_cluster(addon: str | None, form: _Form, *, refresh: bool, **options: Any) -> int:
     from addonmgr.cli import diff_view as view
-    from addonmgr.cli.session import open_session, walk_once
+    from addonmgr.cli.guards import refuse_a_second_set
+    from addonmgr.cli.session import connect, open_session, walk
     from addonmgr.cli.sync_view import document, troubles
     from addonmgr.core.text import count
     from addonmgr.engine.settings import Purpose, Renewal
 
     with open_session(Purpose.DIFF, renewal=Renewal.REFRESH if refresh else None, **options) as session:
-        client, report = walk_once(session, json=form.output == "json", error_code=2)
+        client = connect(session, json=form.output == "json", error_code=2)
+        refuse_a_second_set(session, client)
+        report = walk(session.settings, client)
     settings = session.settings
     if any(each.is_behind for each in report.outcomes) and report.is_outsider:
         report = _once_rolled_out(settings, client, report)

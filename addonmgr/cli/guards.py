@@ -1,4 +1,4 @@
-"""The two slips with profiles that `sync` rules out before it writes anything."""
+"""The two slips with profiles that are ruled out before anything is written or previewed."""
 
 import shlex
 import time
@@ -9,34 +9,39 @@ from addonmgr.cli.terminal import fail
 from addonmgr.core.addon.profiles import in_words
 from addonmgr.core.text import some
 from addonmgr.engine.once import PATIENCE
-from addonmgr.engine.settings import Purpose
+from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError
 from addonmgr.source.directory import named_profiles
 from addonmgr.store.sets import find_sets, profiles_of
 
 
-def refuse_a_second_set(session: Session, client: Client, timeout: float) -> None:
+def refuse_a_second_set(session: Session, client: Client, timeout: float = 0) -> None:
     """A checkout's path gives a new set, which would take any profile, in a cluster that has its own."""
     settings = session.settings
     if session.is_named or not (named := named_profiles(settings.addon_path)):
         return
     patience = timeout if settings.wait else min(timeout, PATIENCE)
-    for name, profiles in _other_sets(client, settings.me.set_name, time.monotonic() + patience).items():
+    for name, profiles in _other_sets(client, settings, time.monotonic() + patience).items():
         if profiles and set(profiles) <= set(named):
             fail(
                 f"set {name} in this cluster uses {in_words(profiles)}, and this directory would start "
-                f"another set; check the kubeconfig, and pass --name {shlex.quote(name)}, or a new name"
+                f"another set; check the kubeconfig, and pass --name {shlex.quote(name)}, or a new name",
+                2 if settings.purpose is Purpose.DIFF else 1,
             )
 
 
-def _other_sets(client: Client, own: str, deadline: float) -> dict[str, tuple[str, ...]]:
+def _other_sets(client: Client, settings: Settings, deadline: float) -> dict[str, tuple[str, ...]]:
     """With their profiles, unless ours exists. It waits for the server as the sync itself would."""
     while True:
         try:
             sets = find_sets(client)
-            return {} if own in sets else {name: profiles_of(client, name) for name in sorted(sets)}
+            others = () if settings.me.set_name in sets else sorted(sets)
+            return {name: profiles_of(client, name) for name in others}
         except KubeError as error:
+            # A preview does no harm, and says itself what it cannot read.
+            if settings.preview:
+                return {}
             if error.permanent or time.monotonic() > deadline:
                 fail(f"nothing is applied, as the sets in this cluster cannot be read: {error}")
         time.sleep(0.5)

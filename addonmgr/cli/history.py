@@ -26,7 +26,7 @@ Examples:
 @set_options
 @output_option
 def history(addon: str | None, output: str, **options: Any) -> None:
-    """Show the last 20 revisions and commands of each addon, or of ADDON. It needs no files."""
+    """Show each addon's last 20 revisions and commands. It needs no files. ADDON narrows it to one."""
     from addonmgr.cli import history_view as view
     from addonmgr.cli.session import connect, connect_without_files, lacks_files, open_session
     from addonmgr.engine.settings import Purpose
@@ -35,7 +35,8 @@ def history(addon: str | None, output: str, **options: Any) -> None:
     from addonmgr.store.history import read
 
     with open_session(Purpose.STATUS, **options) as session:
-        if lacks_files(session):
+        # A checkout's path gives another name than the nodes' does.
+        if lacks_files(session) or not session.is_named:
             settings, client = connect_without_files(session, json=output == "json")
         else:
             settings, client = session.settings, connect(session, json=output == "json")

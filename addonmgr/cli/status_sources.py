@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from addonmgr.cli import published
+from addonmgr.cli.guards import refuse_a_second_set
 from addonmgr.cli.session import (
     Denied,
     Session,
@@ -43,7 +44,8 @@ class Found(NamedTuple):
 
 def look(session: Session, *, json: bool) -> Found:
     if not lacks_files(session):
-        found = _walk(Source.DIRECTORY, session.settings, connect(session, json=json))
+        refuse_a_second_set(session, client := connect(session, json=json))
+        found = _walk(Source.DIRECTORY, session.settings, client)
         is_denied = not found.report.complete and published.is_denied(found.client)
         return _instead(session, found) if is_denied else found
     try:

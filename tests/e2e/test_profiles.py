@@ -103,6 +103,10 @@ def test_a_checkouts_own_path_starts_no_second_set(lone_site):
     places = "--addon-path", lone_site.path, "--admission-path", lone_site.admission
     done = addonmgr("sync", *places, "--kubeconfig", lone_site.kubeconfig, "--profile", "dev", code=1)
     assert "--name lone" in done.err and lone_site.levels() == {"settings": 3}
+    places += "--kubeconfig", lone_site.kubeconfig
+    assert "--name lone" in addonmgr("status", *places, code=1).err
+    assert "--name lone" in addonmgr("diff", *places, code=2).err
+    assert "set lone, the only one" in addonmgr("history", *places).out
 
 
 def test_nor_does_it_while_the_server_is_away(site, proxy):
