@@ -55,7 +55,7 @@ def test_actionlint_passes_the_workflow(copy):
 
 
 def test_the_readme_and_the_review_of_its_change(copy, tmp_path, kubernetes_version):
-    script, printed = re.findall(r"(?ms)^```\w+\n(.*?)^```", (copy / "README.md").read_text())
+    script, printed, _ = re.findall(r"(?ms)^```\w+\n(.*?)^```", (copy / "README.md").read_text())
     author = {f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
     said = shell(script, copy, ADDONMGR_KUBE_VERSION=kubernetes_version, **author)
     assert printed in said and "k8s-device-plugin" in said and "0 errors, 0 warnings" in said
