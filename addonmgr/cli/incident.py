@@ -69,7 +69,7 @@ _applying = group(
 @click.option("--no-hooks", is_flag=True, help="Skip the chart's rollback hooks.")
 @_applying
 def rollback(to: str | None, no_hooks: bool, **options: Any) -> None:
-    """Run ADDON's last good revision, or else the one before, until its manifests change."""
+    """Undo ADDON's upgrade. Its last good revision runs, else the one before, until its manifests change."""
     if to == "":
         raise click.BadParameter("it is empty", param_hint="--to")
     _carry_out("rollback", {"to": to or "", "runs_hooks": not no_hooks}, **options)
@@ -79,7 +79,7 @@ def rollback(to: str | None, no_hooks: bool, **options: Any) -> None:
 @_common
 @_applying
 def retry(**options: Any) -> None:
-    """Try the revision of ADDON's files again, after a rollback or a failed hook."""
+    """Try ADDON's files again, after a rollback or a failed hook."""
     _carry_out("retry", {}, **options)
 
 
@@ -114,7 +114,7 @@ def resume(**options: Any) -> None:
 def remove(
     crds: bool, namespaces: bool, no_hooks: bool, dry_run: bool, yes: bool, timeout: float, **options: Any
 ) -> None:
-    """Uninstall ADDON, whose files are gone, and drop its stored revisions."""
+    """Uninstall ADDON, whose files are gone. That also drops its stored revisions."""
     from addonmgr.cli import incident_view as view
     from addonmgr.cli.session import walk
     from addonmgr.engine.removal import Removal

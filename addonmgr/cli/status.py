@@ -25,7 +25,7 @@ Examples:
 @output_option
 @option("--all", "every_object", is_flag=True, help="List every object, and not each addon.")
 def status(addon: str | None, output: str, every_object: bool, **options: Any) -> None:
-    """Show each addon's state, health and version, or ADDON's objects. Writes nothing.
+    """Show each addon's state, health and version. It writes nothing. With ADDON, it lists the objects.
 
     Without the files, it shows what the cluster runs.
     """

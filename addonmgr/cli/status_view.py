@@ -193,7 +193,7 @@ def _show_the_set(settings: Settings, report: Report, lease: Lease | None) -> No
         say(f"profile: {','.join(report.before.profiles)}")
     for node in sorted(report.nodes, key=lambda node: node.name):
         lags = {
-            "behind on": node.behind,
+            "behind on": [addon for addon in node.behind if addon not in node.lacking],
             "cannot build": node.blocked,
             "may not yet remove objects of": node.lacking,
         }

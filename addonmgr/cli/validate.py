@@ -28,7 +28,10 @@ Examples:
 @kube_version_option
 @click.option("--sandbox", is_flag=True, help="Also have a throwaway API server judge every object.")
 def validate(profiles: tuple[str, ...] | None, sandbox: bool, **where: Any) -> None:
-    """Check the directory without a cluster, for CI and pre-commit: with no profile, and with each."""
+    """Check the directory without a cluster.
+
+    It is checked with no profile and with each, unless --profile says which.
+    """
     from addonmgr.cli.every_profile import merged, to_cover
     from addonmgr.core.addon.profiles import in_words
     from addonmgr.core.text import count

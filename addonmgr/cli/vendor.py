@@ -53,7 +53,7 @@ _options = group(
 @_options
 @click.option("--update", is_flag=True, help="Fetch everything again, and lock it as it is now.")
 def vendor(addon: str | None, update: bool, timeout: float, plain_http: bool, **where: Any) -> None:
-    """Fetch the charts and URLs that any profile names, and lock them."""
+    """Fetch and lock the charts and URLs that any profile names."""
     from addonmgr.vendor.commit import commit
     from addonmgr.vendor.helm import ChartFetcher
     from addonmgr.vendor.plan import plan_folder

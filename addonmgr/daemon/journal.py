@@ -13,7 +13,7 @@ from addonmgr.core.addon.state import ON_FAILURE, AddonState, Verb
 from addonmgr.core.addon.status import AddonStatus, Wait, Wanted
 from addonmgr.core.causes import LEAST, gist, grouped, is_news, is_refused_upgrade, with_count, withheld_by
 from addonmgr.core.health.conditions import Condition
-from addonmgr.core.model import Problem
+from addonmgr.core.model import CHART, Problem
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import file_and_line, printable
 from addonmgr.core.timestamps import timestamp
@@ -88,7 +88,9 @@ class Journal:
         elif new.state in _LEVELS:
             self._troubles.append(new)
         elif old and old.state in _LEVELS and not old.action and new.state in (State.SYNCED, State.GONE):
-            self._resolved.append(new._replace(message=f"it was {old.state}, and is now {new.state}"))
+            # A chart has an outcome only while it waits.
+            now = "no longer is" if new.ref.group_kind == CHART else f"is now {new.state}"
+            self._resolved.append(new._replace(message=f"it was {old.state}, and {now}"))
         else:
             self._line(logging.DEBUG, new.state, [new])
 

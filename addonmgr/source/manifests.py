@@ -196,6 +196,8 @@ class Builder:
             self._more += 1
         else:
             message = self._hide(unusable.message)
+            if not unusable.error and "values" in self.origin.file.rpartition("/")[2]:
+                message += "; a chart's values count only if `helm.valuesFiles` names their file"
             self.unusable.append(
                 Problem(self.origin.file, unusable.line, message, unusable.error, unusable.kind)
             )

@@ -59,7 +59,8 @@ def test_a_follower_cannot_prune_what_the_leader_holds_by_moving_it_first(site):
     eventually(lambda: "a" in stored_state(a)["addons"]["web"]["copies"])
     shutil.rmtree(b.path / "web")
     b.log.wait_for("problem", WAITS)
-    assert a.levels()["b"] == 1 and "may not yet remove objects of web" in a.command("status", code=None).text
+    said = a.command("status", code=None).text
+    assert a.levels()["b"] == 1 and "node b: may not yet remove objects of web" in said
 
 
 @pytest.mark.parametrize("change", ["edit", "pause", "rename"])

@@ -55,6 +55,11 @@ def test_a_document_that_is_no_usable_manifest_casts_doubt_and_spares_the_rest(t
     assert file.doubt and not file.unreadable
 
 
+def test_a_values_file_that_no_chart_names_says_how_to_name_it():
+    assert "helm.valuesFiles" in parse("replicas: 2", "dns/prod-values.yaml").problems[0].message
+    assert "helm.valuesFiles" not in parse("replicas: 2", "values/notes.yaml").problems[0].message
+
+
 def test_a_lost_separator_casts_doubt_as_the_first_object_vanishes():
     file = parse(manifest("a") + manifest("b"))
     assert [m.name for m in file.manifests] == ["b"]

@@ -105,7 +105,9 @@ class Walk:
             self._folder(key, self._resolve("/", root), scope, ())
         except FileNotFoundError:
             if not optional:
-                self._fault(root, "the directory does not exist: create it, or name another")
+                self._fault(
+                    root, "the directory does not exist: create it, or name another with --addon-path"
+                )
         except NotADirectoryError:
             self._fault(root, "it is not a directory: name the folder that holds the manifests")
         except OSError as error:
