@@ -9,7 +9,7 @@ import click
 
 from addonmgr.cli.legacy import with_kubectl_opts
 from addonmgr.cli.options import DURATION, cluster_options, connect, option, output_option
-from addonmgr.cli.terminal import fail
+from addonmgr.cli.terminal import fail, say
 
 _WORD = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _LABEL = rf"([a-z0-9][-a-z0-9.]*/)?{_WORD}(=({_WORD})?)?"
@@ -137,6 +137,8 @@ def gpu(
             report = with_logs(report, client, kubectl)
     except KubeError as error:
         fail(gpu_view.with_remedy(error))
+    for warning in report.unchecked:
+        say(f"warning: {warning}", "yellow", stderr=True)
     if output == "text":
         gpu_view.show_report(report, client.server, timeout if wait else None)
     outcome, signals = None, []

@@ -115,5 +115,8 @@ def with_remedy(error: KubeError) -> str:
     if isinstance(error, Unreachable):
         return f"{error}; check --kubeconfig and --context, or use --wait for a cluster that is starting"
     if isinstance(error, Refused) and error.status == 403:
-        return f"{error}; this user must be able to list nodes, pods, events, daemonsets and resourceslices"
+        return (
+            f"{error}; this user must be able to list nodes, pods, events, daemonsets and resourceslices, "
+            "and to get nodes"
+        )
     return str(error)

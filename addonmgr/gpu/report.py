@@ -40,6 +40,7 @@ class GpuReport:
     """Problems first."""
     failures: Sequence[str]
     """Each criterion that is not met."""
+    unchecked: Sequence[str] = ()
 
     @property
     def usable(self) -> int:
@@ -72,7 +73,7 @@ def assess(survey: Survey, criteria: Criteria, kubectl: Kubectl) -> GpuReport:
         reports.append(NodeReport(node, state, tuple(findings.values())))
     order = list(GpuState)
     reports.sort(key=lambda report: (not report.findings, order.index(report.state), report.node.name))
-    return GpuReport(reports, _failures(reports, criteria))
+    return GpuReport(reports, _failures(reports, criteria), survey.unchecked)
 
 
 def _failures(reports: Sequence[NodeReport], criteria: Criteria) -> list[str]:

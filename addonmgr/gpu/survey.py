@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from addonmgr.core.model import Json
 from addonmgr.core.timestamps import seconds
 from addonmgr.gpu.dra import devices_by_node
-from addonmgr.gpu.nodes import Device, Node, read_node
+from addonmgr.gpu.nodes import Node, read_node
 from addonmgr.gpu.workloads import DaemonSet, Eviction, Pod, read_daemon_set, read_pod, role_of
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
@@ -31,6 +31,8 @@ class Survey:
     evictions: Sequence[Eviction]
     now: float = 0.0
     """The server's clock."""
+    unchecked: Sequence[str] = ()
+    """What this user may not read, and what goes unnoticed without it."""
 
 
 def survey(client: Client) -> Survey:
@@ -44,14 +46,30 @@ def survey(client: Client) -> Survey:
     # Side by side, so that the server prepares one list's page while we decode another's.
     with ThreadPoolExecutor(1) as pool:
         pods = pool.submit(lambda: list(_pods_of(client, daemon_sets, restarts)))
-        nodes = list(_nodes(client, restarts))
+        unchecked: list[str] = []
+        nodes = list(_nodes(client, restarts, unchecked))
         installers = list(_other_installers(client))
         evictions = list(_evictions(client, plugins))
-        return Survey(nodes, plugins, pods.result() + installers, evictions, now)
+        return Survey(nodes, plugins, pods.result() + installers, evictions, now, unchecked)
 
 
-def _nodes(client: Client, restarts: Mapping[str, float]) -> Iterator[Node]:
-    devices, overdue = _dra_devices(client), _overdue_nodes(client)
+def _nodes(client: Client, restarts: Mapping[str, float], unchecked: list[str]) -> Iterator[Node]:
+    def if_allowed(path: str, unnoticed: str) -> Iterator[Json]:
+        try:
+            yield from client.items(path)
+        except Refused as refusal:
+            if refusal.status != 403:
+                raise
+            unchecked.append(
+                f"this user may not list {path.rpartition('/')[2]}, so {unnoticed} goes unnoticed"
+            )
+
+    paths = _dra_paths(client)
+    slices = list(client.items(paths["resourceslices"])) if "resourceslices" in paths else []
+    rules = slices and paths.get("devicetaintrules")
+    devices = devices_by_node(slices, list(if_allowed(rules, "a rule's taint")) if rules else [])
+    leases = if_allowed(LEASES.path("kube-node-lease"), "a node that has fallen silent")
+    overdue = {lease["metadata"]["name"] for lease in leases if is_overdue(lease, client.server_time())}
     for node in client.items(NODES.path()):
         name = node["metadata"]["name"]
         yield read_node(node, devices.get(name), name in overdue or restarts.get(name) == math.inf)
@@ -64,39 +82,21 @@ def is_overdue(lease: Json, now: float) -> bool:
     return bool(written and duration) and now > max(written) + duration / 2
 
 
-def _overdue_nodes(client: Client) -> set[str]:
+def _dra_paths(client: Client) -> dict[str, str]:
+    """By plural. The group's kinds do not all have the same versions, and the preferred one comes first."""
     try:
-        leases = client.items(LEASES.path("kube-node-lease"))
-        return {lease["metadata"]["name"] for lease in leases if is_overdue(lease, client.server_time())}
-    except Refused as refusal:
-        # The command needs no right to Leases, and only checks less without it.
-        if refusal.status == 403:
-            return set()
-        raise
-
-
-def _dra_devices(client: Client) -> dict[str, list[Device]]:
-    try:
-        versions = [each["version"] for each in client.get("/apis/resource.k8s.io")["versions"]]
+        versions = [
+            f"/apis/{each['groupVersion']}" for each in client.get("/apis/resource.k8s.io")["versions"]
+        ]
     except Refused as refusal:
         if refusal.status == 404:
             return {}
         raise
-    slices = _dra_objects(client, versions, "resourceslices", absent={404})
-    # The command needs no right to the rules, and only checks less without it.
-    rules = _dra_objects(client, versions, "devicetaintrules", absent={403, 404}) if slices else []
-    return devices_by_node(slices, rules)
-
-
-def _dra_objects(client: Client, versions: Sequence[str], plural: str, absent: set[int]) -> list[Json]:
-    """The group's kinds do not all have the same versions."""
-    for version in versions:
-        try:
-            return list(client.items(f"/apis/resource.k8s.io/{version}/{plural}"))
-        except Refused as refusal:
-            if refusal.status not in absent:
-                raise
-    return []
+    return {
+        resource["name"]: f"{version}/{resource['name']}"
+        for version in reversed(versions)
+        for resource in client.get(version)["resources"]
+    }
 
 
 def _pods_of(

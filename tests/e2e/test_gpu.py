@@ -195,9 +195,9 @@ def test_a_resource_slice_makes_a_node_dra(fleet):
 
 
 def test_a_device_that_its_driver_or_a_rule_taints_is_not_usable(kubernetes_version, monkeypatch):
-    if int(kubernetes_version.split(".")[1]) < 34:
+    if (minor := int(kubernetes_version.split(".")[1])) < 34:
         pytest.skip("this version of Kubernetes serves no ResourceSlices")
-    gates = "DRADeviceTaints=true" + ",DRADeviceTaintRules=true" * (kubernetes_version != "1.34")
+    gates = "DRADeviceTaints=true" + ",DRADeviceTaintRules=true" * (minor > 34)
     flags, more = configuration.apiserver, [f"--feature-gates={gates}", "--runtime-config=api/all=true"]
     monkeypatch.setattr(configuration, "apiserver", lambda *args: [*flags(*args), *more])
     xid = {"key": "gpu.nvidia.com/xid", "value": "79", "effect": "NoSchedule"}
@@ -376,6 +376,14 @@ def test_a_user_who_may_not_list_is_told_what_is_needed(fleet, tmp_path):
 
     assert done.returncode == 1
     assert "must be able to list nodes" in done.stderr
+
+    needed = "--resource=nodes,pods,events,daemonsets" + ",resourceslices" * (
+        "resourceslices" in fleet.cluster.kubectl("api-resources")
+    )
+    fleet.cluster.kubectl("create", "clusterrole", "guests", "--verb=get,list", needed)
+    fleet.cluster.kubectl("create", "clusterrolebinding", "guests", "--clusterrole=guests", "--group=guests")
+    eventually(lambda: fleet.run("--kubeconfig", guest).returncode == 0)
+    assert fleet.run("--kubeconfig", guest).stderr.startswith("warning: this user may not list leases")
 
 
 @pytest.mark.parametrize(

@@ -6,15 +6,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from addonmgr.sandbox.plane import Sandbox
 from tests.gpu.fleet import Fleet
-from tests.support.cluster import Cluster
+from tests.support.cluster import new_cluster
 
 
 @pytest.fixture(scope="module")
 def own_cluster(kubernetes_version):
-    with Sandbox(kubernetes_version, audit=True) as sandbox:
-        yield Cluster(sandbox)
+    with new_cluster(kubernetes_version) as cluster:
+        yield cluster
 
 
 @pytest.fixture

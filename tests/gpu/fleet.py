@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tests.gpu.objects import PLUGIN, node, pod_status
 from tests.support.cluster import Cluster, eventually
+from tests.support.site import addonmgr
 
 ADDONMGR = Path(sys.executable).with_name("addonmgr")
 
@@ -57,11 +58,9 @@ class Fleet:
         words = [ADDONMGR, command, "--kubeconfig", self.cluster.kubeconfig, *args]
         return subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
-    def run(self, *args, **options):
-        process = self.start(*args, **options)
-        stdout, stderr = process.communicate()
-        assert "Traceback" not in stderr, stderr
-        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+    def run(self, *args, command="gpu", env=None):
+        done = addonmgr(command, "--kubeconfig", self.cluster.kubeconfig, *args, env=env, code=None)
+        return subprocess.CompletedProcess(args, done.code, done.out, done.err)
 
     def nodes(self, *args):
         return {entry["name"]: entry for entry in json.loads(self.run("-o", "json", *args).stdout)["nodes"]}
