@@ -108,6 +108,7 @@ def why_not(client: Client, manifest: Manifest, live: Live, set_name: str) -> st
 def notice(release: str, namespace: str) -> str:
     return (
         f"Helm's own record of release {release} is still there, and `helm uninstall` would now "
-        "be harmful: it would delete this addon's objects and run its delete hooks; remove only the record "
+        "be harmful: it would delete this addon's objects and run its delete hooks; "
+        "once a sync has taken the release over, remove only the record "
         f"with `kubectl -n {namespace} delete secret -l owner=helm,name={release}`"
     )
