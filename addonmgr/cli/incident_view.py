@@ -81,7 +81,12 @@ def show_plan(settings: Settings, report: Report, hooks: Sequence[str], *, stder
         elif each.state is not State.GONE:
             say(f"{'keep':<7} {each.ref}: {each.message}", stderr=stderr)
     if stored := len(addon.revisions):
-        say(f"{'drop':<7} {count(stored, 'stored revision')}, so it cannot be rolled back", stderr=stderr)
+        has_chart = any(each.render_keys for each in addon.revisions)
+        lost = ", and any password that its chart generated is lost" if has_chart else ""
+        say(
+            f"{'drop':<7} {count(stored, 'stored revision')}, so it cannot be rolled back{lost}",
+            stderr=stderr,
+        )
     if nodes := [node for node, copy in sorted(addon.copies.items()) if copy.lacks is not None]:
         say(f"note: node {some(nodes)} had its files when last heard of", "yellow", stderr=True)
 

@@ -99,6 +99,9 @@ def test_crds_and_namespaces_go_only_if_asked_for_and_with_a_count(site, group):
     assert f"{group}: it has no manifest, but it is deleted only with --crds" in plan
     assert f"{home}: it has no manifest, but it is deleted only with --namespace" in plan
 
+    said = site.command("diff", code=1).err
+    assert "`addonmgr remove dns --crds`" in said and "`addonmgr remove dns --namespace`" in said
+
     done = do(site, "remove", "dns", "--crds", "--namespace", "--yes")
     assert f"widgets.{group}: it takes 2 objects of other people" in done.out
     assert f"{home}: it takes 1 object of other people" in done.out
@@ -118,6 +121,7 @@ def test_a_charts_namespace_is_named_while_it_can_still_be_deleted(site):
         f"{home}: it has no manifest, but it is deleted only with --namespace" in done.out
         and "warning" not in done.err
     )
+    assert "any password that its chart generated is lost" in done.out
     assert "--namespace deletes none" in do(site, "remove", "app", "--namespace", "--yes").err
 
 

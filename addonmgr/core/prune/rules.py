@@ -30,6 +30,8 @@ from addonmgr.core.object.record import Record
 from addonmgr.core.text import some
 
 PROTECTED = frozenset({NAMESPACE, CRD, ("", "PersistentVolume"), CLAIM})
+REMOVE_OPTIONS = {CRD: "--crds", NAMESPACE: "--namespace"}
+"""With which `addonmgr remove` deletes each."""
 
 
 _ADMISSION = "admissionregistration.k8s.io"
@@ -79,6 +81,8 @@ class Context:
     hooks: Collection[Ref] = ()
     """Those of the charts that run."""
     pause_of: Callable[[str], str] = field(default=lambda _addon: "")
+    is_gone: Callable[[str], bool] = field(default=lambda _addon: False)
+    """Whether no revision of an addon is to run any more."""
     removing: str = ""
     """The addon of `addonmgr remove`."""
     uninstalled: Mapping[str, list[Uninstalled]] = field(default_factory=dict)
@@ -256,11 +260,12 @@ def is_a_hook_now(c: Candidate) -> Keep | None:
 
 def holds_user_data(c: Candidate) -> Keep | None:
     """Deleting one of these takes other people's objects or data with it."""
-    if c.ref.group_kind in PROTECTED and c.live.prune != "true":
-        return _for_good(
-            c, f'a {c.ref.kind} is pruned only if annotated {PRUNE_ANNOTATION}: "true"; {c.let_go}'
-        )
-    return None
+    if c.ref.group_kind not in PROTECTED or c.live.prune == "true":
+        return None
+    remedy, option = c.let_go, REMOVE_OPTIONS.get(c.ref.group_kind)
+    if option and not c.legacy and c.around.is_gone(c.addon):
+        remedy = f"run `addonmgr remove {shlex.quote(c.addon)} {option}`, {remedy}"
+    return _for_good(c, f'a {c.ref.kind} is pruned only if annotated {PRUNE_ANNOTATION}: "true"; {remedy}')
 
 
 def holds_other_addons(c: Candidate) -> Keep | None:

@@ -46,6 +46,7 @@ def gather(settings: Settings, progress: Progress, directory: Directory, served:
         refused=refused,
         hooks=progress.running.hooks,
         pause_of=progress.running.pause_of,
+        is_gone=lambda addon: bool(addon) and not progress.running.state.addon(addon).target,
         removing=settings.only if settings.removes else "",
         uninstalled=progress.running.uninstalled(),
     )

@@ -17,7 +17,7 @@ from addonmgr.core.model import (
 from addonmgr.core.object.live import summarise
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.object.record import Record
-from addonmgr.core.prune.rules import Candidate, Context, Keep, reason_to_keep
+from addonmgr.core.prune.rules import REMOVE_OPTIONS, Candidate, Context, Keep, reason_to_keep
 from addonmgr.core.text import count, some
 from addonmgr.engine.addons.hooks import RUN_ANNOTATION
 from addonmgr.engine.prune.context import namespace_and_crd_of
@@ -29,7 +29,6 @@ from addonmgr.kube.errors import KubeError, Refused
 from addonmgr.store.store import Store
 
 _IN_EVERY_NAMESPACE = (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"))
-_OPTIONS = {CRD: "--crds", NAMESPACE: "--namespace"}
 _DERIVED = ("Event", "Endpoints", "PodMetrics")
 
 
@@ -52,7 +51,9 @@ class Foundations:
         is_own = (
             r for r in refs if not (e := inventory.get(r)) or state.name_now(e.addon) == self.settings.only
         )
-        return sorted((ref for ref in is_own if ref.group_kind in _OPTIONS), key=lambda e: (e.kind, e.name))
+        return sorted(
+            (ref for ref in is_own if ref.group_kind in REMOVE_OPTIONS), key=lambda e: (e.kind, e.name)
+        )
 
     def is_asked_for(self, ref: Ref) -> bool:
         return self.crds if ref.group_kind == CRD else self.namespaces
@@ -73,7 +74,7 @@ class Foundations:
         if keep := reason_to_keep(candidate):
             return kept(candidate, keep)
         if not self.is_asked_for(ref):
-            return kept(candidate, Keep(f"it is deleted only with {_OPTIONS[ref.group_kind]}"))
+            return kept(candidate, Keep(f"it is deleted only with {REMOVE_OPTIONS[ref.group_kind]}"))
         try:
             inside = dict(self._inside(ref))
         except KubeError as error:
