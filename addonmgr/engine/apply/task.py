@@ -31,7 +31,7 @@ from addonmgr.engine.apply.writer import Writer
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Purpose, Settings
 from addonmgr.kube.claims import awaits_first_consumer
-from addonmgr.kube.errors import KubeError, Refused
+from addonmgr.kube.errors import KubeError, Permanent, Refused
 from addonmgr.kube.rollout_pods import STATEFUL_SET, delete_stuck_pods
 from addonmgr.store.backup import Backup
 from addonmgr.store.store import Store
@@ -106,7 +106,7 @@ class ApplyTask:
         if obj and kind == CRD and outcome.state is State.SYNCED:
             condition, message, _ = health(kind, obj)
             if condition is Condition.FAILED:
-                return self._failure(_permanent(f"the server does not accept it: {self._said(message)}"))
+                return self._failure(Permanent(f"the server does not accept it: {self._said(message)}"))
             if condition is Condition.PROGRESSING:
                 outcome = outcome._replace(state=State.WAITING, message=outcome.message or message)
         if self._job.wants_health and (obj or outcome.state is State.SYNCED):
@@ -276,7 +276,7 @@ class ApplyTask:
             if self._job.is_rollback and self._want.ref.group_kind not in PROTECTED:
                 # To set `recreate` would change the files, and so end the rollback.
                 why_not = "delete it with kubectl, and the old one is created again"
-            raise _permanent(f"{fields} cannot be changed once it exists; {why_not}")
+            raise Permanent(f"{fields} cannot be changed once it exists; {why_not}")
         recreate.rehearse(self._writer, obj)
         if self._settings.preview:
             act = Act(Step.CREATE, Action.RECREATED, f"{fields} cannot be changed, and {_RECREATE}")
@@ -296,7 +296,7 @@ class ApplyTask:
         self._note(uid=restored["metadata"]["uid"], refused=self._want.manifest.digest)
         self._discard_backup()
         why = self._said(refusal, saved)
-        return _permanent(
+        return Permanent(
             f"recreating it failed, so the old object was put back until the manifest changes: {why}"
         )
 
@@ -349,9 +349,3 @@ class ApplyTask:
         state = State.UNKNOWN if is_denied and self._settings.purpose is Purpose.STATUS else State.FAILED
         outcome = outcome_of(want, state, message)._replace(uid=live.uid if live else "")
         return Result(outcome, bool(live), live, error)
-
-
-def _permanent(message: str) -> KubeError:
-    error = KubeError(message)
-    error.permanent = True
-    return error
