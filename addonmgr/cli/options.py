@@ -194,9 +194,13 @@ def as_addon_name(argument: str) -> str:
     return name
 
 
+def no_such_addon(name: str, known: Collection[str], where: object) -> str:
+    return f"there is no addon {name!r} in {where}: it has {some(sorted(known), 20) or 'none'}"
+
+
 def addon_named(argument: str, known: Collection[str], where: str) -> str:
     """One that is not known is bad usage."""
     name = as_addon_name(argument)
     if name not in known:
-        fail(f"there is no addon {name!r} in {where}: it has {some(sorted(known), 20) or 'none'}", 2)
+        fail(no_such_addon(name, known, where), 2)
     return name

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from addonmgr.cli.options import as_addon_name, directory_options, kube_version_option
+from addonmgr.cli.options import as_addon_name, directory_options, kube_version_option, no_such_addon
 from addonmgr.cli.terminal import fail, say, show_problems
 
 if TYPE_CHECKING:
@@ -91,8 +91,7 @@ def _read(addon: str | None, profiles: tuple[str, ...] | None, **where: Any) -> 
     name = None if addon is None else as_addon_name(addon)
     if name is not None and name not in contents.addons:
         show_problems(problem for problem in contents.problems if problem.error)
-        known = some(sorted(contents.addons), 20) or "none"
-        fail(f"there is no addon {name!r} in {checkout.path}: it has {known}")
+        fail(no_such_addon(name, contents.addons, checkout.path))
     yield contents.only(name) if name else contents
     checkout.loader.is_running = True
     contents = checkout.read(profiles or ())

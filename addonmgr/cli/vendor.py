@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from addonmgr.cli.options import Duration, as_addon_name, directory_options, group, option, output_option
+from addonmgr.cli.options import (
+    Duration,
+    as_addon_name,
+    directory_options,
+    group,
+    no_such_addon,
+    option,
+    output_option,
+)
 from addonmgr.cli.terminal import Row, console, fail, print_json, say, show_problems, table
 from addonmgr.core.text import count, printable, some
 
@@ -162,7 +170,7 @@ def _read(addon: str | None, profiles: "Picks | None", where: dict[str, Any]) ->
     name, known = as_addon_name(addon), {e.addon for each in found.values() for e in each}
     if name not in known:
         show_problems(_faults(found, lambda folder: not folder.key))
-        fail(f"there is no addon {name!r} in {root}: it has {some(sorted(known - {''}), 20) or 'none'}")
+        fail(no_such_addon(name, known - {""}, root))
     return {picks: [e for e in each if e.addon == name or not e.key] for picks, each in found.items()}
 
 
