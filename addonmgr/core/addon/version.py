@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from addonmgr.core.lookup import value_at
 from addonmgr.core.model import Json, Manifest, SourceFile
 from addonmgr.core.object.outcome import OtherImage
 
@@ -26,7 +27,9 @@ def version_of(addon: str, files: Iterable[SourceFile]) -> str:
     )
     others = sorted((each for each in manifests if each.kind not in _MAIN_FIRST), key=_smallest_first)
     labelled = (each.body() for each in (*workloads, *others) if _LABEL.encode() in each.content)
-    labels = (_at(part, "metadata", "labels", _LABEL) for body in labelled for part in (body, _pod(body)))
+    labels = (
+        value_at(part, "metadata", "labels", _LABEL) for body in labelled for part in (body, _pod(body))
+    )
     images = (image for each in workloads for image in container_images(each.body()))
     # An installer does its work in an init container, and then only pauses.
     tags = (_tag(image) for image in images if repository(image).rpartition("/")[2] != "pause")
@@ -43,21 +46,15 @@ def _smallest_first(manifest: Manifest) -> tuple[int, str]:
     return len(manifest.content), manifest.name
 
 
-def _at(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
 def _pod(body: Json) -> Any:
-    return _at(_at(body, "spec", "jobTemplate") or body, "spec", "template") or body
+    return value_at(value_at(body, "spec", "jobTemplate") or body, "spec", "template") or body
 
 
 def container_images(body: Json) -> Iterator[str]:
     for key in ("containers", "initContainers"):
-        containers = _at(_pod(body), "spec", key)
+        containers = value_at(_pod(body), "spec", key)
         for container in containers if isinstance(containers, list) else ():
-            image = _at(container, "image")
+            image = value_at(container, "image")
             if isinstance(image, str) and image != INJECTED_IMAGE:
                 yield image
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+from addonmgr.core.lookup import item_name
 from addonmgr.core.model import Json
 
 # No valid text has a lone surrogate, so these cannot be mistaken for content.
@@ -48,7 +49,7 @@ def rewritten(owner: str, body: Json, change: Callable[[Place, str], str]) -> Js
         if isinstance(value, dict):
             return {key: walk(each, (*path, key)) for key, each in value.items()}
         if isinstance(value, list):
-            return [walk(each, (*path, _name(each) or str(index))) for index, each in enumerate(value)]
+            return [walk(each, (*path, item_name(each) or str(index))) for index, each in enumerate(value)]
         if not isinstance(value, str):
             return value
         is_secret = body.get("kind") == "Secret" and len(path) == 2 and path[0] in _DATA
@@ -68,11 +69,6 @@ def _changed_data(place: Place, value: str, change: Callable[[Place, str], str])
     if (new := change(place, text)) == text:
         return value
     return new.removeprefix(_BINARY) if new.startswith(_BINARY) else encoded(_closed(new))
-
-
-def _name(item: Any) -> str:
-    name = item.get("name") if isinstance(item, dict) else ""
-    return name if isinstance(name, str) else ""
 
 
 def encoded(text: str) -> str:

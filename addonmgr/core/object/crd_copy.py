@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from addonmgr.core import semver
+from addonmgr.core.lookup import value_at
 from addonmgr.core.model import FIELD_MANAGER, SET_LABEL, Json, Manifest
 from addonmgr.core.object import fields
 from addonmgr.core.object.crd_origin import CrdOrigin
@@ -74,21 +75,15 @@ def why_not_over(copy: Manifest, crd: Json, origin: CrdOrigin) -> str:
 
 def _features(crd: Json) -> Iterator[tuple[str, ...]]:
     """Its versions, and their fields."""
-    versions = _at(crd, "spec", "versions")
+    versions = value_at(crd, "spec", "versions")
     for version in versions if isinstance(versions, list) else ():
-        yield from _below((str(_at(version, "name")),), _at(version, "schema", "openAPIV3Schema"))
+        yield from _below((str(value_at(version, "name")),), value_at(version, "schema", "openAPIV3Schema"))
 
 
 def _below(path: tuple[str, ...], schema: Any) -> Iterator[tuple[str, ...]]:
     yield path
-    properties = _at(schema, "properties")
+    properties = value_at(schema, "properties")
     for name, inner in properties.items() if isinstance(properties, dict) else ():
         yield from _below((*path, name), inner)
-    for inner in filter(None, (_at(schema, "items"), _at(schema, "additionalProperties"))):
+    for inner in filter(None, (value_at(schema, "items"), value_at(schema, "additionalProperties"))):
         yield from _below(path, inner)
-
-
-def _at(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

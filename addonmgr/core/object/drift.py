@@ -7,6 +7,7 @@ from typing import Any
 import jsonpatch
 from jsonpointer import JsonPointer
 
+from addonmgr.core.lookup import item_name
 from addonmgr.core.model import Json
 from addonmgr.core.object import fields
 from addonmgr.core.object.catalog import REPLICAS
@@ -51,9 +52,11 @@ def declared_part(live: Any, manifest: Any) -> Any:
             if key in live or not value
         }
     if isinstance(live, list) and isinstance(manifest, list):
-        by_name = {_name(item): item for item in manifest}
+        by_name = {item_name(item): item for item in manifest}
         if None not in by_name and len(by_name) == len(manifest):
-            return [declared_part(item, by_name[_name(item)]) for item in live if _name(item) in by_name]
+            return [
+                declared_part(item, by_name[item_name(item)]) for item in live if item_name(item) in by_name
+            ]
         if len(live) == len(manifest):
             return list(map(declared_part, live, manifest))
     return live
@@ -93,11 +96,6 @@ def added_by_hand(live: Json, body: Json) -> set[str]:
     return {fields.pointer(live, path) for path in by_hand if fields.locate(body, path) is None} - {""}
 
 
-def _name(item: Any) -> str | None:
-    name = item.get("name") if isinstance(item, dict) else None
-    return name if isinstance(name, str) else None
-
-
 def left_to_others(body: Json, live: Json, ignored: tuple[str, ...]) -> tuple[str, ...]:
     """`replicas` that we own and no longer declare is among them: the server would reset it to 1."""
     spec = body.get("spec")
@@ -122,8 +120,10 @@ def _take(mine: Any, theirs: Any, steps: list[str]) -> None:
     if isinstance(mine, list) and isinstance(theirs, list) and step.isdecimal() and int(step) < len(mine):
         # An index counts in the manifest. In the cluster, a sidecar may have pushed the item down.
         key = int(step)
-        name = _name(mine[key])
-        found = next((item for item in theirs if _name(item) == name), _NOTHING) if name else _at(theirs, key)
+        name = item_name(mine[key])
+        found = (
+            next((item for item in theirs if item_name(item) == name), _NOTHING) if name else _at(theirs, key)
+        )
     elif isinstance(mine, dict) and isinstance(theirs, dict):
         found = theirs.get(step, _NOTHING)
     else:
