@@ -31,7 +31,7 @@ def status(addon: str | None, output: str, every_object: bool, **options: Any) -
     """
     from addonmgr.cli import status_view as view
     from addonmgr.cli.session import open_session
-    from addonmgr.cli.status_sources import Source, look
+    from addonmgr.cli.status_sources import StatusSource, look
     from addonmgr.engine.settings import Purpose
 
     with open_session(Purpose.STATUS, **options) as session:
@@ -39,7 +39,9 @@ def status(addon: str | None, output: str, every_object: bool, **options: Any) -
     settings, report = found.settings, found.report
     if addon is not None and (report.complete or report.addons):
         where = (
-            str(settings.addon_path) if found.source is Source.DIRECTORY else f"set {settings.me.set_name}"
+            str(settings.addon_path)
+            if found.source is StatusSource.DIRECTORY
+            else f"set {settings.me.set_name}"
         )
         found = found._replace(report=report.only(addon_named(addon, [e.name for e in report.addons], where)))
     if output == "json":

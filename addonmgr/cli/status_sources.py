@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 
-from addonmgr.cli import published
+from addonmgr.cli import status_published
 from addonmgr.cli.guards import refuse_a_second_set
 from addonmgr.cli.session import (
     Denied,
@@ -28,48 +28,50 @@ from addonmgr.store import history, leader
 from addonmgr.store.documents import Documents
 
 
-class Source(StrEnum):
+class StatusSource(StrEnum):
     DIRECTORY = "directory"
     CLUSTER = "cluster"
     ADDON_OBJECTS = "addon-objects"
 
 
-class Found(NamedTuple):
-    source: Source
+class StatusResult(NamedTuple):
+    source: StatusSource
     settings: Settings
     client: Client
     report: Report
     lease: leader.Lease | None = None
 
 
-def look(session: Session, *, json: bool) -> Found:
+def look(session: Session, *, json: bool) -> StatusResult:
     if not lacks_files(session):
         refuse_a_second_set(session, client := connect(session, json=json))
-        found = _walk(Source.DIRECTORY, session.settings, client)
-        is_denied = not found.report.complete and published.is_denied(found.client)
+        found = _walk(StatusSource.DIRECTORY, session.settings, client)
+        is_denied = not found.report.complete and status_published.is_denied(found.client)
         return _instead(session, found) if is_denied else found
     try:
-        return _walk(Source.CLUSTER, *connect_without_files(session, json=json))
+        return _walk(StatusSource.CLUSTER, *connect_without_files(session, json=json))
     except Denied as denial:
-        if not (sets := published.by_set(client := denial.client)):
+        if not (sets := status_published.by_set(client := denial.client)):
             raise
     settings = choose_set(session, client, sets, json=json)
     name = settings.me.set_name
-    return Found(Source.ADDON_OBJECTS, settings, client, published.report_of(name, sets[name]))
+    return StatusResult(
+        StatusSource.ADDON_OBJECTS, settings, client, status_published.report_of(name, sets[name])
+    )
 
 
-def _instead(session: Session, found: Found) -> Found:
+def _instead(session: Session, found: StatusResult) -> StatusResult:
     """A checkout's path gives another name than the nodes' does."""
-    sets, me = published.by_set(found.client), found.settings.me
+    sets, me = status_published.by_set(found.client), found.settings.me
     name = min(sets) if len(sets) == 1 and not session.is_named else me.set_name
     if name not in sets:
         return found
     settings = replace(found.settings, me=replace(me, set_name=name))
-    report = published.report_of(name, sets[name], found.report)
-    return Found(Source.ADDON_OBJECTS, settings, found.client, report)
+    report = status_published.report_of(name, sets[name], found.report)
+    return StatusResult(StatusSource.ADDON_OBJECTS, settings, found.client, report)
 
 
-def _walk(source: Source, settings: Settings, client: Client) -> Found:
+def _walk(source: StatusSource, settings: Settings, client: Client) -> StatusResult:
     report, lease, set_name = walk(settings, client), None, settings.me.set_name
     if report.complete:
         others = [(each.addon, image) for each in report.outcomes for image in each.other_images]
@@ -90,4 +92,4 @@ def _walk(source: Source, settings: Settings, client: Client) -> Found:
             for name, addon in report.before.addons.items()
             if addon.rollback and not report.after.addon(report.after.name_now(name)).rollback
         )
-    return Found(source, settings, client, report, lease)
+    return StatusResult(source, settings, client, report, lease)

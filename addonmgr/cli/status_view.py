@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from addonmgr.cli.status_sources import Found, Source
+from addonmgr.cli.status_sources import StatusResult, StatusSource
 from addonmgr.cli.sync_view import document, health_words, place_of, server_warnings
 from addonmgr.cli.terminal import Row, print_json, say, show_problems, table
 from addonmgr.core.addon.status import PUT_OFF, WORST_FIRST, WRONG, AddonStatus, Wait, is_hook
@@ -90,7 +90,7 @@ def _skipped(report: Report) -> list[Problem]:
     ]
 
 
-def show_json(found: Found) -> None:
+def show_json(found: StatusResult) -> None:
     (outcomes, report), lease = _split(found.report), found.lease
     is_stale = any(lease and node.name == lease.node and node.behind for node in report.nodes)
     leader = {"leader": (lease and lease.node) or None, "leaderIsStale": is_stale}
@@ -117,7 +117,7 @@ def show_json(found: Found) -> None:
     print_json(whole | leader | more)
 
 
-def show_addons(found: Found) -> None:
+def show_addons(found: StatusResult) -> None:
     report = found.report
     _show_the_set(found.settings, report, found.lease)
     _show_rows(report.addons, found.client.server_time())
@@ -130,7 +130,7 @@ def show_addons(found: Found) -> None:
         each for each in outcomes if each.state is not State.SYNCED or each.is_unhealthy or health_words(each)
     ]
     notable.sort(key=lambda e: (not (e.addon in waiting and e.state is State.SYNCED), _rank(e), e.addon))
-    said = [each for each in report.addons if each.message and found.source is Source.ADDON_OBJECTS]
+    said = [each for each in report.addons if each.message and found.source is StatusSource.ADDON_OBJECTS]
     if notable or report.orphans or said:
         say("")
     for group in grouped(notable, lambda outcome: f"{_word(outcome)} {_cause(outcome)}"):
@@ -154,7 +154,7 @@ def _health_and_wait(outcome: Outcome) -> list[Outcome]:
     return [runs, outcome._replace(health=None, remedy="")]
 
 
-def show_objects(found: Found, *, with_rows: bool) -> None:
+def show_objects(found: StatusResult, *, with_rows: bool) -> None:
     report = found.report
     _show_the_set(found.settings, report, found.lease)
     if with_rows:
@@ -243,7 +243,7 @@ def _show_orphans(orphans: Sequence[Ref], most: int) -> None:
         say(f"{'orphan':<11} {some([str(ref) for ref in orphans], most)}: {ORPHAN_REMEDY}", "yellow")
 
 
-def _show_upgrades(found: Found) -> None:
+def _show_upgrades(found: StatusResult) -> None:
     """Apart from the table, which would wrap the commands."""
     if outdated := [each for each in found.report.outcomes if each.other_images]:
         say("")
@@ -252,7 +252,7 @@ def _show_upgrades(found: Found) -> None:
             say(f"  {_set_image(found, outcome)}")
 
 
-def _set_image(found: Found, outcome: Outcome) -> str:
+def _set_image(found: StatusResult, outcome: Outcome) -> str:
     ref, kubeconfig = outcome.ref, found.client.kubeconfig
     # Several files come from KUBECONFIG, which kubectl reads too.
     kubectl = Kubectl(kubeconfig.paths[0] if len(kubeconfig.paths) == 1 else None, kubeconfig.context)
