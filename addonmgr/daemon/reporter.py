@@ -11,7 +11,7 @@ from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.daemon.journal import Journal
 from addonmgr.daemon.publisher import Publisher
 from addonmgr.engine.engine import Engine
-from addonmgr.engine.report.addons import Addons
+from addonmgr.engine.report.addons import AddonStatuses
 from addonmgr.engine.report.diagnoses import Diagnoses
 from addonmgr.engine.report.history import History
 from addonmgr.kube.errors import Refused
@@ -29,7 +29,7 @@ class Reporter:
         self._engine = engine
         self._journal = journal
         self._publisher = publisher
-        self._addons = Addons(engine)
+        self._addons = AddonStatuses(engine)
         self._diagnoses = Diagnoses(engine, self._enter)
         self._history = History(engine.store, engine.settings.me, engine.cache.scheduler, self._addons)
         self._throttle = StatusThrottle()

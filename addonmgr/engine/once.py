@@ -11,7 +11,7 @@ from addonmgr.engine import status
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.mailbox import Mailbox
 from addonmgr.engine.outcomes import Listener
-from addonmgr.engine.report.addons import Addons
+from addonmgr.engine.report.addons import AddonStatuses
 from addonmgr.engine.report.diagnoses import Diagnoses
 from addonmgr.engine.report.history import History
 from addonmgr.engine.report.orphans import find_orphans
@@ -63,7 +63,7 @@ def converge(
 
     scheduler = scheduler or Mailbox()
     engine = build(settings, client, scheduler, listen)
-    addons, diagnoses = Addons(engine), Diagnoses(engine, diagnosed)
+    addons, diagnoses = AddonStatuses(engine), Diagnoses(engine, diagnosed)
     history = History(engine.store, settings.me, scheduler, addons)
     engine.activate()
     try:

@@ -27,7 +27,7 @@ from addonmgr.engine.engine import Engine
 from addonmgr.engine.settings import Purpose
 
 
-class Addons:
+class AddonStatuses:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._running = engine.running

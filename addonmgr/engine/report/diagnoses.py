@@ -27,7 +27,7 @@ _REST = 5
 
 
 @dataclass(slots=True)
-class _Case:
+class _Examined:
     """A workload whose pods are read."""
 
     outcome: Outcome
@@ -47,8 +47,8 @@ class Diagnoses:
         self._engine = engine
         self._changed = changed
         self._scheduler, self._client = engine.cache.scheduler, engine.cache.client
-        self._cases: dict[Ref, _Case] = {}
-        self._asked: list[_Case] = []
+        self._cases: dict[Ref, _Examined] = {}
+        self._asked: list[_Examined] = []
         self._batches: list[list[pods.Workload]] = []
         self._look = Background(self._scheduler, self._read_pods, self._take)
         self._due, self._not_before = math.inf, 0.0
@@ -106,7 +106,7 @@ class Diagnoses:
         may_be_too_good = is_awaited or (old and old.trouble and old.trouble.outlasts_ready)
         if not (outcome.is_unhealthy or (outcome.health and may_be_too_good and ref.group_kind != JOB)):
             return
-        case, soon = old or _Case(outcome), self._scheduler.now() + _FIRST
+        case, soon = old or _Examined(outcome), self._scheduler.now() + _FIRST
         if not old or old.outcome.health != outcome.health:
             case.due, case.delay, case.is_current = min(case.due, soon), _FIRST, False
         if not outcome.has_failed_health:
@@ -143,7 +143,7 @@ class Diagnoses:
             self._look.ask()
             self._look.step(now)
 
-    def _workload(self, case: _Case) -> pods.Workload:
+    def _workload(self, case: _Examined) -> pods.Workload:
         ref, health = case.outcome.ref, case.outcome.health
         case.labels = case.labels or pods.labels_of(ref, self._engine.catalog.desired(ref))
         live = self._engine.cache.get(ref)[1]
@@ -181,7 +181,7 @@ class Diagnoses:
                     del self._cases[ref]
             self._changed(case.outcome)
 
-    def _look_again(self, case: _Case, now: float) -> None:
+    def _look_again(self, case: _Examined, now: float) -> None:
         longest = _LONGEST_IN_A_WAIT if self._engine.settings.wait else _LONGEST
         case.delay = min(max(case.delay * _GROWTH, _PER_LIST * len(self._batches)), longest)
         if case.trouble and not self.explained(case.outcome).has_failed_health:

@@ -11,7 +11,7 @@ from addonmgr.core.model import Json
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.pacing import backoff
 from addonmgr.core.timestamps import timestamp
-from addonmgr.engine.report.addons import Addons
+from addonmgr.engine.report.addons import AddonStatuses
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.kube.errors import KubeError
@@ -33,7 +33,7 @@ def _verdict(status: AddonStatus) -> tuple[str, str]:
 
 
 class History:
-    def __init__(self, store: Store, me: Identity, scheduler: Scheduler, addons: Addons) -> None:
+    def __init__(self, store: Store, me: Identity, scheduler: Scheduler, addons: AddonStatuses) -> None:
         self.is_loaded = False
         """Or that has failed."""
         self.latest: dict[str, Json] = {}
