@@ -21,8 +21,8 @@ from addonmgr.core.object.redact import scrub
 from addonmgr.kube.client import Client
 from addonmgr.kube.discovery import Served, discover
 from addonmgr.kube.errors import Fenced, KubeError, Refused
+from addonmgr.kube.managed_fields import set_ownership
 from addonmgr.kube.namespaces import in_namespace
-from addonmgr.kube.ownership import set_ownership
 from addonmgr.kube.resource import JOBS, PODS, Resource
 from addonmgr.kube.wait import wait_for
 from addonmgr.store.store import Store

@@ -13,7 +13,7 @@ from addonmgr.core.prune.rules import PROTECTED
 from addonmgr.engine.apply.writer import Writer
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
-from addonmgr.kube.ownership import set_ownership
+from addonmgr.kube.managed_fields import set_ownership
 from addonmgr.kube.resource import Resource
 
 _TAKEN = re.compile(r"Invalid value: (\d+): provided port is already allocated")

@@ -30,9 +30,9 @@ from addonmgr.engine.apply.job import Job, outcome_of
 from addonmgr.engine.apply.writer import Writer
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Purpose, Settings
-from addonmgr.kube.claims import awaits_first_consumer
 from addonmgr.kube.errors import KubeError, Permanent, Refused
 from addonmgr.kube.rollout_pods import STATEFUL_SET, delete_stuck_pods
+from addonmgr.kube.volume_claims import awaits_first_consumer
 from addonmgr.store.backup import Backup
 from addonmgr.store.store import Store
 

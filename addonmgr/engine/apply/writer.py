@@ -23,9 +23,9 @@ from addonmgr.core.text import some
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import Refused
+from addonmgr.kube.managed_fields import set_ownership
 from addonmgr.kube.namespaces import in_namespace
-from addonmgr.kube.owners import require_owners
-from addonmgr.kube.ownership import set_ownership
+from addonmgr.kube.owner_references import require_owners
 from addonmgr.kube.resource import Resource
 
 _NO_OBJECT_HAS_THIS_VERSION = "1"
