@@ -12,11 +12,10 @@ from addonmgr.core.object.drift import (
     content,
     declared_part,
     lacking,
-    left_to_others,
-    take_live_values,
     would_change,
 )
 from addonmgr.core.object.fields import Choice, FieldPath
+from addonmgr.core.object.ignored import left_to_others, take_live_values
 from addonmgr.core.object.merge import Merge, fewest, narrowed
 from addonmgr.core.object.order import is_custom
 from addonmgr.core.text import some

@@ -11,7 +11,8 @@ from addonmgr.core.identity import Identity
 from addonmgr.core.model import Json, Mode, Ref
 from addonmgr.core.object import record as records
 from addonmgr.core.object.catalog import Desired
-from addonmgr.core.object.drift import changed_fields, take_live_values
+from addonmgr.core.object.drift import changed_fields
+from addonmgr.core.object.ignored import take_live_values
 from addonmgr.core.object.immutable import immutable_fields
 from addonmgr.core.object.live import Live, summarise
 from addonmgr.core.object.outcome import Action, Outcome, State

@@ -1,6 +1,7 @@
 import pytest
 
-from addonmgr.core.object.drift import changed_fields, declared_part, take_live_values
+from addonmgr.core.object.drift import changed_fields, declared_part
+from addonmgr.core.object.ignored import take_live_values
 from addonmgr.core.object.redact import hide_values, scrub
 from tests.support.objects import secret
 
