@@ -10,7 +10,9 @@ from addonmgr.cli.status_sources import StatusResult, StatusSource
 from addonmgr.cli.sync_view import document, health_words, place_of, server_warnings
 from addonmgr.cli.terminal import Row, print_json, say, show_problems, table
 from addonmgr.core.addon.status import PUT_OFF, WORST_FIRST, WRONG, AddonStatus, Wait, is_hook
-from addonmgr.core.causes import (
+from addonmgr.core.health.conditions import Condition
+from addonmgr.core.model import Problem, Ref
+from addonmgr.core.object.grouping import (
     folded,
     grouped,
     is_refused_upgrade,
@@ -19,8 +21,6 @@ from addonmgr.core.causes import (
     with_count,
     withheld_by,
 )
-from addonmgr.core.health.conditions import Condition
-from addonmgr.core.model import Problem, Ref
 from addonmgr.core.object.outcome import Outcome, State, shown
 from addonmgr.core.text import age, some
 from addonmgr.core.timestamps import seconds

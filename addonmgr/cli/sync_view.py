@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from addonmgr.cli.terminal import print_json, say, show_problems
 from addonmgr.core.addon.status import PUT_OFF, Wait
 from addonmgr.core.addon.status_json import what_waits
-from addonmgr.core.causes import as_problem, folded, grouped, subject
 from addonmgr.core.model import Json, Problem
+from addonmgr.core.object.grouping import as_problem, folded, grouped, subject
 from addonmgr.core.object.outcome import Action, Outcome, State, shown, with_template
 from addonmgr.core.text import count, some
 from addonmgr.engine.report.run import Report

@@ -6,9 +6,9 @@ from contextlib import suppress
 from queue import SimpleQueue
 
 from addonmgr.core.addon.status import AddonStatus
-from addonmgr.core.causes import subject
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import FIELD_MANAGER, PAUSED_ANNOTATION, SETTINGS_FILE, Json, Ref
+from addonmgr.core.object.grouping import subject
 from addonmgr.core.object.outcome import Outcome
 from addonmgr.core.text import some
 from addonmgr.core.timestamps import timestamp

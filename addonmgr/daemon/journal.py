@@ -11,9 +11,17 @@ import structlog
 from addonmgr.core.addon.commands import rollback_words
 from addonmgr.core.addon.state import ON_FAILURE, AddonState, Verb
 from addonmgr.core.addon.status import AddonStatus, Wait, Wanted
-from addonmgr.core.causes import LEAST, gist, grouped, is_news, is_refused_upgrade, with_count, withheld_by
 from addonmgr.core.health.conditions import Condition
 from addonmgr.core.model import CHART, Problem
+from addonmgr.core.object.grouping import (
+    LEAST,
+    gist,
+    grouped,
+    is_news,
+    is_refused_upgrade,
+    with_count,
+    withheld_by,
+)
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import file_and_line, printable
 from addonmgr.core.timestamps import timestamp

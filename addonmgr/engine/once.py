@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 from addonmgr.core.addon.state import SetState, is_lower
-from addonmgr.core.causes import is_refused_upgrade
 from addonmgr.core.model import Problem, Ref
+from addonmgr.core.object.grouping import is_refused_upgrade
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine import status
 from addonmgr.engine.engine import Engine

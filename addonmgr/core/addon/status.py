@@ -7,9 +7,9 @@ from typing import NamedTuple
 from addonmgr.core.addon.commands import pause_words, rollback_words
 from addonmgr.core.addon.state import AddonState, Command
 from addonmgr.core.block import BlockKind
-from addonmgr.core.causes import is_failed_hook, is_refused_upgrade, is_withheld
 from addonmgr.core.health.conditions import Condition
 from addonmgr.core.model import Problem, Ref
+from addonmgr.core.object.grouping import is_failed_hook, is_refused_upgrade, is_withheld
 from addonmgr.core.object.outcome import Action, Outcome, State, shown
 from addonmgr.core.text import count
 

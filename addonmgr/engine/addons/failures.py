@@ -11,8 +11,8 @@ from addonmgr.core.addon.failure import OnFailure, PodState, PodTrend, on_failur
 from addonmgr.core.addon.lifecycle import Phase
 from addonmgr.core.addon.state import ON_FAILURE, Command, SetState, StoredRevision, Verb
 from addonmgr.core.addon.value import Addon
-from addonmgr.core.causes import is_failed_hook
 from addonmgr.core.model import ROLLED, Manifest, Mode, Ref, within
+from addonmgr.core.object.grouping import is_failed_hook
 from addonmgr.core.object.outcome import State
 from addonmgr.core.object.record import is_applied
 from addonmgr.engine.addons.dependencies import Progress

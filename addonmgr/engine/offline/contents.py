@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Self
 
 from addonmgr.core.addon.profiles import Selection
-from addonmgr.core.causes import as_problem, folded
 from addonmgr.core.model import Manifest, Problem, Ref, SourceFile, within
 from addonmgr.core.object.catalog import Catalog, Desired
+from addonmgr.core.object.grouping import as_problem, folded
 from addonmgr.core.object.outcome import State
 from addonmgr.engine.apply.job import outcome_of
 from addonmgr.engine.offline.kinds import CLUSTER_SCOPED, built_in

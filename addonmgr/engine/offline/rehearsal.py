@@ -9,7 +9,6 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
-from addonmgr.core.causes import as_problem
 from addonmgr.core.health.conditions import Condition, health
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import (
@@ -26,6 +25,7 @@ from addonmgr.core.model import (
     compact_json,
 )
 from addonmgr.core.object.catalog import Desired
+from addonmgr.core.object.grouping import as_problem
 from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.order import apply_stage, is_custom
 from addonmgr.core.object.outcome import State

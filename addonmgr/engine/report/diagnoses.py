@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from addonmgr.core.addon import pod_reasons
 from addonmgr.core.addon.pod_reasons import Trouble
-from addonmgr.core.causes import is_failed_hook
 from addonmgr.core.health.conditions import Condition, Health
 from addonmgr.core.model import JOB, Ref
+from addonmgr.core.object.grouping import is_failed_hook
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.engine.engine import Engine
 from addonmgr.engine.runtime.background import Background
