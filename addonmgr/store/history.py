@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from addonmgr.core.addon import history
-from addonmgr.core.addon.history import Change
+from addonmgr.core.addon.history import HistoryUpdate
 from addonmgr.core.model import Json
 from addonmgr.kube.errors import KubeError
 from addonmgr.store import format1
@@ -51,7 +51,7 @@ def convert(documents: Documents) -> None:
                 raise
 
 
-def add(documents: Documents, changes: Sequence[Change], token: str) -> dict[str, Json]:
+def add(documents: Documents, changes: Sequence[HistoryUpdate], token: str) -> dict[str, Json]:
     """Returns each addon's last entry.
 
     The token is stored with the changes, so that a write whose answer was lost is not counted twice.
@@ -65,7 +65,7 @@ def add(documents: Documents, changes: Sequence[Change], token: str) -> dict[str
     return _add(documents, changes, token)
 
 
-def _add(documents: Documents, changes: Sequence[Change], token: str) -> dict[str, Json]:
+def _add(documents: Documents, changes: Sequence[HistoryUpdate], token: str) -> dict[str, Json]:
     found, version = _read(documents)
     document = found or {"addons": {}}
     if document.get("token") != token:
@@ -76,7 +76,7 @@ def _add(documents: Documents, changes: Sequence[Change], token: str) -> dict[st
     return {name: entries[-1] for name, entries in document["addons"].items()}
 
 
-def _rename_outlines(documents: Documents, document: Json, changes: Sequence[Change]) -> bool:
+def _rename_outlines(documents: Documents, document: Json, changes: Sequence[HistoryUpdate]) -> bool:
     """The same files go on in the same entry, under their new revision. True if the document has changed."""
     old = set(document.pop(_FROM_FORMAT_1, ()))
     first_changes = {change.addon: change for change in reversed(changes) if change.addon in old}

@@ -18,7 +18,7 @@ _COUNTED_AS = {Action.CREATED: "created", Action.PRUNED: "pruned"}
 
 
 @dataclass
-class Change:
+class HistoryUpdate:
     """What this process has to add about one revision. Times are RFC 3339 in UTC, by the server's clock."""
 
     addon: str
@@ -42,7 +42,7 @@ class Change:
         self.images |= dict.fromkeys(outcome.images)
 
 
-def add(addons: dict[str, list[Json]], changes: Iterable[Change]) -> bool:
+def add(addons: dict[str, list[Json]], changes: Iterable[HistoryUpdate]) -> bool:
     """Changes the entries in place, keeps keys that it does not know, and says if anything is new."""
     is_new = False
     for change in changes:
@@ -74,20 +74,20 @@ def add(addons: dict[str, list[Json]], changes: Iterable[Change]) -> bool:
     return is_new
 
 
-def _new_entry(change: Change) -> Json:
+def _new_entry(change: HistoryUpdate) -> Json:
     entry: Json = dict.fromkeys(_TEXTS, "") | dict.fromkeys(COUNTS, 0) | {"images": []}
     entry |= {"commit": change.commit} if change.commit else {}
     return entry | {key: getattr(change, key) for key in ("revision", "time", "node", "version")}
 
 
-def _for_command(change: Change, command: Command, entries: list[Json]) -> Json:
+def _for_command(change: HistoryUpdate, command: Command, entries: list[Json]) -> Json:
     entry = _new_entry(change) | {"time": min(timestamp(command.at), change.time), "at": command.at}
     if entries and entries[-1]["revision"] == change.revision:
         entry |= {key: entries[-1][key] for key in ("health", "healthSince", "healthyAt")}
     return entry | {"command": command.verb.value, "by": command.by, "reason": command.reason}
 
 
-def _entry_for(entries: list[Json], change: Change) -> Json | None:
+def _entry_for(entries: list[Json], change: HistoryUpdate) -> Json | None:
     """A return to an earlier revision gets a new entry, but a report that comes late does not."""
     for entry in reversed(entries):
         if entry["revision"] == change.revision:

@@ -2,7 +2,7 @@
 
 import math
 
-from addonmgr.core.addon.history import Change
+from addonmgr.core.addon.history import HistoryUpdate
 from addonmgr.core.addon.state import Command, Verb
 from addonmgr.core.addon.status import AddonStatus, Wait
 from addonmgr.core.health.conditions import Condition
@@ -43,13 +43,13 @@ class History:
         self._me = me
         self._scheduler = scheduler
         self._addons = addons
-        self._changes: list[Change] = []
-        self._open: dict[str, Change] = {}
+        self._changes: list[HistoryUpdate] = []
+        self._open: dict[str, HistoryUpdate] = {}
         """For each addon, the unsent change to which its next action is added."""
         self._early: dict[str, list[Outcome]] = {}
         """What was applied so that a chart could be rendered counts for the revision that has the chart."""
         self._commands: dict[str, Command] = {}
-        self._sending: list[Change] = []
+        self._sending: list[HistoryUpdate] = []
         self._token = ""
         self._exchange = Background(scheduler, self._send, self._take)
         self._failures = 0
@@ -131,15 +131,15 @@ class History:
             is_tried = status.in_force or status.waits(Wait.HOOK_FAILED)
             change.health, change.in_force = health, is_tried and revision == self._addons.revision(name)
 
-    def _add_current(self, addon: str) -> Change:
+    def _add_current(self, addon: str) -> HistoryUpdate:
         self._add_command(addon)
         revision = self._addons.revision(addon)
         return self._add(addon, revision, self._addons.version(addon, revision))
 
-    def _add(self, addon: str, revision: str, version: str) -> Change:
+    def _add(self, addon: str, revision: str, version: str) -> HistoryUpdate:
         stored, now = self._addons.stored(addon), timestamp(self._store.client.server_time())
         commit = stored.commit if revision == stored.wanted else ""
-        change = Change(addon, revision, now, stored.by or self._me.node, version, commit)
+        change = HistoryUpdate(addon, revision, now, stored.by or self._me.node, version, commit)
         self._changes.append(change)
         if len(self._changes) > 2 * _BACKLOG:
             del self._changes[:_BACKLOG]

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 from addonmgr.core.addon import history, pod_reasons
-from addonmgr.core.addon.history import Change
+from addonmgr.core.addon.history import HistoryUpdate
 from addonmgr.core.addon.state import Command, Verb
 from addonmgr.core.addon.status import AddonStatus, Tally, addon_status
 from addonmgr.core.addon.status_throttle import BURST, REFILL, StatusThrottle
@@ -157,7 +157,7 @@ def test_objects_that_a_doubt_keeps_count_for_the_error_behind_it():
 
 
 def change(revision, time, addon="dns", **more):
-    return Change(addon, revision, f"{time:04}", "a", "", **more)
+    return HistoryUpdate(addon, revision, f"{time:04}", "a", "", **more)
 
 
 def test_a_history_keeps_20_entries_and_tells_a_rollback_from_a_late_report():
