@@ -3,8 +3,8 @@
 from contextlib import suppress
 from urllib.parse import quote
 
+from addonmgr.core.lookup import mappings_at
 from addonmgr.core.model import Json
-from addonmgr.core.object.normalise import mappings_at
 from addonmgr.kube.client import METADATA, Client
 from addonmgr.kube.errors import Permanent, Refused
 from addonmgr.kube.resource import Resource

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from addonmgr.core.addon import pod_reasons
 from addonmgr.core.addon.pod_reasons import Trouble
+from addonmgr.core.lookup import mapping_at
 from addonmgr.core.model import JOB, Json, Ref
 from addonmgr.core.object.catalog import Desired
-from addonmgr.core.object.normalise import mappings_at
 from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError
 from addonmgr.kube.resource import EVENTS, PODS
@@ -36,7 +36,7 @@ def labels_of(ref: Ref, want: Desired | None) -> dict[str, str]:
     if ref.group_kind == JOB:
         return {"job-name": ref.name}
     path = ("metadata", "labels") if ref.group_kind == POD else ("spec", "selector", "matchLabels")
-    labels = next(mappings_at(want and want.manifest.body(), *path), {})
+    labels = mapping_at(want and want.manifest.body(), *path)
     return {key: str(value) for key, value in labels.items()}
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from addonmgr.core.addon import hooks
 from addonmgr.core.block import Block, BlockKind
+from addonmgr.core.lookup import mapping_at
 from addonmgr.core.model import (
     CRD,
     JOB,
@@ -23,7 +24,7 @@ from addonmgr.core.model import (
     compact_json,
     digest,
 )
-from addonmgr.core.object.normalise import SUBSTITUTE_KEY, Invalid, mappings_at, normalise
+from addonmgr.core.object.normalise import SUBSTITUTE_KEY, Invalid, normalise
 from addonmgr.core.object.redact import HIDDEN
 from addonmgr.source.interface import Origin, Parsed
 from addonmgr.source.settings.patches import patched
@@ -254,7 +255,7 @@ class Builder:
 
             common["mirrored"] = rewrite(body, scope.mirrors)
         content = compact_json(body).encode()
-        runs_once = ref.group_kind == JOB and "ttlSecondsAfterFinished" in _mapping(body, "spec")
+        runs_once = ref.group_kind == JOB and "ttlSecondsAfterFinished" in mapping_at(body, "spec")
         # So that a node that has yet to get a new `ignore` is stale, and does not reset those fields.
         ignored = "" if runs_once else "".join(policy.ignore)
         manifest = Manifest(
@@ -272,19 +273,15 @@ class Builder:
         return manifest, warnings
 
 
-def _mapping(body: Json, *path: str) -> dict[str, Any]:
-    return next(mappings_at(body, *path), {})
-
-
 def _scales(autoscaler: Json) -> tuple[str, str, str] | None:
-    target = _mapping(autoscaler, "spec", "scaleTargetRef")
+    target = mapping_at(autoscaler, "spec", "scaleTargetRef")
     if "kind" not in target or "name" not in target:
         return None
     return str(target.get("apiVersion", "")).rpartition("/")[0], str(target["kind"]), str(target["name"])
 
 
 def _defines(crd: Json) -> tuple[tuple[str, str], bool] | None:
-    spec, names = _mapping(crd, "spec"), _mapping(crd, "spec", "names")
+    spec, names = mapping_at(crd, "spec"), mapping_at(crd, "spec", "names")
     if "group" not in spec or "kind" not in names:
         return None
     return (str(spec["group"]), str(names["kind"])), spec.get("scope") == "Namespaced"

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 
 from addonmgr.core.addon.value import Addon, stamped_digest
+from addonmgr.core.lookup import mapping_at
 from addonmgr.core.model import (
     CONFIG_MAP,
     ROLLED,
@@ -17,7 +18,6 @@ from addonmgr.core.model import (
     compact_json,
     short_hash,
 )
-from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.pod_refs import read_by
 
 ANNOTATION = "addonmgr/config"
@@ -88,18 +88,18 @@ def _data_hash(config: Manifest, key: bytes) -> str:
     data = {
         f"/{field}/{name}": value
         for field in ("data", "binaryData")
-        for name, value in next(mappings_at(body, field), {}).items()
+        for name, value in mapping_at(body, field).items()
         if f"/{field}" not in ignored and f"/{field}/{name}" not in ignored
     }
     return short_hash(json.dumps([config.name, data], sort_keys=True), key if is_secret else b"")
 
 
 def _template(workload: Json) -> Json:
-    return next(mappings_at(workload, "spec", "template"), {})
+    return mapping_at(workload, "spec", "template")
 
 
 def _hashes_in(workload: Manifest) -> dict[str, str]:
-    annotations = next(mappings_at(_template(workload.body()), "metadata", "annotations"), {})
+    annotations = mapping_at(_template(workload.body()), "metadata", "annotations")
     parts = (each.partition("=") for each in str(annotations.get(ANNOTATION, "")).split(","))
     return {name: value for name, _, value in parts}
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from addonmgr.core.health.conditions import Condition, health
+from addonmgr.core.lookup import mapping_at
 from addonmgr.core.model import JOB, POD, SET_LABEL, Hook, Json, Manifest, Ref
 from addonmgr.core.object.live import summarise
-from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.prune.rules import PROTECTED
 
 HOOK = "helm.sh/hook"
@@ -21,7 +21,7 @@ _STARTING = ("ContainerCreating", "PodInitializing")
 
 
 def annotation(body: Any, key: str) -> str:
-    return str(next(mappings_at(body, "metadata", "annotations"), {}).get(key) or "")
+    return str(mapping_at(body, "metadata", "annotations").get(key) or "")
 
 
 def events(body: Any) -> frozenset[str]:

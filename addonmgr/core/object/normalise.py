@@ -1,9 +1,9 @@
 """Makes a manifest mean to server-side apply what it meant to its author."""
 
 import base64
-from collections.abc import Iterator
 from typing import Any
 
+from addonmgr.core.lookup import mappings_at
 from addonmgr.core.model import (
     CRD,
     LAST_APPLIED_ANNOTATION,
@@ -70,15 +70,6 @@ def normalise(body: Json, default_mode: Mode | None = None) -> tuple[Mode | None
     if aggregated and body.pop("rules", None):
         return mode, ["its rules are dropped, as the cluster fills them in from aggregationRule"]
     return mode, []
-
-
-def mappings_at(value: Any, *path: str) -> Iterator[Json]:
-    """The mappings at this path, through any lists. Wrong types are left for the server to refuse."""
-    if isinstance(value, list):
-        for item in value:
-            yield from mappings_at(item, *path)
-    elif isinstance(value, dict):
-        yield from mappings_at(value.get(path[0]), *path[1:]) if path else (value,)
 
 
 def _normalise_metadata(metadata: Json, default_mode: Mode | None) -> Mode | None:

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from addonmgr.core.addon.dry_run import Refusal, Upgrade, holds_back, is_substantial
 from addonmgr.core.addon.value import Addon
+from addonmgr.core.lookup import mappings_at
 from addonmgr.core.model import NAMESPACE, GroupKind, Ref, within
 from addonmgr.core.object.catalog import Desired
-from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.order import is_custom
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.engine.addons.dependencies import Progress

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from addonmgr.core.generated.texts import Place
+from addonmgr.core.lookup import mappings_at
 from addonmgr.core.model import Manifest, Rendering, SourceFile, release_id
-from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.text import some
 from addonmgr.source.interface import Failed, Parsed, Source
 from addonmgr.source.render import helm

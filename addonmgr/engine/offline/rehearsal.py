@@ -11,6 +11,7 @@ from pathlib import Path
 
 from addonmgr.core.health.conditions import Condition, health
 from addonmgr.core.identity import Identity
+from addonmgr.core.lookup import mapping_at, mappings_at
 from addonmgr.core.model import (
     CRD,
     NAMESPACE,
@@ -26,7 +27,6 @@ from addonmgr.core.model import (
 )
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.grouping import as_problem
-from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.order import apply_stage, is_custom
 from addonmgr.core.object.outcome import State
 from addonmgr.core.object.redact import scrub
@@ -168,7 +168,7 @@ class Rehearsal:
         purpose = Purpose.SYNC if want.ref.group_kind in _STORED and not keeps_nothing else Purpose.DIFF
         writer = Writer(client, Settings(purpose, Identity("sandbox", ""), Path()), want, resource)
         if want.ref.group_kind == POD:
-            name = next(mappings_at(body, "spec"), {}).get("serviceAccountName") or "default"
+            name = mapping_at(body, "spec").get("serviceAccountName") or "default"
             account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}}
             path = Resource("", "v1", "ServiceAccount", "serviceaccounts", True).path(namespace)
             with suppress(Refused):

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from addonmgr.core.addon import hooks
+from addonmgr.core.lookup import mapping_at, mappings_at
 from addonmgr.core.model import CRD, PRUNE_ANNOTATION, Json, Manifest, Mode
-from addonmgr.core.object.normalise import mappings_at
 from addonmgr.core.object.order import is_custom
 from addonmgr.source.interface import Parsed
 from addonmgr.source.manifests import Builder
@@ -123,7 +123,7 @@ def _set_once(manifest: Manifest, pointers: list[str]) -> Manifest:
 
 def _share_hook(document: Any) -> None:
     """Helm reads a List's annotations, and not those of its items."""
-    own = next(mappings_at(document, "metadata", "annotations"), {})
+    own = mapping_at(document, "metadata", "annotations")
     shared = {key: value for key, value in own.items() if key.startswith(hooks.HOOK)}
     for metadata in mappings_at(document, "items", "metadata") if shared else ():
         _annotate(metadata, shared)

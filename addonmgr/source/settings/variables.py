@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from addonmgr.core.object.normalise import SUBSTITUTE_KEY, mappings_at
+from addonmgr.core.lookup import mappings_at
+from addonmgr.core.object.normalise import SUBSTITUTE_KEY
 from addonmgr.source.settings.scope import FolderSettings, Structure, Variables
 from addonmgr.source.yaml.documents import Unreadable, documents, typed
 
