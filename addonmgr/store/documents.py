@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from addonmgr.core.model import Json, digest
 from addonmgr.core.timestamps import seconds
 from addonmgr.kube.client import METADATA, METADATA_LIST, WRITE_TIMEOUT, Client
-from addonmgr.kube.errors import KubeError, Refused
+from addonmgr.kube.errors import KubeError, Permanent, Refused
 from addonmgr.kube.resource import SECRETS
 
 Value = TypeVar("Value")
@@ -34,8 +34,8 @@ class Corrupt(KubeError):
         self.version = version
 
 
-class NewerFormat(KubeError):
-    permanent = True
+class NewerFormat(Permanent):
+    """A later addonmgr has written it."""
 
 
 class Listed(NamedTuple):

@@ -10,7 +10,7 @@ from addonmgr.core.addon.history import checked
 from addonmgr.core.model import Json, Ref
 from addonmgr.core.object.record import Record
 from addonmgr.kube.client import METADATA, METADATA_LIST
-from addonmgr.kube.errors import KubeError, Refused
+from addonmgr.kube.errors import Permanent, Refused
 from addonmgr.kube.resource import LEASES
 from addonmgr.store.documents import LABEL, NAMESPACE, Corrupt, Documents, damage_in, unpack
 
@@ -200,9 +200,7 @@ def _chart(name: str, secrets: Mapping[str, Json]) -> StoredChart:
                 stored["current"], stored["next"], stored["installing"], stored["taken_over"], {}
             )
     except Corrupt as error:
-        refusal = KubeError(f"{error}; delete it to render its chart afresh")
-        refusal.permanent = True
-        raise refusal from None
+        raise Permanent(f"{error}; delete it to render its chart afresh") from None
     for rendering in chart.renderings:
         with suppress(Corrupt), damage_in(secrets[name]):
             parts = (secrets[f"{name}.{rendering['id']}-{index}"] for index in range(rendering["parts"]))

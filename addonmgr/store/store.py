@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from addonmgr.core.addon.state import SetState
 from addonmgr.kube.client import Client
-from addonmgr.kube.errors import KubeError
+from addonmgr.kube.errors import Permanent
 from addonmgr.store import leader, migration
 from addonmgr.store.documents import FORMAT, Corrupt, Documents
 from addonmgr.store.inventory import SHARDS, Inventory
@@ -14,10 +14,6 @@ from addonmgr.store.state import NAME, StateStore, Threads
 
 _ORPHAN_AGE = 600
 """Until then, a document that the state does not name may be one that another process is about to enter."""
-
-
-class OldLeader(KubeError):
-    permanent = True
 
 
 class Store:
@@ -65,7 +61,7 @@ class Store:
             return
         must_ask = creates and not has_lease and not self.has_stopped_old_daemons
         if must_ask and (node := leader.old_leader(self.client, documents.set_name)):
-            raise OldLeader(
+            raise Permanent(
                 f"node {node} leads this set with an older addonmgr, which this one would stop; "
                 "run that node's `addonmgr sync`, or upgrade it first"
             )
