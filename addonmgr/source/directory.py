@@ -20,7 +20,7 @@ from addonmgr.source.files.vendored import tampered
 from addonmgr.source.interface import Origin, Parsed, Source, pending
 from addonmgr.source.manifests import unreadable
 from addonmgr.source.plain import PlainFile
-from addonmgr.source.render.renderings import Renderings
+from addonmgr.source.render.pool import RenderPool
 from addonmgr.source.settings.depends_on import check_dependencies
 from addonmgr.source.settings.folder import folder_settings
 from addonmgr.source.settings.patches import suspects, unmatched_problem, withhold
@@ -57,7 +57,7 @@ class DirectoryScanner:
         self.look: Look = lambda folder, name: None
         """Lets a watcher arm each watch before the walk reads what it covers."""
         self.vanishing = Vanishing(patience=0)
-        self.renderings = Renderings()
+        self.renderings = RenderPool()
         self.strays: set[str] = set()
         """The real paths of the files that are plainly no manifests."""
         self.walks = 0
@@ -261,7 +261,7 @@ class DirectoryScanner:
         """A chart or a kustomization as it is now or, while an input is being written, as it was."""
         from addonmgr.source.render.chart import ChartSource
         from addonmgr.source.render.kustomize import Kustomization
-        from addonmgr.source.render.rendered import read_inputs
+        from addonmgr.source.render.snapshot import read_inputs
 
         key, scope, recipe = join(folder, SETTINGS_FILE), self._scopes[folder], inputs.recipe
         origin = Origin(key, scope, self.admission, recipe.line)

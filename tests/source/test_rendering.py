@@ -11,7 +11,7 @@ import threading
 import pytest
 import yaml
 
-from addonmgr.source.render import program, renderings
+from addonmgr.source.render import pool, program
 from tests.source.loop import Loop
 from tests.source.samples import (
     bodies,
@@ -53,7 +53,7 @@ def runs(monkeypatch):
 
 @pytest.fixture
 def watch(monkeypatch):
-    monkeypatch.setattr(renderings, "QUIET_AFTER_NEW_FILES", 0.1)
+    monkeypatch.setattr(pool, "QUIET_AFTER_NEW_FILES", 0.1)
     loops = []
     yield lambda root: loops.append(Loop(root)) or loops[-1]
     for loop in loops:
@@ -191,7 +191,7 @@ def test_a_rendering_that_hangs_is_stopped(tmp_path, monkeypatch):
 
 
 def test_a_missing_program_is_tried_again_and_at_rest_none_runs(tmp_path, monkeypatch, runs):
-    monkeypatch.setattr(renderings, "RETRY_AFTER", 0)
+    monkeypatch.setattr(pool, "RETRY_AFTER", 0)
     with monkeypatch.context() as without:
         without.setenv("PATH", "")
         directory = scanned(tmp_path, chart({"a.yaml": WORD}))
@@ -269,7 +269,7 @@ def test_a_kustomization_that_cannot_be_built_keeps_even_what_its_files_held(tmp
 
 
 def test_a_chart_that_is_copied_back_slowly_never_looks_smaller(tmp_path, watch, monkeypatch):
-    monkeypatch.setattr(renderings, "QUIET_AFTER_LOST_FILES", 3)
+    monkeypatch.setattr(pool, "QUIET_AFTER_LOST_FILES", 3)
     files = chart({f"{name}.yaml": manifest(name) for name in "abc"})
     loop = watch(write(tmp_path, files))
     loop.sees("a", "b", "c")

@@ -16,14 +16,14 @@ from addonmgr.core.object.order import is_foundation
 from addonmgr.core.object.record import Record
 from addonmgr.engine.addons import takeover
 from addonmgr.engine.addons.past import Past, Unread
-from addonmgr.engine.addons.rendering import RenderTask
+from addonmgr.engine.addons.render_task import RenderTask
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Renewal, Settings
 from addonmgr.kube import helm_release
 from addonmgr.source.interface import Failed
 from addonmgr.source.open_rules import Matches
-from addonmgr.source.render.renderings import pause_after
+from addonmgr.source.render.pool import pause_after
 from addonmgr.store.store import Store
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from addonmgr.source.render import sops
 from addonmgr.source.render.archive import check_subcharts, unpack
 from addonmgr.source.render.chart_file import ChartFile
 from addonmgr.source.render.helm import Chart
-from addonmgr.source.render.rendered import Snapshot
+from addonmgr.source.render.snapshot import Snapshot
 from addonmgr.source.settings.scope import RELEASE_NAME
 from addonmgr.source.settings.variables import Substitution
 from addonmgr.source.yaml.documents import Document, Unreadable, documents, merged

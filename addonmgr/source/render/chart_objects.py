@@ -16,7 +16,7 @@ from addonmgr.source.interface import Parsed
 from addonmgr.source.manifests import Builder
 from addonmgr.source.render.helm import Chart
 from addonmgr.source.render.output import name_of
-from addonmgr.source.render.rendered import parse_rendering
+from addonmgr.source.render.snapshot import parse_rendering
 from addonmgr.source.yaml.documents import Document
 from addonmgr.source.yaml.objects import Found, identity
 

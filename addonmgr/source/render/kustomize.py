@@ -14,7 +14,7 @@ from addonmgr.source.interface import Failed, Parsed
 from addonmgr.source.manifests import Builder
 from addonmgr.source.render import program, sops
 from addonmgr.source.render.messages import kustomize_message, without_warnings
-from addonmgr.source.render.rendered import Snapshot, parse_rendering
+from addonmgr.source.render.snapshot import Snapshot, parse_rendering
 from addonmgr.source.settings.variables import Substitution
 from addonmgr.source.yaml.documents import Unreadable, documents
 from addonmgr.source.yaml.encrypted import sops_format

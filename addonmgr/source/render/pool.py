@@ -34,7 +34,7 @@ class _Job:
     retry_at: float = math.inf
 
 
-class Renderings:
+class RenderPool:
     def __init__(self) -> None:
         self.wake: Callable[[], None] | None = None
         """A watcher sets this. A scan then waits for no program, and this is called when one has finished."""

@@ -18,7 +18,7 @@ from addonmgr.kube.errors import Refused
 from addonmgr.kube.helm_marks import ensure_marks
 from addonmgr.kube.resource import SECRETS
 from addonmgr.source.interface import Failed
-from addonmgr.source.render.renderings import AT_ONCE
+from addonmgr.source.render.pool import AT_ONCE
 from addonmgr.store.store import Store
 
 if TYPE_CHECKING:
