@@ -18,7 +18,7 @@ from addonmgr.core.model import (
     within,
 )
 from addonmgr.core.object.crd_origin import CrdOrigin
-from addonmgr.core.object.outcome import with_template
+from addonmgr.core.object.outcome import Outcome, State, with_template
 from addonmgr.core.text import some
 
 Key = TypeVar("Key")
@@ -55,6 +55,19 @@ class Desired(NamedTuple):
         body = self.in_namespace()
         body["metadata"].setdefault("labels", {})[SET_LABEL] = set_name
         return body
+
+    def outcome(self, state: State, message: str = "") -> Outcome:
+        manifest = self.manifest
+        return Outcome(
+            self.ref,
+            state,
+            message,
+            file=manifest.file,
+            line=manifest.line,
+            mode=manifest.mode or "",
+            addon=manifest.addon,
+            template=manifest.template,
+        )
 
     @property
     def block(self) -> Block | None:

@@ -7,6 +7,7 @@ from addonmgr.core.addon.state import AddonState, Copy, Position
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Manifest, Ref
+from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.source.build import Built
 
@@ -104,7 +105,4 @@ def out_of_scope(addon: str) -> Block:
 
 def note(ref: Ref, manifest: Manifest, block: Block) -> Outcome:
     state = _STATES.get(block.kind, State.FAILED)
-    place = manifest.file, manifest.line, manifest.mode or ""
-    return Outcome(
-        ref, state, block.message, None, *place, addon=manifest.addon, block=block, template=manifest.template
-    )
+    return Desired(ref, manifest).outcome(state, block.message)._replace(block=block)

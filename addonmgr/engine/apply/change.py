@@ -8,7 +8,6 @@ from addonmgr.core.object.drift import changed_fields, content
 from addonmgr.core.object.fields import losers
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.object.redact import hide_values
-from addonmgr.engine.apply.job import outcome_of
 from addonmgr.source.settings.images import images_in
 
 
@@ -18,8 +17,8 @@ def describe(
     """`replaced` is what was deleted in order to be recreated."""
     manifest, fields = want.manifest, changed_fields(before, after) if before else ()
     if before and not fields:
-        return outcome_of(want, State.SYNCED)
-    outcome = outcome_of(want, State.SYNCED, act.reason)._replace(
+        return want.outcome(State.SYNCED)
+    outcome = want.outcome(State.SYNCED, act.reason)._replace(
         action=act.action, fields=fields, drift=act.drift
     )
     if before and act.drift:

@@ -14,7 +14,7 @@ from addonmgr.core.object.order import is_custom
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.apply.holders import HeldByHelm
-from addonmgr.engine.apply.job import Job, outcome_of, with_release
+from addonmgr.engine.apply.job import Job, with_release
 from addonmgr.engine.apply.task import ApplyTask
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.outcomes import Result
@@ -84,9 +84,7 @@ class DryRun:
         if not (
             manifest.policy.paused or (is_custom(ref.group_kind) and (may_come or manifest.policy.depends_on))
         ):
-            self._unserved[ref] = outcome_of(
-                want, State.FAILED, served.why_not(ref, manifest.api_version, None)
-            )
+            self._unserved[ref] = want.outcome(State.FAILED, served.why_not(ref, manifest.api_version, None))
 
     def run(self) -> dict[Ref, Outcome]:
         """The refusals that hold the upgrade back."""

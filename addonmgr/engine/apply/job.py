@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from addonmgr.core.object.catalog import Desired
-from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.object.record import is_applied
 from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.running import Running
@@ -43,18 +42,3 @@ def is_passed_over(progress: Progress, want: Desired) -> bool:
     crd = catalog.definitions.get(want.ref.group_kind)
     copy, record = crd and catalog.desired(crd), crd and progress.store.inventory.get(crd)
     return bool(copy and record and record.left and is_applied(record, copy))
-
-
-def outcome_of(want: Desired, state: State, message: str = "") -> Outcome:
-    manifest = want.manifest
-    return Outcome(
-        want.ref,
-        state,
-        message,
-        None,
-        manifest.file,
-        manifest.line,
-        manifest.mode or "",
-        addon=manifest.addon,
-        template=manifest.template,
-    )

@@ -19,7 +19,7 @@ from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.apply.dry_run_gate import DryRuns
 from addonmgr.engine.apply.health import HealthCache
-from addonmgr.engine.apply.job import Job, is_passed_over, outcome_of, with_release
+from addonmgr.engine.apply.job import Job, is_passed_over, with_release
 from addonmgr.engine.apply.task import HELD_BACK, ApplyTask
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.outcomes import Result
@@ -89,7 +89,7 @@ class ApplyPlanner:
         running, want = self._running, want._replace(pause=self._running.pause_for(want))
         self.recheck()
         if block := want.block:
-            return outcome_of(want, State.FAILED, block.message)._replace(block=block)
+            return want.outcome(State.FAILED, block.message)._replace(block=block)
         if not (is_applied(record, want) or want.pause):
             has_dependencies = running.dependencies(manifest) and self._settings.purpose is not Purpose.DIFF
             if running.awaits_dry_run(manifest.addon) or (has_dependencies and not running.gate(manifest)):
@@ -134,7 +134,7 @@ class ApplyPlanner:
         resource = self._cache.discovery.served.exactly(ref.group_kind, manifest.api_version)
         if not resource:
             rest = hands_off(want) or (Rest(State.BLOCKED, blocker) if blocker else None)
-            return outcome_of(want, *rest) if rest else self._plan_unserved(want, now)
+            return want.outcome(*rest) if rest else self._plan_unserved(want, now)
         if ref in self._new_crds and is_applied(record, want) and self._awaits_discovery(want, now):
             return None
         # A list can spare only a recorded object its request, and may cost a read of the whole kind.
@@ -159,7 +159,7 @@ class ApplyPlanner:
         if self._queue.backoff.must_wait(ref, now):
             self._queue.cancel(ref)
             if isinstance(decision, Act) and self._outcomes.state(ref) is State.SYNCED:
-                self._outcomes.enter(outcome_of(want, State.DRIFTED, decision.reason))
+                self._outcomes.enter(want.outcome(State.DRIFTED, decision.reason))
             return None
         writes = isinstance(decision, Act) or (decision is None and not blocker)
         is_new = writes and not is_applied(record, want)
@@ -218,7 +218,7 @@ class ApplyPlanner:
     def _at_rest(self, want: Desired, resource: Resource, rest: Rest, live: Live | None) -> Outcome:
         in_sync = live if rest.state is State.SYNCED else None
         self._inventory.update(want.ref, lambda old: records.at_rest(old, want, resource.plural, in_sync))
-        outcome = outcome_of(want, *rest)
+        outcome = want.outcome(*rest)
         if self.health.is_wanted(want) and (live or rest.state is State.SYNCED):
             return outcome._replace(health=self.health.get(want.ref, live))
         return outcome
@@ -256,12 +256,10 @@ class ApplyPlanner:
         is_coming = crd and self._outcomes.state(crd) not in (State.FAILED, State.SKIPPED, State.PAUSED)
         is_coming = is_coming and not is_passed_over(self._progress, want)
         if is_coming and settings.preview:
-            outcome = outcome_of(want, State.MISSING, f"it does not exist, nor is {crd} served yet")
+            outcome = want.outcome(State.MISSING, f"it does not exist, nor is {crd} served yet")
             after = hide_values(None, want.body(settings.me.set_name), sensitive=want.manifest.sensitive)[1]
             return outcome._replace(action=Action.CREATED, after=after)
-        failure = outcome_of(
-            want, State.FAILED, discovery.served.why_not(ref, want.manifest.api_version, crd)
-        )
+        failure = want.outcome(State.FAILED, discovery.served.why_not(ref, want.manifest.api_version, crd))
         # A CRD's group always has a dot, so nothing can add a kind to a group without one.
         if settings.preview or "." not in ref.group or (crd and not is_coming and not settings.daemon):
             return failure

@@ -26,7 +26,7 @@ from addonmgr.engine.apply import recreate
 from addonmgr.engine.apply.change import describe
 from addonmgr.engine.apply.customised import customised
 from addonmgr.engine.apply.holders import Holders
-from addonmgr.engine.apply.job import Job, outcome_of
+from addonmgr.engine.apply.job import Job
 from addonmgr.engine.apply.writer import Writer
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.settings import Purpose, Settings
@@ -180,7 +180,7 @@ class ApplyTask:
             return self._rest(Rest(State.SYNCED))
         if obj and live and self._want.manifest.is_from_crds and decision.step is not Step.RELABEL:
             if reason := self._holders.leave_crd(obj, live, self._job.resource.plural):
-                return outcome_of(self._want, State.SYNCED)._replace(warnings=(reason,))
+                return self._want.outcome(State.SYNCED)._replace(warnings=(reason,))
         elif live:
             self._holders.respect(live)
         if not obj and not self._job.assume_absent:
@@ -211,7 +211,7 @@ class ApplyTask:
         self._inventory.update(
             want.ref, lambda old: records.at_rest(old, want, self._job.resource.plural, in_sync)
         )
-        outcome = outcome_of(want, *rest)
+        outcome = want.outcome(*rest)
         is_compared = self._settings.purpose is Purpose.STATUS and want.manifest.mode is Mode.ENSURE_EXISTS
         if obj and in_sync and is_compared and (fields := self._writer.customisations(obj)):
             return customised(outcome, want.manifest, obj, fields)
@@ -347,5 +347,5 @@ class ApplyTask:
             message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
         is_denied = isinstance(error, Refused) and error.lacks_rights
         state = State.UNKNOWN if is_denied and self._settings.purpose is Purpose.STATUS else State.FAILED
-        outcome = outcome_of(want, state, message)._replace(uid=live.uid if live else "")
+        outcome = want.outcome(state, message)._replace(uid=live.uid if live else "")
         return Result(outcome, bool(live), live, error)

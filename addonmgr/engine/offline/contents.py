@@ -10,7 +10,6 @@ from addonmgr.core.model import Manifest, Problem, Ref, SourceFile, within
 from addonmgr.core.object.catalog import Catalog, Desired
 from addonmgr.core.object.grouping import as_problem, folded
 from addonmgr.core.object.outcome import State
-from addonmgr.engine.apply.job import outcome_of
 from addonmgr.engine.offline.kinds import CLUSTER_SCOPED, built_in
 from addonmgr.engine.offline.loader import Loader, RenderCache, RenderedChart
 from addonmgr.source.directory import DirectoryScanner, directories
@@ -141,7 +140,7 @@ class Checkout:
 
 def _problems(scanners: Sequence[DirectoryScanner], wanted: Sequence[Desired]) -> list[Problem]:
     left_out = [
-        outcome_of(want, State.FAILED if p.error else State.SKIPPED, p.message)._replace(block=want.block)
+        want.outcome(State.FAILED if p.error else State.SKIPPED, p.message)._replace(block=want.block)
         for want in wanted
         if (p := want.problem)
     ]

@@ -21,7 +21,6 @@ from addonmgr.core.prune.rules import Candidate, Context, Keep, Uninstalled, rea
 from addonmgr.core.text import some
 from addonmgr.engine.apply import recreate
 from addonmgr.engine.apply.change import images_between
-from addonmgr.engine.apply.job import outcome_of
 from addonmgr.engine.offline.contents import Contents, without_key
 from addonmgr.source.restart_on_change import with_stamps
 
@@ -88,7 +87,7 @@ def _difference(old: Desired | None, new: Desired) -> Outcome | None:
     shown = hide_values(before, after, sensitive=sensitive)
     images = () if sensitive or new.manifest.defines else images_between(before, after)
     state = State.DRIFTED if old else State.MISSING
-    return outcome_of(new, state)._replace(before=shown[0], after=shown[1], fields=fields, images=images)
+    return new.outcome(state)._replace(before=shown[0], after=shown[1], fields=fields, images=images)
 
 
 def _changed(old: Desired | None, new: Desired) -> Outcome | None:
@@ -121,7 +120,7 @@ def _as_live(body: Json) -> Live:
 
 def _last_seen(want: Desired, state: State, message: str) -> Outcome:
     before, _ = hide_values(want.in_namespace(), None, sensitive=want.manifest.sensitive)
-    return outcome_of(want, state, message)._replace(before=before)
+    return want.outcome(state, message)._replace(before=before)
 
 
 def _removed(want: Desired, head: Contents, context: Context) -> Outcome:

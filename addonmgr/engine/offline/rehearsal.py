@@ -31,7 +31,6 @@ from addonmgr.core.object.order import apply_stage, is_custom
 from addonmgr.core.object.outcome import State
 from addonmgr.core.object.redact import scrub
 from addonmgr.core.text import some
-from addonmgr.engine.apply.job import outcome_of
 from addonmgr.engine.apply.writer import Writer
 from addonmgr.engine.offline.contents import Contents
 from addonmgr.engine.settings import Purpose, Settings
@@ -211,7 +210,7 @@ def _unchecked(contents: Contents) -> Iterator[Problem]:
 
 
 def _about(want: Desired, message: str, error: bool = True) -> Problem:
-    return as_problem(outcome_of(want, State.FAILED, message), error=error)
+    return as_problem(want.outcome(State.FAILED, message), error=error)
 
 
 def _holding(want: Desired, body: Json) -> Desired:
