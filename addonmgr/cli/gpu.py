@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from addonmgr.cli.legacy import with_kubectl_opts
+from addonmgr.cli.addon_manager_env import with_kubectl_opts
 from addonmgr.cli.options import DURATION, cluster_options, connect, option, output_option
 from addonmgr.cli.terminal import fail, say
 

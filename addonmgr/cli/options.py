@@ -179,7 +179,7 @@ output_option = option(
 
 def connect(kubeconfig: str | None, context: str | None) -> "Client":
     """Raises KubeError if there is no usable kubeconfig."""
-    from addonmgr.cli.legacy import with_kubectl_opts
+    from addonmgr.cli.addon_manager_env import with_kubectl_opts
     from addonmgr.kube.client import Client
     from addonmgr.kube.kubeconfig import Kubeconfig
 

@@ -11,7 +11,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from addonmgr.cli.legacy import with_kubectl_opts
+from addonmgr.cli.addon_manager_env import with_kubectl_opts
 from addonmgr.cli.terminal import fail, say
 
 sysconfdir = "/etc"

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from addonmgr.cli.legacy import prune_list, with_kubectl_opts
+from addonmgr.cli.addon_manager_env import prune_list, with_kubectl_opts
 from addonmgr.cli.progress import progress
 from addonmgr.cli.terminal import fail, say
 from addonmgr.core.identity import Identity, set_name_for

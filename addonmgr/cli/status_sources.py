@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from addonmgr.cli import status_published
-from addonmgr.cli.guards import refuse_a_second_set
+from addonmgr.cli.profile_guards import refuse_a_second_set
 from addonmgr.cli.session import (
     Denied,
     Session,

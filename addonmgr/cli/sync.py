@@ -60,7 +60,7 @@ def sync(
     addon: str | None, output: str, timeout: float, refresh: bool, regenerate: bool, **options: Any
 ) -> None:
     """Apply and prune once, and say what changed. ADDON narrows it to one addon."""
-    from addonmgr.cli.guards import refuse_a_second_set, refuse_old_files
+    from addonmgr.cli.profile_guards import refuse_a_second_set, refuse_old_files
     from addonmgr.cli.session import connect, open_session, walk
     from addonmgr.cli.sync_view import show_json, show_text
     from addonmgr.engine.settings import Purpose, Renewal

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from addonmgr.cli import service
-from addonmgr.cli.legacy import with_kubectl_opts
+from addonmgr.cli.addon_manager_env import with_kubectl_opts
 from addonmgr.cli.main import main
 from addonmgr.kube.kubeconfig import Kubeconfig
 
