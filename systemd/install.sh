@@ -58,25 +58,31 @@ install_all() {
     else
         said=$("$draft/new/bin/python" "$draft/new/bin/addonmgr" init "$DESTDIR$addons")
         echo "$said" | sed -En '/^(wrote|kept) /p'
-        # By its path, as systemd does not search every prefix.
-        next="systemctl enable --now $unit"
+        # By its path, as systemd does not search every prefix. It loads a new unit without a reload.
+        next="systemctl enable --now --no-reload $unit"
     fi
     mv "$draft/new" "$DESTDIR$venv"
     ln -sfn ../lib/addonmgr/bin/addonmgr "$DESTDIR$command"
     sed -e "s|^ExecStart=/usr/local/bin/addonmgr|ExecStart=$command|" \
         -e "s|^EnvironmentFile=.*|EnvironmentFile=-$settings|" \
         -e "s|^Environment=ADDON_PATH=.*|Environment=ADDON_PATH=$addons|" \
-        systemd/addonmgr.service >"$DESTDIR$unit"
+        systemd/addonmgr.service >"$draft/unit"
+    if ! cmp -s "$draft/unit" "$DESTDIR$unit"; then
+        if [ -e "$DESTDIR$unit" ]; then
+            next="systemctl daemon-reload && $next
+The unit has changed. Drain a node with GPUs first: daemon-reload can cut running containers off from their GPUs."
+        fi
+        install -m 644 "$draft/unit" "$DESTDIR$unit"
+    fi
     [ -e "$DESTDIR$settings" ] || [ -L "$DESTDIR$settings" ] ||
         install -m 644 systemd/addonmgr.env "$DESTDIR$settings"
-    [ -n "$DESTDIR" ] || echo "Next: systemctl daemon-reload && $next"
+    [ -n "$DESTDIR" ] || echo "Next: $next"
 }
 
 uninstall_all() {
     if [ -z "$DESTDIR" ] && [ -d /run/systemd/system ] &&
         [ "$(systemctl show --value -p FragmentPath addonmgr | xargs -r readlink -f)" = "$(readlink -m "$unit")" ]; then
-        systemctl disable --now addonmgr
-        trap 'systemctl daemon-reload' EXIT
+        systemctl disable --now --no-reload addonmgr
     fi
     rm -rf "$DESTDIR$venv"
     rm -f "$DESTDIR$command" "$DESTDIR$unit"

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.timeout(1200)
 
 ADDONS = "/etc/kubernetes/addons"
 KUBECONFIG = "/etc/kubernetes/admin.conf"
+UNIT = "/usr/local/lib/systemd/system/addonmgr.service"
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +28,7 @@ def installed(tmp_path_factory):
     node = Node(tmp_path_factory.mktemp("unit") / "node")
     host.run("cp", "-a", host.debian(), node.root)
     node.make("install")
-    node.run("systemctl", "enable", "/usr/local/lib/systemd/system/addonmgr.service")
+    node.run("systemctl", "enable", UNIT)
     yield node
     shutil.rmtree(node.root)
 
@@ -50,6 +51,11 @@ def leading(node, fresh_cluster):
 
 def wait_for_status(node, start):
     eventually(lambda: node.unit("StatusText").startswith(start), timeout=60)
+
+
+def has_reloaded(node):
+    """That can cut running containers off from their GPUs."""
+    return "Reloading" in node.run("journalctl", "--boot", "--output=cat", "_PID=1")
 
 
 def watchdog_seconds(node):
@@ -159,10 +165,32 @@ def test_an_outage_longer_than_the_watchdog_restarts_nothing(leading, fresh_clus
 def test_uninstall_stops_it_and_leaves_the_directory_and_the_cluster(leading, fresh_cluster):
     leading.make("uninstall")
 
-    assert (leading.unit("LoadState"), leading.unit("MainPID")) == ("not-found", "0")
+    assert (leading.unit("ActiveState"), leading.unit("MainPID")) == ("inactive", "0")
+    assert not has_reloaded(leading)
     assert leading.run("find", "/usr/local", "/etc/systemd", "-name", "addonmgr*") == ""
     assert leading.path(f"{ADDONS}/nvidia-device-plugin/daemonset.yaml").exists()
     assert fresh_cluster.get(*PLUGIN)
+
+
+def test_its_next_steps_reload_systemd_only_for_a_changed_unit(node):
+    def install():
+        said = node.make("install")
+        node.run("sh", "-ec", re.search("(?m)^Next: (.*)", said)[1])
+        assert (node.unit("ActiveState"), node.unit("NeedDaemonReload")) == ("active", "no")
+        return said, node.unit("MainPID")
+
+    node.run("systemctl", "disable", "addonmgr")
+    node.make("uninstall")
+    node.run("rm", "-r", "/usr/local/lib/systemd")
+    with node.booted():
+        _, first = install()
+        said, second = install()
+        assert first != second and "GPU" not in said and not has_reloaded(node)
+    with node.booted():
+        assert node.unit("ActiveState") == "active"
+        with node.path(UNIT).open("a") as unit:
+            unit.write("# As another release had it.\n")
+        assert "GPU" in install()[0] and has_reloaded(node)
 
 
 def test_helm_kustomize_and_sops_work_under_the_unit(node, fresh_cluster, programs):
