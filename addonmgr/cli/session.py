@@ -215,10 +215,3 @@ def walk(settings: Settings, client: Client, timeout: float = math.inf) -> Repor
             return converge(settings, client, timeout, shown.watch, tell=shown.tell)
     except KeyboardInterrupt:
         fail("interrupted; it is safe to run this again", 130)
-
-
-def walk_once(
-    session: Session, *, json: bool, error_code: int = 1, timeout: float = math.inf
-) -> tuple[Client, Report]:
-    client = connect(session, json=json, error_code=error_code)
-    return client, walk(session.settings, client, timeout)
