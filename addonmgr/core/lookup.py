@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from addonmgr.core.model import (
-    Json,
-)
+from addonmgr.core.model import Json
 
 
 def value_at(value: Any, *keys: str) -> Any:

@@ -5,13 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from addonmgr.core.health.conditions import (
-    HEALTHY,
-    Condition,
-    Health,
-    has_status,
-    health,
-)
+from addonmgr.core.health.conditions import HEALTHY, Condition, Health, has_status, health
 from addonmgr.core.model import CRD, SETTINGS_FILE, GroupKind, Json, Mode
 from addonmgr.core.object import record as records
 from addonmgr.core.object.decide import Act, Rest, Step, decide
