@@ -50,7 +50,7 @@ def show_text(settings: Settings, report: Report, unready: Sequence[Outcome], is
     assert settings.request
     if report.complete:
         say(_headline(settings, report, is_done))
-    if settings.request.verb is Verb.PAUSE or not report.complete:
+    if settings.request.verb is Verb.PAUSE or not (report.complete and report.outcomes):
         show_problems(report.problems)
     elif settings.preview:
         from addonmgr.cli.diff_view import show_diffs
@@ -87,7 +87,9 @@ def show_plan(settings: Settings, report: Report, hooks: Sequence[str], *, stder
             f"{'drop':<7} {count(stored, 'stored revision')}, so it cannot be rolled back{lost}",
             stderr=stderr,
         )
-    if nodes := [node for node, copy in sorted(addon.copies.items()) if copy.lacks is not None]:
+    nodes = [node for node, copy in sorted(addon.copies.items()) if copy.lacks is not None]
+    # A pipeline's runners do not come back.
+    if nodes and not report.before.is_delivered:
         say(f"note: node {some(nodes)} had its files when last heard of", "yellow", stderr=True)
 
 

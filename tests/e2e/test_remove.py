@@ -186,3 +186,13 @@ def test_it_refuses_while_another_addon_runs_the_release(site):
     site.sync()
     assert "addon big runs its release" in do(site, "remove", "app", "--yes", code=1).err
     assert site.data() and not site.get("ConfigMap", "before")
+
+
+@charts
+def test_after_a_pipelines_removal_it_tells_only_of_the_revisions(site):
+    put_chart(site, {"a.yaml": manifest(site.namespace)}, namespace="default")
+    site.sync("--release", 1, "--node-name", "runner-1")
+    shutil.rmtree(site.path / "app")
+    site.sync("--release", 2, "--node-name", "runner-2")
+    done = do(site, "remove", "app", "--yes")
+    assert [line.split()[0] for line in done.text.splitlines()] == ["server", "drop", "app"]

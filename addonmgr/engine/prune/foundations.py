@@ -59,7 +59,7 @@ class Foundations:
         return self.crds if ref.group_kind == CRD else self.namespaces
 
     def prune(self, ref: Ref, preview: bool) -> Outcome | None:
-        """None if it does not exist."""
+        """None if there is nothing to say of it."""
         client, resource = self.store.client, self.served.preferred(ref.group_kind)
         assert resource
         if not (obj := client.find(resource.path(name=ref.name), accept=METADATA)):
@@ -70,7 +70,8 @@ class Foundations:
         asked = live._replace(prune=live.prune or "true")
         candidate = Candidate(ref, record, asked, Context(self.settings.me, removing=name), addon=name)
         if ref.group_kind == NAMESPACE and ref.name in SYSTEM_NAMESPACES:
-            return kept(candidate, Keep("it is one of the cluster's own namespaces"))
+            own = Keep("it is one of the cluster's own namespaces")
+            return kept(candidate, own) if self.namespaces else None
         if keep := reason_to_keep(candidate):
             return kept(candidate, keep)
         if not self.is_asked_for(ref):
