@@ -123,8 +123,9 @@ def _against_a_base(base: str, addon: str | None, version: str | None, form: _Fo
 def _against_the_cluster(addon: str | None, form: _Form, *, refresh: bool, **options: Any) -> int:
     from addonmgr.cli import diff_view as view
     from addonmgr.cli.profile_guards import refuse_a_second_set
+    from addonmgr.cli.report_json import document
     from addonmgr.cli.session import connect, open_session, walk
-    from addonmgr.cli.sync_view import document, troubles
+    from addonmgr.cli.sync_view import troubles
     from addonmgr.core.text import count
     from addonmgr.engine.settings import Purpose, Renewal
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from addonmgr.cli import diff_view as view
 from addonmgr.cli.every_profile import Picks, merged, to_cover
 from addonmgr.cli.options import addon_named, as_addon_name
-from addonmgr.cli.sync_view import as_json, object_json
+from addonmgr.cli.report_json import object_json, problems_json
 from addonmgr.cli.terminal import fail
 from addonmgr.core.addon.changes import AddonChanges
 from addonmgr.core.addon.profiles import in_words
@@ -66,7 +66,7 @@ class Comparison(NamedTuple):
             "changed": self.has_changes,
             "base": base,
             "results": results,
-            "problems": as_json(self.problems),
+            "problems": problems_json(self.problems),
         }
 
 

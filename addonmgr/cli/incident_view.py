@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 
-from addonmgr.cli import sync_view
+from addonmgr.cli import report_json, sync_view
 from addonmgr.cli.terminal import print_json, say, show_problems
 from addonmgr.core.addon.state import AddonState, Verb
 from addonmgr.core.block import BlockKind
@@ -123,7 +123,7 @@ def show_json(
         "left": [ref._asdict() for ref in report.left],
         "hooks": hooks,
     }
-    document = sync_view.document(server, settings, report, report.outcomes)
+    document = report_json.document(server, settings, report, report.outcomes)
     print_json(
         result | (with_diffs(document, report.outcomes) if dry_run else document) | {"directory": None}
     )

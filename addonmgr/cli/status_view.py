@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from addonmgr.cli.report_json import document
 from addonmgr.cli.status_sources import StatusResult, StatusSource
-from addonmgr.cli.sync_view import document, health_words, place_of, server_warnings
+from addonmgr.cli.sync_view import health_words, place_of, server_warnings
 from addonmgr.cli.terminal import Row, print_json, say, show_problems, table
 from addonmgr.core.addon.status import PUT_OFF, WORST_FIRST, WRONG, AddonStatus, Wait, is_hook
 from addonmgr.core.health.conditions import Condition

@@ -61,8 +61,9 @@ def sync(
 ) -> None:
     """Apply and prune once, and say what changed. ADDON narrows it to one addon."""
     from addonmgr.cli.profile_guards import refuse_a_second_set, refuse_old_files
+    from addonmgr.cli.report_json import show_json
     from addonmgr.cli.session import connect, open_session, walk
-    from addonmgr.cli.sync_view import show_json, show_text
+    from addonmgr.cli.sync_view import show_text
     from addonmgr.engine.settings import Purpose, Renewal
 
     if regenerate and addon is None:

@@ -1,17 +1,15 @@
-"""A report as lines or as JSON."""
+"""A report as lines."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from addonmgr.cli.terminal import print_json, say, show_problems
+from addonmgr.cli.terminal import say, show_problems
 from addonmgr.core.addon.status import PUT_OFF, Wait
-from addonmgr.core.addon.status_json import what_waits
-from addonmgr.core.model import Json, Problem
+from addonmgr.core.model import Problem
 from addonmgr.core.object.grouping import as_problem, folded, grouped, subject
-from addonmgr.core.object.outcome import Action, Outcome, State, shown, with_template
+from addonmgr.core.object.outcome import Action, Outcome, State, with_template
 from addonmgr.core.text import count, some
 from addonmgr.engine.report.run import Report
-from addonmgr.engine.settings import Purpose, Settings
 
 _WARNINGS = (State.SKIPPED, State.KEPT, State.STALE, State.PAUSED, State.BLOCKED)
 
@@ -93,7 +91,7 @@ def place_of(group: Sequence[Outcome]) -> str:
     return with_template(files, some(dict.fromkeys(each.template for each in group if each.template), 2))
 
 
-def _warned(report: Report) -> list[Outcome]:
+def each_warning(report: Report) -> list[Outcome]:
     return [each._replace(message=warning) for each in report.outcomes for warning in each.warnings]
 
 
@@ -102,63 +100,5 @@ def server_warnings(report: Report) -> list[Problem]:
         Problem(place_of(group), 0, f"{subject(group)}: {group[0].message}", error=False)
         if group[1:]
         else as_problem(group[0], error=False)
-        for group in grouped(_warned(report))
+        for group in grouped(each_warning(report))
     ]
-
-
-def document(server: str, settings: Settings, report: Report, outcomes: Iterable[Outcome]) -> Json:
-    """What `sync`, `diff` and `status` all print with `-o json`."""
-    reads_health = settings.wait or settings.purpose is Purpose.STATUS
-    return {
-        "server": server,
-        "directory": str(settings.addon_path) if settings.has_files else None,
-        "set": settings.me.set_name,
-        "node": settings.me.node,
-        "profiles": report.after.profiles,
-        "release": report.after.release,
-        "addons": [
-            {
-                "name": each.name,
-                "revision": each.revision or None,
-                "state": each.state,
-                "objects": each.objects,
-                "ready": each.ready if reads_health else None,
-                "health": each.health if reads_health else None,
-                "version": each.version or None,
-                "since": each.since or None,
-                "message": each.message,
-                **what_waits(each),
-            }
-            for each in report.addons
-        ],
-        "objects": list(map(object_json, outcomes)),
-        "problems": as_json([*report.problems, *(as_problem(each, error=False) for each in _warned(report))]),
-        "pruningHeld": report.hold or None,
-    }
-
-
-def object_json(outcome: Outcome) -> Json:
-    return {
-        **outcome.ref._asdict(),
-        "addon": outcome.addon or None,
-        "file": outcome.file,
-        "template": outcome.template or None,
-        "mode": outcome.mode,
-        "state": shown(outcome.state),
-        "action": outcome.action,
-        "health": outcome.health and outcome.health.condition,
-        "message": "; ".join(filter(None, (outcome.message, health_words(outcome)))),
-        "fields": outcome.fields,
-        "warnings": outcome.warnings,
-    }
-
-
-def as_json(problems: Iterable[Problem]) -> list[Json]:
-    return [
-        {"level": "error" if p.error else "warning", "file": p.file, "line": p.line, "message": p.message}
-        for p in problems
-    ]
-
-
-def show_json(server: str, settings: Settings, report: Report, *, converged: bool) -> None:
-    print_json({"converged": converged} | document(server, settings, report, report.outcomes))
