@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import product
 
-from addonmgr.core.addon.releases import DELETE, given_up
+from addonmgr.core.addon.hooks import DELETE
+from addonmgr.core.addon.releases import given_up
 from addonmgr.core.addon.state import Release, SetState
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import NAMESPACE, Hook, Problem, Ref, Rendering, short_hash

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from addonmgr.core.addon import releases, retention, take
+from addonmgr.core.addon.hooks import ROLLBACK
 from addonmgr.core.addon.state import ON_FAILURE, AddonState, Command, Release, SetState, Verb
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Ref, short_hash
@@ -48,7 +49,7 @@ def rolled_back(
             new = releases.with_rendering(None, value, chart, new.run, exists=False)
         elif release.key == chart.key and not (is_stuck or is_called_off):
             new = release
-        elif events := tuple(e for e in releases.ROLLBACK if value.hooks_of(chart, e) and not is_untouched):
+        elif events := tuple(e for e in ROLLBACK if value.hooks_of(chart, e) and not is_untouched):
             # `applied` must differ from the key, so that the post hooks wait for the objects.
             new = new._replace(events=events, applied=releases.ANOTHER) if chart.upgrades else new
         if not hooks:

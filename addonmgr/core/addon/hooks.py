@@ -11,9 +11,13 @@ from addonmgr.core.object.live import summarise
 from addonmgr.core.prune.rules import PROTECTED
 
 HOOK = "helm.sh/hook"
-RUN = frozenset({"pre-install", "post-install", "pre-upgrade", "post-upgrade"})
+INSTALL = ("pre-install", "post-install")
+UPGRADE = ("pre-upgrade", "post-upgrade")
+ROLLBACK = ("pre-rollback", "post-rollback")
+DELETE = ("pre-delete", "post-delete")
+RUN = frozenset({*INSTALL, *UPGRADE})
 """The events on the way to a new revision."""
-KEPT = RUN | {"pre-rollback", "post-rollback", "pre-delete", "post-delete"}
+KEPT = RUN | {*ROLLBACK, *DELETE}
 NOT_FOR_INSTALL = (KEPT - RUN) | {"test", "test-success", "test-failure"}
 AWAITED = (JOB, POD)
 """A hook of any other kind has passed once it is created."""

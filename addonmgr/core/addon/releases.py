@@ -2,15 +2,11 @@
 
 from typing import NamedTuple
 
-from addonmgr.core.addon.hooks import AWAITED
+from addonmgr.core.addon.hooks import AWAITED, DELETE, INSTALL, UPGRADE
 from addonmgr.core.addon.state import Release
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Hook, Ref, Rendering
 
-INSTALL = ("pre-install", "post-install")
-UPGRADE = ("pre-upgrade", "post-upgrade")
-ROLLBACK = ("pre-rollback", "post-rollback")
-DELETE = ("pre-delete", "post-delete")
 ANOTHER = "another"
 """For `Release.applied`, where what is applied has no render key, or has that of the new rendering."""
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
-from addonmgr.core.addon.releases import INSTALL, NOTHING
+from addonmgr.core.addon.hooks import INSTALL
+from addonmgr.core.addon.releases import NOTHING
 from addonmgr.core.addon.state import SetState
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Mode, Policy, Ref, Rendering, SourceFile, release_id

@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Callable, Iterator
 from functools import partial
 
+from addonmgr.core.addon.hooks import INSTALL, ROLLBACK
 from addonmgr.core.addon.lifecycle import Move, Phase
-from addonmgr.core.addon.releases import INSTALL, ROLLBACK
 from addonmgr.core.addon.state import Release
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.block import Block, BlockKind

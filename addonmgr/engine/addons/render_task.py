@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from addonmgr.core.addon.releases import INSTALL, Found
+from addonmgr.core.addon.hooks import INSTALL
+from addonmgr.core.addon.releases import Found
 from addonmgr.core.model import CRD, GroupKind, Json, Ref, Rendering
 from addonmgr.engine.settings import Renewal
 from addonmgr.kube import helm_release

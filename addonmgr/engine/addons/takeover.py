@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from addonmgr.core.addon.hooks import AWAITED
+from addonmgr.core.addon.hooks import AWAITED, INSTALL, UPGRADE
 from addonmgr.core.addon.pre_hooks import is_workload
-from addonmgr.core.addon.releases import INSTALL, UPGRADE, Found
+from addonmgr.core.addon.releases import Found
 from addonmgr.core.addon.version import container_images
 from addonmgr.core.model import SETTINGS_FILE, Json, Manifest, Ref, Rendering, SourceFile
 from addonmgr.core.object.live import Live, summarise

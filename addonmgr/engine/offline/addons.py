@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from addonmgr.core.addon.changes import AddonChanges
-from addonmgr.core.addon.releases import INSTALL, UPGRADE
+from addonmgr.core.addon.hooks import INSTALL, UPGRADE
 from addonmgr.core.addon.version import version_of
 from addonmgr.core.model import Mode, Policy, within
 from addonmgr.engine.offline.contents import Contents

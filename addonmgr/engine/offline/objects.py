@@ -4,8 +4,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterator
 
-from addonmgr.core.addon.hooks import events
-from addonmgr.core.addon.releases import DELETE
+from addonmgr.core.addon.hooks import DELETE, events
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.identity import Identity
 from addonmgr.core.model import Json, Mode, Ref

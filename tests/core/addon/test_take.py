@@ -4,7 +4,7 @@ import pytest
 
 from addonmgr.core.addon import releases, take
 from addonmgr.core.addon.behind import files_go_back
-from addonmgr.core.addon.releases import INSTALL, UPGRADE
+from addonmgr.core.addon.hooks import INSTALL, UPGRADE
 from addonmgr.core.addon.state import AddonState, Release, SetState, fingerprint
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Hook, Rendering
