@@ -11,7 +11,7 @@ ANOTHER = "another"
 """For `Release.applied`, where what is applied has no render key, or has that of the new rendering."""
 
 
-class Found(NamedTuple):
+class PriorInstall(NamedTuple):
     """What the cluster has of a release before the set first runs it."""
 
     owed: tuple[str, ...] = INSTALL
@@ -21,11 +21,17 @@ class Found(NamedTuple):
     """The Jobs and Pods that Helm did not see finish."""
 
 
-NOTHING = Found()
+NOTHING = PriorInstall()
 
 
 def with_rendering(
-    release: Release | None, addon: Addon, chart: Rendering, run: str, *, exists: bool, found: Found = NOTHING
+    release: Release | None,
+    addon: Addon,
+    chart: Rendering,
+    run: str,
+    *,
+    exists: bool,
+    found: PriorInstall = NOTHING,
 ) -> Release:
     """`exists` says that the set holds the chart's objects.
 

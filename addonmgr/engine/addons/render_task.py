@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from addonmgr.core.addon.hooks import INSTALL
-from addonmgr.core.addon.releases import Found
+from addonmgr.core.addon.releases import PriorInstall
 from addonmgr.core.model import CRD, GroupKind, Json, Ref, Rendering
 from addonmgr.engine.settings import Renewal
 from addonmgr.kube import helm_release
@@ -52,7 +52,7 @@ class RenderTask:
     unserved: Set[tuple[str, str]]
     """The API versions and kinds for whose sake the stored one is to be replaced."""
 
-    def run(self, helm_records: Sequence[Json], found: Found) -> Rendered:
+    def run(self, helm_records: Sequence[Json], found: PriorInstall) -> Rendered:
         file, stored = self.file, self.stored
         # Renderings with no Kubernetes version are from when the files that Helm ignores were inputs.
         old = {each.key: each for each in self.earlier if not (each.kubernetes or stored or self.renewal)}
@@ -72,7 +72,7 @@ class RenderTask:
         note = f"it uses an API that is not served, and cannot be rendered again: {result.failure}"
         return file.unpack(stored).noting(note)._replace(failure=result.failure)
 
-    def _render(self, helm_records: Sequence[Json], found: Found) -> Rendered | None:
+    def _render(self, helm_records: Sequence[Json], found: PriorInstall) -> Rendered | None:
         """None if there is nothing new."""
         from addonmgr.source.render.helm import Cluster
         from addonmgr.source.render.release import Occasion
@@ -122,7 +122,7 @@ class RenderTask:
                     raise
         return discover(self.store.client)
 
-    def _number(self, helm_records: Sequence[Json], found: Found) -> int:
+    def _number(self, helm_records: Sequence[Json], found: PriorInstall) -> int:
         if self.stored and self.renewal is not Renewal.REGENERATE:
             return self.stored.number
         last = self.last_number

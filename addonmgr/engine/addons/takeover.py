@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from addonmgr.core.addon.hooks import AWAITED, INSTALL, UPGRADE
 from addonmgr.core.addon.pre_hooks import is_workload
-from addonmgr.core.addon.releases import Found
+from addonmgr.core.addon.releases import PriorInstall
 from addonmgr.core.addon.version import container_images
 from addonmgr.core.model import SETTINGS_FILE, Json, Manifest, Ref, Rendering, SourceFile
 from addonmgr.core.object.live import Live, summarise
@@ -24,10 +24,10 @@ _VERSION_LABELS = ("helm.sh/chart", "app.kubernetes.io/version")
 _MOST_LOOKS = 20
 
 
-def by_helm(client: Client, records: Sequence[Json], version: str) -> Found:
+def by_helm(client: Client, records: Sequence[Json], version: str) -> PriorInstall:
     """`records` are Helm's, and `version` is that of our chart."""
     if not records:
-        return Found()
+        return PriorInstall()
     last, statuses = helm_release.read(client, records[-1]), list(map(helm_release.status, records))
     hooks = [(hook, hook.get("last_run", {}).get("phase")) for hook in last.get("hooks") or ()]
     earlier = tuple(
@@ -38,14 +38,14 @@ def by_helm(client: Client, records: Sequence[Json], version: str) -> Found:
     )
     if "deployed" in statuses or "superseded" in statuses:
         is_same = last.get("chart", {}).get("metadata", {}).get("version") == version
-        return Found((), statuses[-1] != "deployed" or not is_same, earlier)
+        return PriorInstall((), statuses[-1] != "deployed" or not is_same, earlier)
     has_begun = all(phase == "Succeeded" for hook, phase in hooks if INSTALL[0] in hook["events"])
     # After a failed install, Helm goes on with an upgrade, which may have created the objects.
     is_installed = has_begun or len(records) > 1
-    return Found(INSTALL[has_begun:], is_installed, earlier)
+    return PriorInstall(INSTALL[has_begun:], is_installed, earlier)
 
 
-def with_live_objects(found: Found, store: Store, file: SourceFile) -> Found:
+def with_live_objects(found: PriorInstall, store: Store, file: SourceFile) -> PriorInstall:
     """Raises Failed if they are another Helm release's. Each would be refused, but only after the hooks."""
     live = _live_objects(store.client, file)
     for manifest, obj in live:
@@ -55,7 +55,7 @@ def with_live_objects(found: Found, store: Store, file: SourceFile) -> Found:
     return found._replace(is_other_version=is_other_version)
 
 
-def skips_a_migration(found: Found, file: SourceFile, earlier: Rendering, versions: str) -> bool:
+def skips_a_migration(found: PriorInstall, file: SourceFile, earlier: Rendering, versions: str) -> bool:
     """For a chart that was removed, and of which something has stayed, such as a claim."""
     has_hooks = any(not hook.events.isdisjoint(UPGRADE) for hook in file.hooks)
     return has_hooks and not found.is_other_version and earlier.versions not in ("", versions)
