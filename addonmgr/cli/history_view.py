@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from addonmgr.cli.terminal import Row, print_json, say, table
 from addonmgr.core.addon.history import COUNTS
 from addonmgr.core.addon.state import ON_FAILURE
-from addonmgr.core.addon.version import image_change
 from addonmgr.core.model import Json
+from addonmgr.core.object.images import image_change
 from addonmgr.core.text import count
 
 Entries = Sequence[tuple[str, Json]]

@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from addonmgr.core.addon.version import image_change
 from addonmgr.core.lookup import mappings_at
 from addonmgr.core.model import CRD, ROLLED
 from addonmgr.core.object.drift import is_version_label
+from addonmgr.core.object.images import image_change
 from addonmgr.core.object.outcome import Action, Outcome, State
 from addonmgr.core.text import count
 

@@ -1,16 +1,12 @@
 """The version that people know an addon by."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 from addonmgr.core.lookup import value_at
-from addonmgr.core.model import Json, Manifest, SourceFile
-from addonmgr.core.object.outcome import OtherImage
+from addonmgr.core.model import Manifest, SourceFile
+from addonmgr.core.object.images import container_images, pod_of, repository, tag_of
 
-INJECTED_IMAGE = "auto"
-"""Istio's injector replaces this exact word."""
 _LABEL = "app.kubernetes.io/version"
-_DIGEST = len("sha256:") + 12
 _MAIN_FIRST = ("DaemonSet", "Deployment", "StatefulSet", "ReplicaSet", "CronJob", "Job", "Pod")
 
 
@@ -28,71 +24,13 @@ def version_of(addon: str, files: Iterable[SourceFile]) -> str:
     others = sorted((each for each in manifests if each.kind not in _MAIN_FIRST), key=_smallest_first)
     labelled = (each.body() for each in (*workloads, *others) if _LABEL.encode() in each.content)
     labels = (
-        value_at(part, "metadata", "labels", _LABEL) for body in labelled for part in (body, _pod(body))
+        value_at(part, "metadata", "labels", _LABEL) for body in labelled for part in (body, pod_of(body))
     )
     images = (image for each in workloads for image in container_images(each.body()))
     # An installer does its work in an init container, and then only pauses.
-    tags = (_tag(image) for image in images if repository(image).rpartition("/")[2] != "pause")
+    tags = (tag_of(image) for image in images if repository(image).rpartition("/")[2] != "pause")
     return str(next(filter(None, labels), None) or next(tags, ""))
-
-
-def version_that_runs(version: str, others: Iterable[OtherImage]) -> str:
-    """A new version in the files does not reach an EnsureExists workload."""
-    tags = (_tag(each.running) for each in others if _tag(each.file).lstrip("v") == version.lstrip("v"))
-    return next(tags, version)
 
 
 def _smallest_first(manifest: Manifest) -> tuple[int, str]:
     return len(manifest.content), manifest.name
-
-
-def _pod(body: Json) -> Any:
-    return value_at(value_at(body, "spec", "jobTemplate") or body, "spec", "template") or body
-
-
-def container_images(body: Json) -> Iterator[str]:
-    for key in ("containers", "initContainers"):
-        containers = value_at(_pod(body), "spec", key)
-        for container in containers if isinstance(containers, list) else ():
-            image = value_at(container, "image")
-            if isinstance(image, str) and image != INJECTED_IMAGE:
-                yield image
-
-
-def repository(image: str) -> str:
-    host, slash, name = image.partition("@")[0].rpartition("/")
-    return host + slash + name.partition(":")[0]
-
-
-def _tag(image: str) -> str:
-    name, _, digest = image.partition("@")
-    return name.rpartition("/")[2].partition(":")[2] or digest[:_DIGEST] or "latest"
-
-
-def changed_images(before: Iterable[str], after: Iterable[str]) -> tuple[tuple[str, str], ...]:
-    """Each as it was and as it is. One that is only added or only dropped has "" on the other side."""
-    olds, news = dict.fromkeys(before), dict.fromkeys(after)
-    gone, come = [each for each in olds if each not in news], [each for each in news if each not in olds]
-    pairs = []
-    for new in list(come):
-        if old := next((each for each in gone if repository(each) == repository(new)), None):
-            pairs.append((old, new))
-            gone.remove(old)
-            come.remove(new)
-    if len(gone) == len(come):
-        return (*pairs, *zip(gone, come, strict=True))
-    return (*pairs, *((old, "") for old in gone), *(("", new) for new in come))
-
-
-def image_change(old: str, new: str) -> str:
-    """A digest is left out, unless it is all that changed."""
-    is_same = old.partition("@")[0] == new.partition("@")[0]
-    old, new = (_with_short_digest(each) if is_same else each.partition("@")[0] for each in (old, new))
-    if not (old and new):
-        return f"+{new}" if new else f"-{old}"
-    return f"{old} -> {new.removeprefix(f'{repository(old)}:')}"
-
-
-def _with_short_digest(image: str) -> str:
-    name, at, digest = image.partition("@")
-    return name + at + digest[:_DIGEST]

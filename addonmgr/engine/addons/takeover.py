@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from addonmgr.core.addon.hooks import AWAITED, INSTALL, UPGRADE
 from addonmgr.core.addon.pre_hooks import is_workload
 from addonmgr.core.addon.releases import PriorInstall
-from addonmgr.core.addon.version import container_images
 from addonmgr.core.model import SETTINGS_FILE, Json, Manifest, Ref, Rendering, SourceFile
+from addonmgr.core.object.images import container_images
 from addonmgr.core.object.live import Live, summarise
 from addonmgr.core.object.order import is_foundation
 from addonmgr.kube import helm_release

@@ -1,11 +1,11 @@
 """Says what a write has changed, or would."""
 
-from addonmgr.core.addon.version import changed_images, container_images
 from addonmgr.core.model import Json
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.decide import Act
 from addonmgr.core.object.drift import changed_fields, content
 from addonmgr.core.object.fields import losers
+from addonmgr.core.object.images import changed_images, container_images
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.object.redact import hide_values
 from addonmgr.source.settings.images import images_in

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from jsonpointer import resolve_pointer
 
-from addonmgr.core.addon.version import repository
 from addonmgr.core.model import SETTINGS_FILE, Json, Manifest
+from addonmgr.core.object.images import repository
 from addonmgr.core.object.outcome import OtherImage, Outcome, State
 from addonmgr.core.text import some
 

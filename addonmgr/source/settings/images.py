@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from addonmgr.core.addon.version import INJECTED_IMAGE
 from addonmgr.core.model import Json
+from addonmgr.core.object.images import INJECTED_IMAGE
 
 HOST = r"(?:(?:[A-Za-z0-9-]+\.)+[A-Za-z0-9-]+(?::\d+)?|localhost(?::\d+)?|[A-Za-z0-9-]+:\d+)"
 _PATH = r"[a-z0-9][a-z0-9._-]*(?:/[a-z0-9][a-z0-9._-]*)*"

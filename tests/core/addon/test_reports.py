@@ -11,12 +11,13 @@ from addonmgr.core.addon.history import HistoryUpdate
 from addonmgr.core.addon.state import Command, Verb
 from addonmgr.core.addon.status import AddonStatus, Tally, addon_status
 from addonmgr.core.addon.status_throttle import BURST, REFILL, StatusThrottle
-from addonmgr.core.addon.version import changed_images, version_of
+from addonmgr.core.addon.version import version_of
 from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.columns import cut, width, wrapped
 from addonmgr.core.health.conditions import HEALTHY, Condition, Health
 from addonmgr.core.model import Manifest, Mode, Problem, Ref, SourceFile
 from addonmgr.core.object.grouping import folded, grouped
+from addonmgr.core.object.images import changed_images
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.timestamps import seconds
 from addonmgr.daemon.addon_object import is_valid_name, own_name
