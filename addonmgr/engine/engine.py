@@ -10,9 +10,9 @@ from addonmgr.core.object.catalog import Catalog
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.order import is_custom
 from addonmgr.core.object.outcome import State
-from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
 from addonmgr.engine.addons.failures import Failures
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.addons.proposer import Proposer
 from addonmgr.engine.addons.reader import Reader
 from addonmgr.engine.addons.render_gate import RenderGate

@@ -10,8 +10,8 @@ from addonmgr.core.object.catalog import CrdOwner, Desired
 from addonmgr.core.object.crd_origin import CrdOrigin
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.object.record import Record, is_applied
-from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.addons.proposer import Proposer
 from addonmgr.engine.addons.running import Outdated
 from addonmgr.engine.apply.planner import REVISIONS, ApplyPlanner

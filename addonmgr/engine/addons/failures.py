@@ -15,7 +15,7 @@ from addonmgr.core.model import ROLLED, Manifest, Mode, Ref, within
 from addonmgr.core.object.grouping import is_failed_hook
 from addonmgr.core.object.outcome import State
 from addonmgr.core.object.record import is_applied
-from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.addons.rollbacks import Declined, old_value, rolled_back, to_run
 from addonmgr.engine.addons.rollouts import Rollouts
 from addonmgr.engine.runtime.background import Background

@@ -14,8 +14,8 @@ from addonmgr.core.model import CHART, Hook, Problem, Ref, Rendering
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.pacing import backoff
 from addonmgr.core.text import some
-from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.hooks import HookRunner, unfinished
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.runtime.background import Background
 from addonmgr.engine.runtime.scheduler import Scheduler
 from addonmgr.engine.settings import Purpose, Settings

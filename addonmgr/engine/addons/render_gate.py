@@ -7,7 +7,7 @@ from addonmgr.core.block import Block, BlockKind
 from addonmgr.core.model import Manifest, within
 from addonmgr.engine.addons.case import Case, out_of_scope
 from addonmgr.engine.addons.charts import ChartJob
-from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.addons.proposer import Proposer
 from addonmgr.engine.addons.review import Review
 from addonmgr.engine.cluster.discovery import Discovery

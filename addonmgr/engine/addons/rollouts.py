@@ -11,8 +11,8 @@ from addonmgr.core.addon.state import Command, Release, SetState, Verb
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.model import Ref, Rendering, within
 from addonmgr.core.object.outcome import Outcome, State
-from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.hook_jobs import HookJobs
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.addons.verification import Verification
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.settings import Purpose, Settings

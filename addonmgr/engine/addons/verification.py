@@ -8,7 +8,7 @@ from addonmgr.core.addon.lifecycle import GOOD_AFTER, Observed
 from addonmgr.core.addon.value import Addon
 from addonmgr.core.health.conditions import has_status
 from addonmgr.core.model import Ref
-from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.cluster.cache import Cache
 
 

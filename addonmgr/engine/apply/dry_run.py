@@ -12,7 +12,7 @@ from addonmgr.core.model import NAMESPACE, GroupKind, Ref, within
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.order import is_custom
 from addonmgr.core.object.outcome import Action, Outcome, State
-from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.apply.holders import HeldByHelm
 from addonmgr.engine.apply.job import Job, with_release
 from addonmgr.engine.apply.task import ApplyTask

@@ -11,7 +11,7 @@ from addonmgr.core.model import GroupKind, Problem, Ref
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.text import count
-from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.apply.dry_run import DryRun
 from addonmgr.engine.apply.task import SCHEMA_LAG
 from addonmgr.engine.cluster.cache import Cache

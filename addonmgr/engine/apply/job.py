@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from addonmgr.core.object.catalog import Desired
 from addonmgr.core.object.record import is_applied
-from addonmgr.engine.addons.dependencies import Progress
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.addons.running import Running
 from addonmgr.kube.resource import Resource
 

@@ -15,8 +15,8 @@ from addonmgr.core.object.record import Record, is_applied
 from addonmgr.core.object.redact import hide_values
 from addonmgr.core.pacing import FIRST_DELAY
 from addonmgr.core.prune.rules import can_refuse_others
-from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.apply.dry_run_gate import DryRuns
 from addonmgr.engine.apply.health import HealthCache
 from addonmgr.engine.apply.job import Job, is_passed_over, with_release

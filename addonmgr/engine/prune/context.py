@@ -7,8 +7,8 @@ from addonmgr.core.model import CRD, NAMESPACE, Mode, Ref
 from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.object.record import is_applied
 from addonmgr.core.prune.rules import Context, Unapplied, in_doubt
-from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.prune import left_by_addon_manager
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.discovery import Served

@@ -8,8 +8,8 @@ from addonmgr.core.model import Ref
 from addonmgr.core.object.live import Live
 from addonmgr.core.object.outcome import State
 from addonmgr.core.object.record import Record
-from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.prune import left_by_addon_manager
 from addonmgr.engine.prune.left_by_helm import HelmSearch, Takeover

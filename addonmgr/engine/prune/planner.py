@@ -14,8 +14,8 @@ from addonmgr.core.object.outcome import Outcome, State
 from addonmgr.core.object.record import Record
 from addonmgr.core.prune.rules import Candidate, Context, can_refuse_others, reason_to_keep
 from addonmgr.core.text import some
-from addonmgr.engine.addons.dependencies import Progress
 from addonmgr.engine.addons.directory import Directory
+from addonmgr.engine.addons.progress import Progress
 from addonmgr.engine.cluster.cache import Cache
 from addonmgr.engine.outcomes import Result
 from addonmgr.engine.prune import context

@@ -1,4 +1,4 @@
-"""`dependsOn`: a new manifest, and a chart's rendering, wait until some folders are applied and healthy."""
+"""How far the engine has come with the wanted objects, and so whether what depends on them may start."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -21,8 +21,6 @@ _NOT_THERE = (State.FAILED, State.BLOCKED, State.MISSING, State.WAITING, State.G
 
 @dataclass
 class Progress:
-    """How far the engine has come with the wanted objects."""
-
     running: Running
     store: Store
     queue: Queue[Ref, Result]
