@@ -18,8 +18,8 @@ from addonmgr.cli.session import (
 )
 from addonmgr.core.addon.commands import rollback_words
 from addonmgr.core.addon.history import since
+from addonmgr.core.addon.version import version_that_runs
 from addonmgr.core.model import Problem
-from addonmgr.core.object.images import version_that_runs
 from addonmgr.engine.report.run import Report
 from addonmgr.engine.settings import Settings
 from addonmgr.kube.client import Client

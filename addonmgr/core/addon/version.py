@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from addonmgr.core.lookup import value_at
 from addonmgr.core.model import Manifest, SourceFile
 from addonmgr.core.object.images import container_images, pod_of, repository, tag_of
+from addonmgr.core.object.outcome import OtherImage
 
 _LABEL = "app.kubernetes.io/version"
 _MAIN_FIRST = ("DaemonSet", "Deployment", "StatefulSet", "ReplicaSet", "CronJob", "Job", "Pod")
@@ -34,3 +35,9 @@ def version_of(addon: str, files: Iterable[SourceFile]) -> str:
 
 def _smallest_first(manifest: Manifest) -> tuple[int, str]:
     return len(manifest.content), manifest.name
+
+
+def version_that_runs(version: str, others: Iterable[OtherImage]) -> str:
+    """A new version in the files does not reach an EnsureExists workload."""
+    tags = (tag_of(each.running) for each in others if tag_of(each.file).lstrip("v") == version.lstrip("v"))
+    return next(tags, version)

@@ -5,17 +5,10 @@ from typing import Any
 
 from addonmgr.core.lookup import value_at
 from addonmgr.core.model import Json
-from addonmgr.core.object.outcome import OtherImage
 
 INJECTED_IMAGE = "auto"
 """Istio's injector replaces this exact word."""
 _DIGEST = len("sha256:") + 12
-
-
-def version_that_runs(version: str, others: Iterable[OtherImage]) -> str:
-    """A new version in the files does not reach an EnsureExists workload."""
-    tags = (tag_of(each.running) for each in others if tag_of(each.file).lstrip("v") == version.lstrip("v"))
-    return next(tags, version)
 
 
 def pod_of(body: Json) -> Any:
