@@ -11,7 +11,7 @@ from addonmgr.cli.terminal import console, print_json, say, text
 from addonmgr.core.text import some
 from addonmgr.gpu.nodes import GpuState
 from addonmgr.gpu.report import GpuReport, fold
-from addonmgr.gpu.smoke_pod import NodeResult, Result, SmokeResult
+from addonmgr.gpu.smoke_pod import NodeResult, SmokeResult, Verdict
 from addonmgr.kube.errors import KubeError, Refused, Unreachable
 
 _COLOURS = {GpuState.WAITING: "red", GpuState.READY: "green", GpuState.DRA: "green"}
@@ -80,7 +80,7 @@ def _show_rows(rows: Sequence[NodeResult]) -> None:
     say(f"{'NODE':<{width}}  RESULT   DETAIL")
     for row in rows:
         first, *rest = row.message.split("\n")
-        say(f"{row.name:<{width}}  {row.result:<7}  {first}", "red" if row.result is Result.FAILED else None)
+        say(f"{row.name:<{width}}  {row.result:<7}  {first}", "red" if row.result is Verdict.FAILED else None)
         for line in rest:
             say(f"    {line}")
 

@@ -25,7 +25,7 @@ _HOPELESS = re.compile(
 )
 
 
-class Result(StrEnum):
+class Verdict(StrEnum):
     """In the order in which they are shown."""
 
     FAILED = "failed"
@@ -36,7 +36,7 @@ class Result(StrEnum):
 @dataclass(frozen=True, slots=True)
 class NodeResult:
     name: str
-    result: Result
+    result: Verdict
     message: str
 
 
