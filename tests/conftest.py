@@ -11,7 +11,7 @@ import pytest
 from addonmgr.sandbox.plane import DEFAULT_VERSION
 from addonmgr.sandbox.programs import cache_home, fetch_renderers
 from tests.support import forks
-from tests.support.cluster import Cluster, new_cluster
+from tests.support.cluster import Cluster, eventually, new_cluster
 
 _SETTINGS = re.compile(r"KUBECONFIG$|SOPS_|KUBERNETES_SERVICE_|ADDONMGR_(?!TEST_)|ADDON_|KUBECTL_|TEST_")
 
@@ -70,7 +70,11 @@ def fresh_cluster(kubernetes_version: str) -> Iterator[Cluster]:
 @pytest.fixture
 def namespace(cluster: Cluster) -> str:
     made = cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"generateName": "test-"}})
-    return made["metadata"]["name"]
+    name = made["metadata"]["name"]
+    # Controllers add these, and a command can be quicker than they are.
+    eventually(lambda: cluster.get("ServiceAccount", "default", name))
+    eventually(lambda: cluster.get("ConfigMap", "kube-root-ca.crt", name))
+    return name
 
 
 @pytest.fixture
