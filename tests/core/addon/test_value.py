@@ -96,3 +96,8 @@ def test_a_stamp_is_in_the_revision_but_not_in_the_outline():
     one, two = (replace(declared, digest=stamped_digest(A.digest, stamp)) for stamp in "12")
     assert plain(one).revision != plain(two).revision and plain(one).outline == plain(A).outline
     assert plain(one).has(declared) and plain(one).has(one) and not plain(one).has(two)
+
+
+def test_a_stored_revision_keeps_its_hash():
+    """It covers the text of `Policy`, so a new or renamed field would give running addons a new revision."""
+    assert addon([replace(A, policy=Policy(recreate=True)), B, RENDERED]).revision == "3d343bf26c"
