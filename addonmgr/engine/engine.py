@@ -34,6 +34,8 @@ from addonmgr.kube.client import Client
 from addonmgr.kube.errors import KubeError
 from addonmgr.store.store import Store
 
+_LARGE = 64
+
 
 class Engine:
     """Other threads only post to the scheduler. The caller delivers that, and calls `step` in between."""
@@ -217,6 +219,12 @@ class Engine:
         # A command's charts come one by one, and the inventory need not be stored after each.
         has_more = not self.settings.daemon and (self.directory.is_busy or self.directory.awaits_crds)
         self._communicate(now, in_bulk=self.in_bulk or has_more)
+
+    def go_on_in_bulk(self, now: float) -> bool:
+        """In place of a `step`, which most results of a large apply do not call for. False if one is due."""
+        if goes_on := len(self.queue.untried) > _LARGE and self._can_review and self.queue.due > now:
+            self.reconciler.start_tasks(now)
+        return goes_on and bool(self.queue.running)
 
     def _communicate(self, now: float, *, in_bulk: bool) -> None:
         self.discovery.step(now)

@@ -163,6 +163,8 @@ def _drive(
             shown = now
             watch(engine)
         scheduler.deliver(min(engine.due, now + _TICK))
+        while (later := scheduler.now()) < now + _TICK / 2 and engine.go_on_in_bulk(later):
+            scheduler.deliver(now + _TICK / 2)
 
 
 def _vouch(engine: Engine, diagnoses: Diagnoses, scheduler: Scheduler) -> None:

@@ -146,6 +146,9 @@ class Reconciler:
         is_decided = self._settings.daemon or (self.applies.settled and not self._proposer.is_busy)
         if is_decided and self._running.is_current and not self._queue.parked(_OUTDATED):
             self._conclude(self.prunes.step(now, self._proposer.unknown, self._notes))
+        self.start_tasks(now)
+
+    def start_tasks(self, now: float) -> None:
         for task in self._queue.start(now, paused=bool(self._cache.discovery.outage)):
             self._scheduler.spawn(partial(self._work, task))
 

@@ -232,7 +232,7 @@ class ApplyTask:
         if has_backup := self._has_backup:
             act = Act(Step.CREATE, Action.RECREATED, f"an immutable field changed, and {_RECREATE}")
         try:
-            created = self._writer.create()
+            created = self._writer.create(whole=self._job.wants_health or self._job.is_rollback)
         except Refused as refusal:
             if has_backup and recreate.is_final(refusal) and (saved := self._backup.get()):
                 raise self._put_back(saved, refusal) from None

@@ -20,7 +20,7 @@ from addonmgr.core.object.merge import Merge, fewest, narrowed
 from addonmgr.core.object.order import is_custom
 from addonmgr.core.text import some
 from addonmgr.engine.settings import Settings
-from addonmgr.kube.client import Client
+from addonmgr.kube.client import JSON, METADATA, Client
 from addonmgr.kube.errors import Refused
 from addonmgr.kube.managed_fields import set_ownership
 from addonmgr.kube.namespaces import in_namespace
@@ -48,12 +48,14 @@ class Writer:
         self._post = partial(client.create, self._collection, strict=strict, warn=self.warnings.append)
         self._put = partial(client.replace, self.path, strict=strict, warn=self.warnings.append)
 
-    def create(self) -> Json:
-        """Never touches an object that exists: that is a conflict."""
-        makes_namespace = self._want.makes_namespace and not self._dry_run
-        return in_namespace(self._client, self._want.ref.namespace * makes_namespace, self._create)
+    def create(self, *, whole: bool = True) -> Json:
+        """Never touches an object that exists: that is a conflict.
 
-    def _create(self) -> Json:
+        Unless it is wanted `whole`, the result may be the manifest with the server's metadata."""
+        namespace = self._want.ref.namespace if self._want.makes_namespace and not self._dry_run else ""
+        return in_namespace(self._client, namespace, partial(self._create, whole or self._is_custom))
+
+    def _create(self, whole: bool) -> Json:
         body, dry_run = self._want.body(self._set_name), self._dry_run
         require_owners(self._client, body)
         if self._want.manifest.mode is Mode.ENSURE_EXISTS:
@@ -61,7 +63,8 @@ class Writer:
         # An apply ignores this when it creates, and is held to it when it updates.
         guard = {"metadata": body["metadata"] | {"resourceVersion": _NO_OBJECT_HAS_THIS_VERSION}}
         try:
-            return self._checked(self._apply(body | guard, dry_run=dry_run))
+            answer = self._apply(body | guard, dry_run=dry_run, accept=JSON if whole else METADATA)
+            return self._checked(answer) if whole else body | {"metadata": answer["metadata"]}
         except Refused as refusal:
             # A policy or an aggregated server may object to the version alone.
             minds_version = self._is_custom if refusal.raced else "resourceVersion" in str(refusal)
