@@ -163,7 +163,9 @@ def test_the_usual_rules_hold_for_it(site):
     site.delete("ConfigMap", "again")
     site.cluster.create(again | {"metadata": again["metadata"] | {"uid": None, "resourceVersion": None}})
 
+    mark = site.cluster.mark()
     assert site.sync("--prune-legacy", "--max-prune", "1", code=1).actions == {}
+    assert sum(each["requestURI"].endswith("/claim") for each in site.cluster.requests(mark)) < 20
     site.command("pause", "app")
     assert site.sync("--prune-legacy").actions == {}
     site.command("resume", "app")

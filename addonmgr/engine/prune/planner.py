@@ -125,7 +125,8 @@ class PrunePlanner:
         for holder in context.namespace_and_crd_of(self._cache.discovery.served, ref):
             if self._outcomes.state(holder) is State.KEPT and holder in self:
                 self.plan_later(holder)
-        if (self._finalizers and is_custom(ref.group_kind)) or (self._batch and self._batch.excess):
+        is_one_too_many = self._batch and self._batch.excess and ref in self._batch.doomed
+        if (self._finalizers and is_custom(ref.group_kind)) or is_one_too_many:
             self.reconsider()
 
     def plan_later(self, ref: Ref) -> None:
