@@ -153,7 +153,8 @@ def _drive(
             history.step(now)
         if settings.wait or engine.idle:
             diagnoses.step(now)
-        if outcomes.progress != progress or not is_read or (settings.wait and (awaited or obstacle)):
+        is_reading = not is_read or engine.directory.is_rendering
+        if outcomes.progress != progress or is_reading or (settings.wait and (awaited or obstacle)):
             progress, progressed = outcomes.progress, now
         if now > progressed + PATIENCE or (
             now > started + timeout and (obstacle or engine.has_tried_everything)

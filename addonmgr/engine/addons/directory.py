@@ -97,6 +97,11 @@ class Directory:
         return any(block.kind is BlockKind.PENDING for block in self.waits.values())
 
     @property
+    def is_rendering(self) -> bool:
+        """At a first attempt, which has time limits of its own."""
+        return any(job.work.running and not job.work.error for job in self.charts.values())
+
+    @property
     def awaits_crds(self) -> bool:
         """Some chart's are about to be served."""
         return any(block.kind is BlockKind.FOUNDATIONS and not block.file for block in self.waits.values())
