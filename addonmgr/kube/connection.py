@@ -27,6 +27,26 @@ _SOCKET_OPTIONS = [
 ]
 
 
+class _OneWrite(urllib3.connection.HTTPSConnection):
+    """Sends a request's headers and body together, which wakes the server once."""
+
+    _held: list[bytes] | None = None
+
+    def request(self, *arguments: Any, **options: Any) -> None:
+        self._held = held = []
+        try:
+            super().request(*arguments, **options)
+        finally:
+            self._held = None
+        self.send(b"".join(held))
+
+    def send(self, data: Any) -> None:
+        if self._held is None:
+            super().send(data)
+        else:
+            self._held.append(data)
+
+
 class Connection:
     def __init__(self, kubeconfig: Kubeconfig) -> None:
         stamp = kubeconfig.stamp()
@@ -53,7 +73,10 @@ class Connection:
             self._route = self._pools, self.server
         else:
             # Finding the pool from the URL each time takes a sixth of a request's CPU time.
-            self._route = self._pools.connection_from_url(self.server), urlsplit(self.server).path
+            pool = self._pools.connection_from_url(self.server)
+            if pool.scheme == "https":
+                pool.ConnectionCls = _OneWrite
+            self._route = pool, urlsplit(self.server).path
 
     def send(
         self,
