@@ -33,7 +33,8 @@ class _OneWrite(urllib3.connection.HTTPSConnection):
     _held: list[bytes] | None = None
 
     def request(self, *arguments: Any, **options: Any) -> None:
-        self._held = held = []
+        held: list[bytes] = []
+        self._held = held
         try:
             super().request(*arguments, **options)
         finally:
