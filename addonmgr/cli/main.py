@@ -38,7 +38,7 @@ Examples:
 def main() -> None:
     """Keep a Kubernetes cluster in step with a directory of addon manifests."""
     # A short command makes many objects and few cycles. Collecting, now or at exit, would only revisit them.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     # So that a command clears away its temporary files and processes.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))

@@ -140,7 +140,12 @@ class Catalog:
             {kind: scope for kind, scope in defined.items() if kind not in self._namespaced}
         )
         # Whoever has come to share an object waits for it, though it is asked for as before.
-        return [r for r, old in before.items() if r in self._shared or _differs(old, self.desired(r))] + moved
+        return [
+            ref for ref, old in before.items() if ref in self._shared or self._has_changed(ref, old)
+        ] + moved
+
+    def _has_changed(self, ref: Ref, old: Desired | None) -> bool:
+        return _differs(old, self.desired(ref)) if old else ref in self._claims
 
     def claims(self, ref: Ref) -> tuple[Manifest, ...]:
         return self._claims.get(ref, ())
@@ -269,7 +274,7 @@ def _target(autoscaler: Ref, scales: tuple[str, ...] | None) -> Ref | None:
 
 def _differs(old: Desired | None, new: Desired | None) -> bool:
     """An edit that only moves a neighbour down the file is no change to that neighbour."""
-    if old and new and not old.problem:
+    if old and new and old.manifest.line != new.manifest.line and not old.problem:
         old = old._replace(manifest=replace(old.manifest, line=new.manifest.line))
     return old != new
 

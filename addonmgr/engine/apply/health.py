@@ -24,8 +24,11 @@ class HealthCache:
         return self.is_awaited(want) or want.manifest.policy.rolls_back
 
     def is_awaited(self, want: Desired) -> bool:
-        claims = want.manifest, *self._catalog.claims(want.ref)
-        return any(within(each.file, folder) for folder in self._awaited() for each in claims)
+        return any(
+            within(each.file, folder)
+            for folder in self._awaited()
+            for each in (want.manifest, *self._catalog.claims(want.ref))
+        )
 
     def get(self, ref: Ref, live: Live | None) -> Health | None:
         """None if the object has to be read."""

@@ -86,7 +86,8 @@ class ApplyPlanner:
     def plan(self, want: Desired, now: float) -> Outcome | None:
         """None if the object is left with the queue."""
         ref, manifest, record = want.ref, want.manifest, self._inventory.get(want.ref)
-        running, want = self._running, want._replace(pause=self._running.pause_for(want))
+        running, pause = self._running, self._running.pause_for(want)
+        want = want if pause == want.pause else want._replace(pause=pause)
         self.recheck()
         if block := want.block:
             return want.outcome(State.FAILED, block.message)._replace(block=block)

@@ -241,11 +241,12 @@ class _YamlReader:
 
     def _mapping(self, depth: int) -> Json:
         mapping: Json = {}
-        while type(event := self._next()) is not MappingEndEvent:
+        next_event, is_noted = self._next, not depth or self._as_text
+        while type(event := next_event()) is not MappingEndEvent:
             key = self._key(event, depth)
-            if not depth or self._as_text:
+            if is_noted:
                 self._note(key, depth, event)
-            value = self._value(self._next(), depth + 1)
+            value = self._value(next_event(), depth + 1)
             if key == "<<" and type(event) is ScalarEvent and not event.style:
                 _merge(mapping, value, _line(event))
             else:
