@@ -35,7 +35,7 @@ class AddonStatuses:
         self._members: dict[Ref, str] = {}
         self._errors: dict[str, list[Problem]] = {}
         self._settled: dict[str, object] = {}
-        """For each judged addon, what was asked of it when it was simply healthy, or else None."""
+        """For each judged addon, what was asked of it when it was simply synced, or else None."""
         self._dirty: set[str] = set()
         self._seen: object = None
 
@@ -144,7 +144,7 @@ class AddonStatuses:
             record and not record.released for record in map(engine.store.inventory.get, tally.others)
         )
         if status.revision or status.wanted or status.objects or status.health or is_held:
-            self._settled[name] = self._asked(name) if status.is_ready and not tally.others else None
+            self._settled[name] = self._asked(name) if _is_simply_synced(status, tally) else None
             return status
         self._settled.pop(name, None)
         if not tally:
@@ -220,6 +220,13 @@ class AddonStatuses:
                 errors[name].append(problem)
         self._dirty.update(n for n in {*errors, *self._errors} if errors.get(n) != self._errors.get(n))
         self._errors = dict(errors)
+
+
+def _is_simply_synced(status: AddonStatus, tally: Tally) -> bool:
+    """Healthy or not. Health comes with its own outcomes, so a change to another addon cannot alter it."""
+    is_synced = all(each.state is State.SYNCED for each in tally.others.values())
+    waits = status.wanted or status.rollback or status.pause
+    return is_synced and status.state is State.SYNCED and status.in_force and not waits
 
 
 def _is_unapplied(outcome: Outcome) -> bool:
