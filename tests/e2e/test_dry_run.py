@@ -154,7 +154,9 @@ def test_nor_does_a_field_that_another_addons_crd_gets_at_the_same_time(site, gr
     assert site.levels() == {"settings": 2, "beside": 2}
 
 
-def test_a_policy_holds_it_back_unless_it_goes_with_the_upgrade(site):
+def test_a_policy_holds_it_back_unless_it_goes_with_the_upgrade(site, kubernetes_version):
+    if kubernetes_version.startswith("1.29"):
+        pytest.skip("Kubernetes 1.29 does not serve admission policies by default")
     admission.policy(
         site.cluster, site.namespace, {"expression": "!has(object.data.level) || object.data.level != '2'"}
     )
