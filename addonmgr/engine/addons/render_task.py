@@ -81,7 +81,7 @@ class RenderTask:
         number = self._number(helm_records, found)
         installs = number == 1 and self.is_first and not (self.stored or self.is_preview)
         # Before any turn at helm, so that the server establishes them while other charts are rendered.
-        may_go_first = installs and self.file.has_only_its_own_crds
+        may_go_first = installs and chart.asks_the_cluster and self.file.has_only_its_own_crds
         if may_go_first and (crds := self.file.lacking_crds(Cluster("", discover(client).apis))):
             return crds
         with _SLOTS:
