@@ -35,6 +35,7 @@ from addonmgr.kube.errors import KubeError
 from addonmgr.store.store import Store
 
 _LARGE = 64
+"""With more objects than this still to try, a command steps the engine only now and then."""
 
 
 class Engine:
@@ -222,9 +223,10 @@ class Engine:
 
     def go_on_in_bulk(self, now: float) -> bool:
         """In place of a `step`, which most results of a large apply do not call for. False if one is due."""
-        if goes_on := len(self.queue.untried) > _LARGE and self._can_review and self.queue.due > now:
-            self.reconciler.start_tasks(now)
-        return goes_on and bool(self.queue.running)
+        if len(self.queue.untried) <= _LARGE or not self._can_review or self.queue.due <= now:
+            return False
+        self.reconciler.start_tasks(now)
+        return bool(self.queue.running)
 
     def _communicate(self, now: float, *, in_bulk: bool) -> None:
         self.discovery.step(now)

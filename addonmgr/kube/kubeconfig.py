@@ -1,7 +1,7 @@
 """Finding and loading the way to the cluster, by kubectl's rules.
 
-The kubernetes client has a loader. But it takes longer to import than a sync takes when nothing has changed,
-it copies embedded keys to /tmp, and it differs from kubectl in which file, token and context it picks.
+The kubernetes client has a loader. But it is slow to import, it copies embedded keys to /tmp, and it differs
+from kubectl in which file, token and context it picks.
 """
 
 import base64
@@ -19,7 +19,8 @@ from addonmgr.kube import plugin
 from addonmgr.kube.errors import NoKubeconfig
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-_FILE_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_PEM_KEYS = ("certificate-authority", "client-certificate", "client-key")
+_FILE_KEYS = (*_PEM_KEYS, "tokenFile")
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ def _access(cluster: Json, user: Json, folder: str, context: str | None, namespa
         authority,
         certificate and b"\n".join((certificate, _pem(user, "client-key") or b"")),
         _authorization(user, has_certificate=bool(certificate)),
-        tuple(each[key] for each in (cluster, user) for key in _FILE_KEYS[:3] if key in each),
+        tuple(each[key] for each in (cluster, user) for key in _PEM_KEYS if key in each),
         not cluster.get("insecure-skip-tls-verify"),
         cluster.get("tls-server-name"),
         cluster.get("proxy-url", ""),
@@ -177,9 +178,8 @@ def _authorization(user: Json, *, has_certificate: bool) -> str:
     if "auth-provider" in user and (provided := plugin.provided(user["auth-provider"])):
         return provided
     # kubectl prefers the file, which is the one that gets renewed. It usually ends in a newline.
-    if token := (
-        Path(user["tokenFile"]).read_text() if "tokenFile" in user else user.get("token", "")
-    ).strip():
+    token = Path(user["tokenFile"]).read_text() if "tokenFile" in user else user.get("token", "")
+    if token := token.strip():
         return f"Bearer {token}"
     if "tokenFile" in user and not has_certificate:
         raise _Unusable("its token file gave no credentials")
