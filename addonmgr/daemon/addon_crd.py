@@ -52,7 +52,7 @@ _COLUMNS = [
 _DEFINITION: Json = {
     "apiVersion": CRDS.api_version,
     "kind": CRDS.kind,
-    "metadata": {"name": f"{ADDONS.plural}.{ADDONS.group}", "annotations": {_EDITION: "2"}},
+    "metadata": {"name": ADDONS.crd_name, "annotations": {_EDITION: "2"}},
     "spec": {
         "group": ADDONS.group,
         "scope": "Cluster",

@@ -89,7 +89,7 @@ def discover_all(client: Client) -> Served:
 
 
 def _unlisted(crds: list[str], served: Served) -> list[str]:
-    listed = {f"{e.plural}.{e.group}" for versions in served.kinds.values() for e in versions.values()}
+    listed = {e.crd_name for versions in served.kinds.values() for e in versions.values()}
     return [name for name in crds if name not in listed]
 
 

@@ -25,6 +25,11 @@ class Resource:
     def ref_of(self, obj: Json) -> Ref:
         return Ref(self.group, self.kind, obj["metadata"].get("namespace", ""), obj["metadata"]["name"])
 
+    @property
+    def crd_name(self) -> str:
+        """That of its CRD, if it is a custom resource."""
+        return f"{self.plural}.{self.group}"
+
     def path(self, namespace: str = "", name: str = "") -> str:
         parts = ["/apis" if self.group else "/api", self.api_version]
         if namespace and self.namespaced:

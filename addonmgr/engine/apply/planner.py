@@ -174,7 +174,7 @@ class ApplyPlanner:
         """A CRD that is served is established. One that stays away is read, to learn why."""
         ref, defines, discovery = want.ref, want.manifest.defines, self._cache.discovery
         served = defines and discovery.served.preferred(defines[0])
-        if served and f"{served.plural}.{served.group}" == ref.name:
+        if served and served.crd_name == ref.name:
             self._queue.backoff.succeeded(ref)
         elif now < self._new_crds[ref] + _ESTABLISHING:
             discovery.refresh(FIRST_DELAY)

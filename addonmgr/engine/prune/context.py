@@ -66,4 +66,4 @@ def namespace_and_crd_of(served: Served, ref: Ref) -> Iterator[Ref]:
     if ref.namespace:
         yield Ref(*NAMESPACE, "", ref.namespace)
     if "." in ref.group and (resource := served.preferred(ref.group_kind)):
-        yield Ref(*CRD, "", f"{resource.plural}.{ref.group}")
+        yield Ref(*CRD, "", resource.crd_name)
