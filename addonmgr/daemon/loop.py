@@ -33,7 +33,7 @@ _LOOK_FOR_KUBECONFIG = 0.5
 _REPORT_EVERY = 0.1
 _HEARTBEAT = 2.0
 _GATHER = 2.0
-"""In a large change, the log waits this long for more objects with the same trouble."""
+"""At a start or in a large change, the log waits this long for more objects with the same trouble."""
 _FIRST_REPORTS = 20.0
 """The first pass ends without its reports if they take longer."""
 _LAST_REPORT = 0.3
@@ -167,8 +167,7 @@ class Daemon:
                     engine.discovery.refresh()
                 if self._reporter:
                     self._reporter.step(now)
-                gathering = bool(engine.queue.untried) or (engine.active and not engine.proposer.review)
-                self._report(self._status(engine, election), now, gathering=gathering)
+                self._report(self._status(engine, election), now, gathering=_has_more_to_tell(engine))
                 self._end_the_first_pass(engine, now)
                 reporter_due = self._reporter.due if self._reporter else math.inf
                 wake = min(max(report_due, reporter_due), now + _HEARTBEAT, self._systemd.due)
@@ -245,3 +244,10 @@ class Daemon:
         self._systemd.feed_watchdog(now)
         if self.monitor:
             self.monitor.show(shown)
+
+
+def _has_more_to_tell(engine: Engine) -> bool:
+    """Objects are about to get their first outcomes, or would if this node turned out to lead."""
+    if not engine.active:
+        return not (engine.leader or engine.obstacle)
+    return bool(engine.queue.untried) or not (engine.reconciler.started and engine.proposer.review)

@@ -5,11 +5,15 @@ import pty
 import re
 import shutil
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 from tests.support.cluster import eventually
 from tests.support.objects import config_map, deployment, obj, service
+from tests.support.proxy import PASS
 from tests.support.site import ADDONMGR
 from tests.support.workloads import ago, ended, running, set_pod, stateful_set, unschedulable, waiting
 
@@ -214,6 +218,17 @@ def test_one_mistake_is_one_message_everywhere(site):
 
     site.settings("big", enabled=False)
     assert daemon.wait_for("resolved", '"count"')["count"] == 130
+
+
+@pytest.mark.parametrize("slow", ["POST /leases", "GET /leases", "GET /apis?"])
+def test_a_mistake_is_one_line_in_the_log_whichever_answer_comes_last(site, proxy, slow):
+    site.write("app/a.yaml", *(config_map(name) for name in "abc"))
+    site.settings("app", namspace="x")
+    verb, part = slow.split()
+    proxy.fault = lambda method, path: time.sleep(0.2 * (method == verb and part in f"{path}?")) or PASS
+    daemon = site.daemon()
+    (problem,) = daemon.logged("problem")
+    assert problem["count"] == 3 and not daemon.logged("failed")
 
 
 def test_the_vendors_corpus_takes_at_most_40_lines(lone_site, corpus, kubernetes_version):
