@@ -117,7 +117,9 @@ def test_an_api_that_is_no_longer_served_renders_the_chart_again(site, group, by
     definition["spec"]["versions"] = [v1 | {"served": False, "storage": False}, v1 | {"name": "v2"}]
     site.cluster.kubectl("apply", "-f", "-", input=yaml.safe_dump(definition))
     if daemon:
-        eventually(lambda: {e["revision"] for e in daemon.logged("addon ready")} - {before})
+        # The Widget may fail for a moment before the new rendering is there.
+        ends = "addon ready", "addon recovered"
+        eventually(lambda: {e["revision"] for e in daemon.logged() if e["event"] in ends} - {before})
         never(lambda: not site.get("ConfigMap", "once"), 2)
     else:
         eventually(lambda: f"{group}/v1" not in site.cluster.kubectl("api-versions"))
