@@ -18,6 +18,7 @@ from tests.support.objects import config_map, deployment, level, secret, service
 from tests.support.proxy import HANG_UP, LOSE_ANSWER, PASS
 from tests.support.releases import FIRST, SECOND, old_release
 from tests.support.site import addonmgr
+from tests.support.workloads import ago
 
 ONLY_FORMAT_1 = "this addonmgr knows 1"
 
@@ -388,7 +389,11 @@ def fleet(site, old):
     """Three old daemons, of which the first leads."""
     nodes = site, site.other_node("b"), site.other_node("c")
     roll_out(1, *nodes)
-    return {node: node.daemon(env=old, until="watching" if node is site else "following") for node in nodes}
+    fleet = {node: node.daemon(env=old, until="watching" if node is site else "following") for node in nodes}
+    if old["PYTHONPATH"].endswith(SECOND):
+        # One that has yet to say what it holds would write its Lease of revisions again after the migration.
+        eventually(lambda: all(node.node_lease() for node in nodes))
+    return fleet
 
 
 def upgrade(fleet, node, until):
@@ -427,6 +432,33 @@ def test_the_leader_is_upgraded_first(fleet):
     roll_out(3, b, c)
     eventually(lambda: has(a, 3))
     assert deleted(a) == ["only-1", "only-2"] and is_migrated(a)
+
+
+def test_a_lease_that_an_old_daemon_writes_again_changes_nothing_and_goes_after_a_day(site, second):
+    roll_out(1, site)
+    site.sync(env=second)
+    name = f"addonmgr.{site.name}.revisions"
+    before = stored(site, "Lease")[name]["metadata"]
+    roll_out(2, site)
+    site.sync()
+    assert is_migrated(site)
+
+    kept = {key: before[key] for key in ("name", "labels", "annotations")}
+    path = site.cluster.path("Lease", None, "kube-system")
+    site.cluster.request("POST", f"{path}?fieldManager=addonmgr", {"metadata": kept})
+    mark = site.cluster.mark()
+    site.sync()
+    assert not site.cluster.writes(mark) and has(site, 2)
+
+    (entry,) = stored(site, "Lease")[name]["metadata"]["managedFields"]
+    # The server ignores a change of nothing but that time.
+    aged = {
+        "metadata": {"managedFields": [entry | {"time": ago(25 * 3600)}]},
+        "spec": {"leaseTransitions": 1},
+    }
+    site.cluster.patch("Lease", name, "kube-system", aged)
+    site.daemon()
+    eventually(lambda: is_migrated(site))
 
 
 def test_the_leader_is_upgraded_last(fleet):
