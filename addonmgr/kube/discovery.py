@@ -88,6 +88,24 @@ def discover_all(client: Client) -> Served:
     return served
 
 
+def discover_for_chart(client: Client) -> Served:
+    """`discover_all`, also for a user who may not list CRDs: a server that is ready lists every kind."""
+    try:
+        return discover_all(client)
+    except Refused as refusal:
+        if not refusal.lacks_rights:
+            raise
+    try:
+        with client.stream("GET", "/readyz", accept="text/plain") as answer:
+            answer.drain_conn()
+    except Refused as refusal:
+        raise KubeError(
+            f"the server does not say that it is ready (/readyz answers {refusal.status}), so it may not "
+            "list all its kinds; if that lasts, grant the right to list CRDs"
+        ) from None
+    return discover(client)
+
+
 def _unlisted(crds: list[str], served: Served) -> list[str]:
     listed = {e.crd_name for versions in served.kinds.values() for e in versions.values()}
     return [name for name in crds if name not in listed]

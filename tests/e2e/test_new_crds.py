@@ -5,11 +5,12 @@ import os
 
 import pytest
 
+from tests.e2e.test_unread import FORBIDDEN
 from tests.source.samples import manifest
 from tests.support.cluster import eventually
 from tests.support.helm import put_chart
 from tests.support.objects import crd, widget
-from tests.support.proxy import PASS
+from tests.support.proxy import PASS, status
 
 pytestmark = pytest.mark.usefixtures("programs")
 
@@ -44,8 +45,9 @@ def test_a_crd_whose_kind_is_taken_fails_although_that_kind_is_served(site, grou
     assert found["state"] == "failed" and "does not accept it" in found["message"]
 
 
+@pytest.mark.parametrize("may_list_crds", [True, False])
 def test_an_upgrade_drops_nothing_that_a_starting_server_has_yet_to_list(
-    site, proxy, group, kubernetes_version
+    site, proxy, group, kubernetes_version, may_list_crds
 ):
     version = "v2beta1" if kubernetes_version == "1.29" else "v2"
     accept = f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"
@@ -59,11 +61,14 @@ def test_an_upgrade_drops_nothing_that_a_starting_server_has_yet_to_list(
 
     answer = site.cluster.request("GET", "/apis", accept=accept)
     answer["items"] = [each for each in answer["items"] if each["metadata"]["name"] != group]
-    proxy.fault = lambda _, path: (
-        (200, answer, {"Content-Type": accept}) if path.partition("?")[0] == "/apis" else PASS
-    )
+    starting = {"/apis": (200, answer, {"Content-Type": accept}), "/readyz": status(500)}
+    refused = {} if may_list_crds else {site.cluster.path("CustomResourceDefinition"): FORBIDDEN}
+    proxy.fault = lambda _, path: (starting | refused).get(path.partition("?")[0], PASS)
     put_chart(site, files | {"b.yaml": manifest("b")})
     done = site.sync(code=None)
-    assert site.get("ConfigMap", "seen") and done.code == 1 and f"does not list widgets.{group}" in done.text
-    proxy.heal()
+    assert site.get("ConfigMap", "seen") and done.code == 1
+    assert (
+        f"does not list widgets.{group}" if may_list_crds else "does not say that it is ready"
+    ) in done.text
+    starting.clear()
     assert site.sync().actions == {"b": "created"}

@@ -14,8 +14,7 @@ from addonmgr.core.model import CRD, GroupKind, Json, Ref, Rendering
 from addonmgr.engine.settings import Renewal
 from addonmgr.kube import helm_release
 from addonmgr.kube.client import METADATA_LIST
-from addonmgr.kube.discovery import Served, discover, discover_all
-from addonmgr.kube.errors import Refused
+from addonmgr.kube.discovery import Served, discover, discover_for_chart
 from addonmgr.kube.helm_marks import ensure_marks
 from addonmgr.kube.resource import SECRETS
 from addonmgr.source.interface import Failed
@@ -87,7 +86,10 @@ class RenderTask:
         with _SLOTS:
             if not self.is_wanted():
                 return None
-            served = self._served()
+            # An upgrade would drop what the chart makes for a kind that a starting server has yet to list.
+            served = (
+                discover_for_chart(client) if self.has_run and chart.asks_the_cluster else discover(client)
+            )
             # Before the rendering, a template's CRD looks like one from crds/. Only `lookup` needs it now.
             refs = [ref for ref in self.unmarked if ref.group_kind != CRD or chart.looks_up]
             ensure_marks(client, served, refs, self.store.documents.set_name, chart.release, chart.namespace)
@@ -110,17 +112,6 @@ class RenderTask:
                 # Many charts refuse an upgrade until their Secret exists.
                 return render(replace(occasion, number=1))
             return result
-
-    def _served(self) -> Served:
-        """An upgrade would drop what the chart makes for a kind that a starting server has yet to list."""
-        if self.has_run and self.file.chart.asks_the_cluster:
-            try:
-                return discover_all(self.store.client)
-            except Refused as refusal:
-                # A user who may not list CRDs has only discovery to go by.
-                if not refusal.lacks_rights:
-                    raise
-        return discover(self.store.client)
 
     def _number(self, helm_records: Sequence[Json], found: PriorInstall) -> int:
         if self.stored and self.renewal is not Renewal.REGENERATE:

@@ -11,7 +11,7 @@ from addonmgr.core.object.live import Live, summarise
 from addonmgr.core.object.order import is_foundation
 from addonmgr.kube import helm_release
 from addonmgr.kube.client import Client
-from addonmgr.kube.discovery import discover, discover_all
+from addonmgr.kube.discovery import discover, discover_for_chart
 from addonmgr.kube.errors import Refused
 from addonmgr.source.interface import Failed
 from addonmgr.store.store import Store
@@ -68,7 +68,7 @@ def _live_objects(client: Client, file: SourceFile) -> list[tuple[Manifest, Json
     own = [each for each in file.manifests if each.digest and not is_foundation(each.group_kind)]
     asked, served, found = (list(filter(is_workload, own)) or own)[:_MOST_LOOKS], discover(client), []
     if not all(each.group_kind in served.kinds for each in asked):
-        served = discover_all(client)
+        served = discover_for_chart(client)
     for manifest in asked:
         resource = served.preferred(manifest.group_kind)
         try:
