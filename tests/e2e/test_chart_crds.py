@@ -96,7 +96,8 @@ def test_the_daemon_leaves_it_until_it_is_handed_over_or_deleted(site, widgets):
     never(lambda: [e for e in site.cluster.writes(mark) if widgets.name in e["requestURI"]], 2)
 
     site.kubectl("delete", "crd", widgets.name, "--wait=false")
-    eventually(lambda: widgets.live and widgets.letters == "ab")
+    daemon.wait_for("created", widgets.name)
+    assert widgets.letters == "ab"
     assert len(daemon.logged("warning", "it is left")) == 1
     daemon.stop()
     assert not widgets.said(site.sync())
