@@ -180,6 +180,8 @@ def test_a_followers_removal_is_pruned_when_the_leader_goes_and_costs_no_write_a
     with publishing(b):
         b.remove("dns/a.yaml")
     b.log.wait_for("problem", "a removal from dns waits", "node a")
+    # It says so a moment before it has stored that.
+    eventually(lambda: positions(a)["b"] == ["dns"])
     mark = a.cluster.mark()
     never(lambda: a.cluster.writes(mark), 3)
     if falls_behind:
