@@ -63,6 +63,12 @@ def is_migrated(site):
     )
 
 
+def stop_old_leader(site, daemon):
+    """On a busy machine it gives up resigning, and a new `sync` would be refused until its Lease lapses."""
+    daemon.stop()
+    site.cluster.patch("Lease", f"addonmgr.{site.name}", "kube-system", {"spec": {"holderIdentity": ""}})
+
+
 def written(site, mark):
     """The objects in the site's namespace."""
     refs = (each["objectRef"] for each in site.cluster.writes(mark, dry_runs=False))
@@ -94,7 +100,7 @@ def test_a_set_opens_whole_and_one_label_drops_it(site, old):
     site.settings("app", recreate=True)
     site.write("kept.yaml", config_map("kept", {}, annotations={"addonmgr/prune": "false"}))
     roll_out(1, site)
-    site.daemon(env=old).stop()
+    stop_old_leader(site, site.daemon(env=old))
     site.remove("kept.yaml")
     roll_out(2, site)
     site.sync(env=old)
@@ -273,12 +279,12 @@ def test_a_hook_that_is_running_is_not_started_again(site, second, event):
     set_word(site, "two")
     daemon = site.daemon(env=second, until=None)
     daemon.wait_for(None, "has not finished")
-    daemon.stop()
+    stop_old_leader(site, daemon)
     before, mark = site.data(), site.cluster.mark()
 
     with ThreadPoolExecutor() as pool:
         syncing = pool.submit(site.sync)
-        eventually(lambda: is_migrated(site))
+        eventually(lambda: is_migrated(site) or (syncing.done() and syncing.result()))
         assert site.data() == before and not syncing.done()
         end_job(site, "slow")
         syncing.result()
@@ -375,7 +381,7 @@ def test_only_a_leader_or_a_sync_without_an_old_leader_migrates(site, old):
     assert stored(site).keys() == secrets and has(site, 1) and not written(site, mark)
     assert repairs(site, 1) and not leader.logged(None, ONLY_FORMAT_1)
 
-    leader.stop()
+    stop_old_leader(site, leader)
     before = stored(site)
     site.command("diff")
     site.status(code=None)
@@ -500,7 +506,7 @@ def test_a_node_that_was_current_stays_current(site, old):
     other = site.other_node("b")
     roll_out(1, site, other)
     for node in (other, site):
-        node.daemon(env=old).stop()
+        stop_old_leader(node, node.daemon(env=old))
     site.sync()
     assert not any(node["behind"] for node in site.status(code=None).json["nodes"])
     roll_out(2, other)
