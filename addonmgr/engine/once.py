@@ -130,7 +130,7 @@ def _drive(
 ) -> None:
     settings = engine.settings
     started = progressed = shown = scheduler.now()
-    progress, outcomes = 0, engine.outcomes
+    progress, outcomes = (0, 0), engine.outcomes
     while True:
         now = scheduler.now()
         engine.step(now)
@@ -154,8 +154,10 @@ def _drive(
         if settings.wait or engine.idle:
             diagnoses.step(now)
         is_reading = not is_read or engine.directory.is_rendering
-        if outcomes.progress != progress or is_reading or (settings.wait and (awaited or obstacle)):
-            progress, progressed = outcomes.progress, now
+        # Nothing is applied until the revisions are stored, which takes long on a slow link.
+        done = outcomes.progress, len(engine.store.documents.listed)
+        if done != progress or is_reading or (settings.wait and (awaited or obstacle)):
+            progress, progressed = done, now
         if now > progressed + PATIENCE or (
             now > started + timeout and (obstacle or engine.has_tried_everything)
         ):

@@ -363,3 +363,14 @@ def test_a_sync_that_runs_out_of_time_does_not_claim_success(site, proxy):
     site.sync()
     proxy.fault = lambda method, path: time.sleep(7 * ("/secrets" in path)) or PASS
     assert "too slowly" in site.command("sync", code=1).err
+
+
+def test_a_sync_goes_on_for_as_long_as_revisions_are_being_stored(site, proxy):
+    """They go 4 at a time, so that takes 32 s, in which no object is applied."""
+    for number in range(128):
+        site.write(f"{number}.yaml", config_map(f"c{number}"))
+    slow = itertools.repeat(1, 128)
+    proxy.fault = lambda method, path: (
+        time.sleep(method == "POST" and "/secrets" in path and next(slow, 0)) or PASS
+    )
+    assert len(site.sync().actions) == 128
