@@ -14,11 +14,11 @@ from tests.e2e.test_hooks import end_job, hook
 from tests.source.samples import manifest
 from tests.support import forks
 from tests.support.cluster import eventually, never
+from tests.support.nodes import backdate
 from tests.support.objects import config_map, deployment, level, secret, service
 from tests.support.proxy import HANG_UP, LOSE_ANSWER, PASS
 from tests.support.releases import FIRST, SECOND, old_release
 from tests.support.site import addonmgr
-from tests.support.workloads import ago
 
 ONLY_FORMAT_1 = "this addonmgr knows 1"
 
@@ -456,13 +456,7 @@ def test_a_lease_that_an_old_daemon_writes_again_changes_nothing_and_goes_after_
     site.sync()
     assert not site.cluster.writes(mark) and has(site, 2)
 
-    (entry,) = stored(site, "Lease")[name]["metadata"]["managedFields"]
-    # The server ignores a change of nothing but that time.
-    aged = {
-        "metadata": {"managedFields": [entry | {"time": ago(25 * 3600)}]},
-        "spec": {"leaseTransitions": 1},
-    }
-    site.cluster.patch("Lease", name, "kube-system", aged)
+    backdate(site.cluster, stored(site, "Lease")[name], 25 * 3600)
     site.daemon()
     eventually(lambda: is_migrated(site))
 

@@ -3,10 +3,10 @@
 import base64
 import gzip
 import json
-import time
 from contextlib import contextmanager
 
 from tests.support.cluster import eventually
+from tests.support.workloads import ago
 
 
 def stored_state(site):
@@ -48,13 +48,17 @@ def start(nodes, *args):
 
 def fall_silent(node):
     """As if its daemon's last sign of life were more than 5 minutes old."""
-    metadata = node.node_lease()["metadata"]
     # After a day, another node would forget it.
-    long_ago = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() - 3600))
-    entries = [entry | {"time": long_ago} for entry in metadata["managedFields"]]
+    backdate(node.cluster, node.node_lease(), 3600)
+
+
+def backdate(cluster, lease, seconds):
+    """As if it had last been written this long ago."""
+    metadata = lease["metadata"]
+    entries = [entry | {"time": ago(seconds)} for entry in metadata["managedFields"]]
     # The server ignores a change to nothing but these times.
     patch = {"metadata": {"managedFields": entries, "annotations": {"silent": "true"}}}
-    node.cluster.patch("Lease", metadata["name"], "kube-system", patch)
+    cluster.patch("Lease", metadata["name"], "kube-system", patch)
 
 
 def positions(site):
