@@ -9,7 +9,7 @@ from tests.e2e.test_unread import FORBIDDEN
 from tests.source.samples import manifest
 from tests.support.cluster import eventually
 from tests.support.helm import put_chart
-from tests.support.objects import crd, widget
+from tests.support.objects import crd, obj, widget
 from tests.support.proxy import PASS, status
 
 pytestmark = pytest.mark.usefixtures("programs")
@@ -72,3 +72,60 @@ def test_an_upgrade_drops_nothing_that_a_starting_server_has_yet_to_list(
     ) in done.text
     starting.clear()
     assert site.sync().actions == {"b": "created"}
+
+
+@pytest.mark.parametrize("by", ["sync", "follower"])
+def test_an_upgrade_drops_nothing_that_it_makes_for_an_api_that_is_down(lone_site, by):
+    site, group = lone_site, "down.example.com"
+    node = site.other_node("b") if by == "follower" else site
+    asks = f'{{{{ if .Capabilities.APIVersions.Has "{group}/v1" }}}}\n{manifest("seen")}\n{{{{ end }}}}'
+    files = {"seen.yaml": asks, "a.yaml": manifest("a")}
+    site.cluster.create(crd(group))
+    eventually(lambda: f"{group}/v1" in site.cluster.kubectl("api-versions"))
+    for each in (site, node):
+        put_chart(each, files)
+        put_chart(
+            each,
+            {"a.yaml": manifest("old"), "b.yaml": asks.replace(group, "other.io")},
+            "other",
+            release="other",
+        )
+        each.sync()
+
+    site.cluster.delete("CustomResourceDefinition", f"widgets.{group}")
+    eventually(lambda: not site.cluster.get("APIService", f"v1.{group}"))
+    spec = {"group": group, "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1}
+    spec |= {"service": {"name": "absent", "namespace": site.namespace}, "insecureSkipTLSVerify": True}
+    site.cluster.create(obj("apiregistration.k8s.io/v1", "APIService", f"v1.{group}", spec=spec))
+    accept = ",".join(
+        f"application/json;g=apidiscovery.k8s.io;v={v};as=APIGroupDiscoveryList" for v in ("v2", "v2beta1")
+    )
+    eventually(lambda: "Stale" in json.dumps(site.cluster.request("GET", "/apis", accept=accept)))
+
+    said = f"{group}, which does not answer, and would drop ConfigMap"
+    if by == "follower":
+        site.daemon()
+        follower = node.daemon(until="following")
+        put_chart(node, files | {"b.yaml": manifest("b")})
+        follower.wait_for("problem", said)
+    else:
+        put_chart(site, files | {"b.yaml": manifest("b")})
+        put_chart(
+            site,
+            {"a.yaml": manifest("new"), "b.yaml": asks.replace(group, "other.io")},
+            "other",
+            release="other",
+        )
+        assert said in site.sync(code=1).text and site.get("ConfigMap", "new")
+    assert site.get("ConfigMap", "seen") and not site.get("ConfigMap", "b")
+
+    put_chart(
+        node,
+        files
+        | {
+            "seen.yaml": asks.replace("{{ end }}", "{{ else }}\n" + manifest("seen") + "{{ end }}"),
+            "b.yaml": manifest("b"),
+        },
+    )
+    node.sync()
+    assert site.get("ConfigMap", "seen") and site.get("ConfigMap", "b")

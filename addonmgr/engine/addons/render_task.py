@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Callable, Collection, Sequence, Set
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING
 from addonmgr.core.addon.hooks import INSTALL
 from addonmgr.core.addon.releases import PriorInstall
 from addonmgr.core.model import CRD, GroupKind, Json, Ref, Rendering
+from addonmgr.core.text import some
 from addonmgr.engine.settings import Renewal
 from addonmgr.kube import helm_release
 from addonmgr.kube.client import METADATA_LIST
@@ -110,8 +112,22 @@ class RenderTask:
             result = render(occasion)
             if result and result.failure and self.is_unfinished and not self.stored:
                 # Many charts refuse an upgrade until their Secret exists.
-                return render(replace(occasion, number=1))
+                result = render(replace(occasion, number=1))
+            return result and self._unless_in_doubt(result, served)
+
+    def _unless_in_doubt(self, result: Rendered, served: Served) -> Rendered:
+        """To helm, an API that is down is absent. What drops nothing goes on, as it may be the cure."""
+        chart = self.file.chart
+        if result.failure or not (self.has_run and self.earlier and chart.asks_the_cluster):
             return result
+        asked = [each for each in served.failing if chart.uses(re.compile(re.escape(f'"{each}/').encode()))]
+        if asked and (dropped := _objects(self.file.unpack(self.earlier[0])) - _objects(result)):
+            message = (
+                f"it asks for the API group {min(asked)}, which does not answer, and would drop "
+                f"{some(sorted(map(str, dropped)))}; mend that group's APIService, or delete it"
+            )
+            return self.file.failed(Failed(message, retry=True))
+        return result
 
     def _number(self, helm_records: Sequence[Json], found: PriorInstall) -> int:
         if self.stored and self.renewal is not Renewal.REGENERATE:
@@ -140,3 +156,7 @@ class RenderTask:
         """A refusal is not taken for its absence, or the password would be replaced."""
         secret = self.store.client.find(SECRETS.path(namespace, name))
         return secret and {"kind": SECRETS.kind, "data": secret.get("data") or {}}
+
+
+def _objects(rendered: Rendered) -> set[Ref]:
+    return {Ref(*each.group_kind, each.namespace, each.name) for each in rendered.file.manifests}
